@@ -1,0 +1,51 @@
+// The checks' entry points. All may be called from several threads at once.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/checks/verdict.h"
+#include "harness/launch/outcome.h"
+#include "harness/plan/run_spec.h"
+
+namespace fp8check {
+
+struct Record;
+struct NoiseBand;
+
+// A finished run, with the result of the checks that need no other run.
+struct Trial {
+  RunSpec spec;
+  RunOutcome outcome;
+  std::shared_ptr<const Record> record;
+  Verdict own;
+};
+
+// The runs that a case is compared with.
+struct Relatives {
+  const Trial* baseline = nullptr;  // null where the case is its own baseline
+  const Trial* twin = nullptr;      // null where it is its own twin
+  const NoiseBand* band = nullptr;  // of the baseline, in `native`
+};
+
+Strings check_names();
+
+// Before launch: InputError for a `metrics`, `recipe`, `tolerance` or `checks` that makes no sense.
+void validate_expectations(const RunSpec& spec);
+
+// Whether comparing runs of this spec takes a measured band: `native`, with no stated tolerance.
+bool needs_noise_band(const RunSpec& spec);
+
+// Reads the run's output, and applies the checks that need nothing else. Bad output is a failure.
+Trial examine(RunSpec spec, RunOutcome outcome);
+
+// All of these trials passed their own checks.
+std::shared_ptr<const NoiseBand> measure_noise(const Trial& baseline,
+                                               const std::vector<const Trial*>& perturbed);
+
+// Every check's result, in the order of check_names().
+Verdict judge(const Trial& trial, const Relatives& relatives);
+
+}  // namespace fp8check

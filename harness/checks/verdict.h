@@ -1,0 +1,49 @@
+// What the checks found.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/base/json.h"
+
+namespace fp8check {
+
+struct Failure {
+  std::string check;
+  std::optional<int> step;
+  std::string tensor;
+  std::string role;
+  std::optional<int> rank;
+  std::string message;    // may have several lines; the first stands alone
+  std::string signature;  // of a crash: exception and innermost frame, equal for equal crashes
+  std::string log_tail;   // of the rank that failed first
+};
+
+enum class Status { kPass, kFail, kNotApplicable };
+
+struct CheckResult {
+  std::string check;
+  Status status = Status::kNotApplicable;
+  std::string basis;              // "bitwise", "tolerance" or "band only"; empty where none applies
+  std::string note;               // why it is n/a, or which tolerance, or what differs
+  std::vector<Failure> failures;  // by step, then by data flow: the cause comes first
+};
+
+struct Verdict {
+  std::vector<CheckResult> checks;
+  // The id of a baseline or twin that itself failed, so that this run could not be compared with it.
+  std::string blocked_by;
+  std::vector<std::string> notes;     // such as "mxfp8 GEMMs were emulated"
+  Json environment = Json::object();  // versions, as the trainer recorded them
+  Json evidence = Json::object();     // curves, divergence map and byte picture, for the page
+
+  bool passed() const {
+    for (const CheckResult& result : checks) {
+      if (result.status == Status::kFail) return false;
+    }
+    return true;
+  }
+};
+
+}  // namespace fp8check

@@ -1,0 +1,54 @@
+// How the processes of a run ended, and where they left their output.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/base/environment.h"
+#include "harness/base/files.h"
+#include "harness/base/text.h"
+
+namespace fp8check {
+
+struct ProcessOutcome {
+  std::optional<int> rank;  // absent for a command that starts its own ranks
+  int exit_code = 0;
+  int signal = 0;        // that ended it, or 0
+  bool stopped = false;  // by the harness, so its status says nothing of the cause
+  Path log;              // stdout and stderr; the middle of a very long one is left out
+
+  bool failed() const { return !stopped && (exit_code != 0 || signal != 0); }
+};
+
+enum class Ending { kExited, kNotStarted, kTimedOut, kStalled, kInterrupted, kOutputLost };
+
+struct PhaseOutcome {
+  Path out;      // FP8CHECK_OUT
+  Path scratch;  // shared by the run's phases
+  Path cwd;
+  Strings command;    // of the first process
+  Variables added;    // the variables that the harness and the manifest set for it
+  Ending ending = Ending::kExited;
+  std::string detail;                     // a sentence on any other ending
+  std::vector<ProcessOutcome> processes;  // in the order in which they ended
+
+  bool succeeded() const;
+};
+
+struct RunOutcome {
+  Path folder;
+  std::vector<PhaseOutcome> phases;  // as in the RunSpec, up to the first that failed
+  Strings retries;                   // the infrastructure fault behind each earlier attempt
+  std::string hardware;              // the model of the GPU or CPU that it ran on
+  double seconds = 0;
+};
+
+inline bool PhaseOutcome::succeeded() const {
+  for (const ProcessOutcome& process : processes) {
+    if (process.failed()) return false;
+  }
+  return ending == Ending::kExited;
+}
+
+}  // namespace fp8check

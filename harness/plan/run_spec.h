@@ -1,0 +1,60 @@
+// One training run, fully resolved: how it starts, and what its requested config implies.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "harness/cases/config.h"
+
+namespace fp8check {
+
+struct CaseFile;
+
+// One launch. Most runs have one; a resume test has two.
+struct PhaseSpec {
+  std::string name;
+  Config config;  // the run's, with this phase's overrides
+  int ranks = 1;
+  bool starts_own_ranks = false;  // `launch: once`
+  int first_step = 1;             // 0: not stated
+  int last_step = 0;              // 0: not stated
+};
+
+struct FeatureRule {
+  std::string name;
+  bool wanted = true;            // false: it must not have run
+  std::optional<int64_t> count;  // the exact sum over ranks and phases, where it is stated
+  std::string log_pattern;       // evidence from the log, for a trainer that writes no record
+};
+
+struct RunSpec {
+  std::string id;
+  std::shared_ptr<const CaseFile> file;
+  std::string trainer;  // the manifest's name
+  Config config;        // with defaults; never `device` or `transport`
+  std::string device;
+  std::string transport;
+  int ranks = 1;  // of the widest phase
+  int gpus = 0;   // that it runs on here
+  bool exact = false;
+  int perturb = 0;           // 1 and up in the runs that measure noise
+  std::vector<int> capture;  // steps whose tensors are wanted, ascending
+  std::vector<PhaseSpec> phases;
+
+  // From the manifest, with conditions and templates resolved.
+  Json metrics = "record";      // a reader's name, or an object with `reader`
+  Json recipe = Json::array();  // the rules whose `when` holds, in order
+  Json tolerance = Json::object();
+  std::vector<FeatureRule> features;
+  std::set<std::string> required_checks;  // these fail where they find no evidence
+  Location manifest;                      // for errors in the values above
+
+  // The config less its default values, with input files replaced by digests of their content.
+  Config golden_key;
+  std::optional<Path> golden_folder;  // absent with `golden: off`
+};
+
+}  // namespace fp8check

@@ -1,0 +1,78 @@
+// The content of results.json, which feeds every report.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/base/environment.h"
+#include "harness/base/text.h"
+#include "harness/cases/config.h"
+#include "harness/checks/verdict.h"
+
+namespace fp8check {
+
+enum class Outcome { kPass, kFail, kUnsupported, kXfail, kXpass, kNotRun };
+
+struct PhaseResult {
+  std::string name;
+  Strings command;
+  Strings logs;  // relative to the results' folder
+};
+
+struct CaseResult {
+  std::string id;
+  std::string file;  // the case file, relative to the working folder where it lies below it
+  int line = 0;      // of its matrix, or of its `include` row
+  std::string tier;
+  std::string trainer;
+  Config config = Config::object();
+  Strings axes;  // the keys that the id names; all are in `config`, presets too
+  int ranks = 1;
+  std::string device;
+  std::string transport;
+  Variables labels;
+
+  Outcome outcome = Outcome::kNotRun;
+  std::string reason;  // for unsupported, xfail, xpass and not-run
+  Verdict verdict;
+  std::string baseline;   // its id; empty where the case is its own
+  std::string reproduce;  // a shell command
+  std::string folder;     // relative to the results' folder
+  std::vector<PhaseResult> phases;
+  Strings retries;
+  double seconds = 0;
+  std::string golden;  // its path below the golden folder, if this run left it in `candidates/`
+  std::string golden_folder;
+};
+
+struct Shard {
+  int index = 1;  // from 1
+  int count = 1;
+  std::string selection;  // a digest of all shards' ids: equal in shards that belong together
+};
+
+struct Results {
+  bool complete = false;
+  bool interrupted = false;
+  bool strict = false;
+  Shard shard;
+  Variables labels;
+  // Version, commit, arguments, machine and allow-listed variables: see describe_origin().
+  Json origin = Json::object();
+  int64_t invalid_rows = 0;
+  double seconds = 0;
+  std::vector<CaseResult> cases;    // the selection, in order; `not-run` until judged
+  std::vector<CaseResult> support;  // baselines, twins and noise runs outside the selection
+};
+
+// Atomic. Adds the `groups` that blame finds once the run is complete or interrupted.
+void write_results(const Results& results, const Path& folder);
+// `path` is results.json or its folder.
+Results read_results(const Path& path);
+
+// 0 passed, 1 failed, 2 interrupted, 5 nothing ran.
+int exit_code(const Results& results);
+
+}  // namespace fp8check
