@@ -34,6 +34,8 @@ struct Verdict {
   std::vector<CheckResult> checks;
   // The id of a baseline or twin that itself failed, so that this run could not be compared with it.
   std::string blocked_by;
+  // Why the trainer itself said that it cannot run this case. `completed` has then failed.
+  std::string unsupported;
   std::vector<std::string> notes;     // such as "mxfp8 GEMMs were emulated"
   Json environment = Json::object();  // versions, as the trainer recorded them
   Json evidence = Json::object();     // curves, divergence map and byte picture, for the page
