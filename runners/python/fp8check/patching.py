@@ -1,0 +1,124 @@
+"""Hooks into libraries that the trainer imports, without importing them on its behalf."""
+
+from __future__ import annotations
+
+import functools
+import importlib.abc
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from fp8check.errors import UnsupportedError
+
+Function = Callable[..., Any]
+Arguments = Mapping[str, Any]
+
+
+def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
+    """Calls `callback` once the module `name` has been executed: at once if it already was."""
+    if name in sys.modules:
+        callback(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _ImportWatcher(name, callback))
+
+
+def wrap(module: ModuleType, path: str, wrapper: Function) -> None:
+    """Routes calls of `path` (`function` or `Class.method`) to `wrapper(original, *arguments)`."""
+    owner, name = _resolve(module, path)
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    if owner is module:
+        _rebind_everywhere(original, wrapped)
+    is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
+    setattr(owner, name, staticmethod(wrapped) if is_static else wrapped)
+
+
+def observe(module: ModuleType, path: str, observer: Callable[[Arguments], None]) -> None:
+    """Shows `observer` the arguments, by name, before each call of `path`."""
+    signature = inspect.signature(getattr(*_resolve(module, path)))
+
+    def wrapper(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        observer(bound.arguments)
+        return original(*args, **kwargs)
+
+    wrap(module, path, wrapper)
+
+
+def defines(module: ModuleType, path: str) -> bool:
+    try:
+        _resolve(module, path)
+    except UnsupportedError:
+        return False
+    return True
+
+
+def _resolve(module: ModuleType, path: str) -> tuple[object, str]:
+    *parents, name = path.split(".")
+    owner: object = module
+    for parent in parents:
+        owner = getattr(owner, parent, None)
+    if not hasattr(owner, name):
+        raise UnsupportedError(
+            f"the probe needs {module.__name__}.{path}, which this version of the library lacks: "
+            "use a version that docs/probe.md lists, or read the trainer's log instead"
+        )
+    return owner, name
+
+
+def _rebind_everywhere(original: object, replacement: object) -> None:
+    """Follows the `from module import function` statements that have already run."""
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            namespace = object.__getattribute__(module, "__dict__")  # wakes no lazy module
+            for key in [key for key, value in list(namespace.items()) if value is original]:
+                namespace[key] = replacement
+
+
+class _ImportWatcher(importlib.abc.MetaPathFinder):
+    def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
+        self._name = name
+        self._callback = callback
+        self._searching = False
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if fullname != self._name or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec = importlib.util.find_spec(fullname)
+        finally:
+            self._searching = False
+        if spec is not None and spec.loader is not None:
+            spec.loader = _NotifyingLoader(spec.loader, self._callback)
+        return spec
+
+
+class _NotifyingLoader(importlib.abc.Loader):
+    def __init__(self, loader: importlib.abc.Loader, callback: Callable[[ModuleType], None]):
+        self._loader = loader
+        self._callback = callback
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._loader, name)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._loader
+        if module.__spec__ is not None:
+            module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._callback(module)

@@ -1,0 +1,1 @@
+"""Records a PyTorch trainer from inside its process. `setup` ties the parts together."""

@@ -1,0 +1,103 @@
+"""Cuts a rank's tensors into pieces with global names and offsets."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+
+from fp8check.errors import ProbeError
+from fp8check.placement import Placement
+
+# The boxes of a local tensor, stacked along its first dimension. There are several where parts
+# that are sharded separately were fused, like the gate and the up projection of a SwiGLU.
+Boxes = Sequence[Placement]
+
+# Given a parameter and its local name, says where it lies. None leaves it to the probe.
+LayoutRule = Callable[[str, torch.Tensor], "Placement | Boxes | None"]
+
+
+@dataclass(frozen=True)
+class Piece:
+    place: Placement
+    data: torch.Tensor  # a view of the trainer's memory
+
+
+def local_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's part of `tensor`, outside autograd, and without wrappers that only carry it."""
+    if isinstance(tensor, DTensor):
+        return local_tensor(tensor._local_tensor)
+    if isinstance(tensor, AsyncCollectiveTensor):
+        return local_tensor(tensor.wait())
+    if type(tensor).__name__ == "WeightWithDynamicFloat8CastTensor":
+        return local_tensor(tensor._tensor)  # type: ignore[attr-defined]
+    return tensor.detach()
+
+
+def default_boxes(name: str, tensor: torch.Tensor) -> Boxes:
+    """A DTensor lies where its placements say. Any other tensor is taken to be whole."""
+    shape = tuple(tensor.shape)
+    if not isinstance(tensor, DTensor):
+        return [Placement(name, shape, size=shape)]
+    size, offset = compute_local_shape_and_global_offset(
+        tensor.shape, tensor.device_mesh, tensor.placements
+    )
+    return [Placement(name, shape, offset, size)]
+
+
+def boxes_by_rule(rule: LayoutRule | None, name: str, tensor: torch.Tensor) -> Boxes:
+    placed = rule(name, tensor) if rule else None
+    if placed is None:
+        return default_boxes(name, tensor)
+    if isinstance(placed, Placement):
+        return [replace(placed, size=placed.size or tuple(local_tensor(tensor).shape))]
+    return list(placed)
+
+
+def pieces(tensor: torch.Tensor, boxes: Boxes) -> Iterator[Piece]:
+    """The pieces of a whole local tensor. Empty shards have none."""
+    data = local_tensor(tensor)
+    if data.numel() == 0:
+        return
+    _require_fit(data, boxes)
+    parts = data.split([box.size[0] for box in boxes]) if len(boxes) > 1 else [data]
+    yield from map(Piece, boxes, parts)
+
+
+def fragment_pieces(fragment: torch.Tensor, start: int, boxes: Boxes) -> Iterator[Piece]:
+    """The pieces of a flat run of a local tensor's elements, from element `start` on."""
+    data = local_tensor(fragment).view(-1)
+    box_start = 0
+    for box in boxes:
+        box_end = box_start + math.prod(box.size)
+        first, last = max(start, box_start), min(start + data.numel(), box_end)
+        if first < last:
+            place = replace(box, flat_offset=first - box_start)
+            yield Piece(place, data[first - start : last - start])
+        box_start = box_end
+
+
+def forward_order(names: Iterable[str]) -> dict[str, float]:
+    """Numbers names as the model lists them, but by layer number first: ranks hold other layers."""
+    order, layer, place = {}, 0, 0
+    for name in names:
+        number = next((int(part) + 1 for part in name.split(".") if part.isdecimal()), layer)
+        layer, place = number, place + 1 if number == layer else 0
+        order[name] = layer + place / 1024
+    return order
+
+
+def _require_fit(data: torch.Tensor, boxes: Boxes) -> None:
+    sizes = [tuple(box.size) for box in boxes]
+    stacked = sizes[0] and (sum(size[0] for size in sizes), *sizes[0][1:])
+    if tuple(data.shape) != stacked or any(size[1:] != stacked[1:] for size in sizes):
+        raise ProbeError(
+            f"{boxes[0].name}: this rank holds a tensor of shape {list(data.shape)}, but its "
+            f"layout says {[list(size) for size in sizes]}: "
+            "place it with fp8check.attach(..., layout=...)"
+        )

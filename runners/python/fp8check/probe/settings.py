@@ -1,0 +1,121 @@
+"""What the harness asks of the probe: the case's config, and the manifest's `probe:` value."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fp8check.errors import ProbeError
+
+
+@dataclass(frozen=True)
+class Settings:
+    out: Path
+    capture: frozenset[int]
+    perturb: int
+    # The rest can be set under `probe:`; docs/probe.md describes each.
+    numerics: str = "native"
+    attach: str = "explicit"
+    weights: str = "seeded"
+    seed: int = 0
+    weight_std: float = 0.02
+    loss_factor: float = 1.0
+    first_step: int | None = None
+    cpu_for_cuda: bool = False
+
+    @property
+    def exact(self) -> bool:
+        return self.numerics == "exact"
+
+
+def _one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if str(value).lower() not in choices:
+            raise ValueError(" or ".join(choices))
+        return str(value).lower()
+
+    return parse
+
+
+def _number(kind: Callable[[str], float], description: str) -> Callable[[object], float]:
+    def parse(value: object) -> float:
+        try:
+            return kind(str(value))
+        except ValueError:
+            raise ValueError(description) from None
+
+    return parse
+
+
+def _flag(value: object) -> bool:
+    return _one_of("true", "false", "on", "off")(value) in ("true", "on")
+
+
+# Values may be strings, since a manifest's templates are filled in as text.
+_OPTIONS: Mapping[str, Callable[[object], Any]] = {
+    "numerics": _one_of("exact", "native"),
+    "attach": _one_of("auto", "explicit"),
+    "weights": _one_of("seeded", "keep"),
+    "seed": _number(int, "a whole number"),
+    "weight_std": _number(float, "a number"),
+    "loss_factor": _number(float, "a number"),
+    "first_step": _number(int, "a whole number"),
+    "cpu_for_cuda": _flag,
+}
+
+
+def read_config(environ: Mapping[str, str]) -> dict[str, Any]:
+    """The resolved case, as one flat object."""
+    path = environ.get("FP8CHECK_CONFIG")
+    if not path:
+        raise ProbeError("FP8CHECK_CONFIG is not set: start this trainer with `fp8check run`")
+    try:
+        return dict(json.loads(Path(path).read_text(encoding="utf-8-sig")))
+    except (OSError, TypeError, ValueError) as error:
+        raise ProbeError(f"cannot read FP8CHECK_CONFIG, {path}: {error}") from error
+
+
+def read_settings(environ: Mapping[str, str]) -> Settings | None:
+    """None outside an fp8check run."""
+    if not environ.get("FP8CHECK_OUT"):
+        return None
+    config = read_config(environ)
+    options = {key: config[key] for key in ("numerics", "seed") if key in config}
+    if "FP8CHECK_PROBE" in environ:
+        options |= {"attach": "auto", **_manifest_options(environ["FP8CHECK_PROBE"])}
+    parsed = {key: _parse_option(key, value) for key, value in options.items()}
+    if config.get("device") != "cpu":
+        parsed.pop("cpu_for_cuda", None)
+    return Settings(
+        out=Path(environ["FP8CHECK_OUT"]),
+        capture=frozenset(config.get("capture", ())),
+        perturb=int(config.get("perturb", 0)),
+        **parsed,
+    )
+
+
+def _manifest_options(text: str) -> Mapping[str, object]:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if isinstance(value, dict):
+        return value
+    if str(value).lower() in ("true", "on"):
+        return {}
+    raise ProbeError(f"`probe:` must be true or a mapping of options, not {text}")
+
+
+def _parse_option(key: str, value: object) -> Any:
+    if key not in _OPTIONS:
+        nearest = difflib.get_close_matches(key, list(_OPTIONS), n=1)
+        remedy = f"did you mean `{nearest[0]}`?" if nearest else f"use {', '.join(_OPTIONS)}"
+        raise ProbeError(f"`probe:` has no option `{key}`: {remedy}")
+    try:
+        return _OPTIONS[key](value)
+    except ValueError as error:
+        raise ProbeError(f"the probe's `{key}` must be {error}, not {value!r}") from None

@@ -1,0 +1,81 @@
+"""Captures the weight operands of torchao's float8 GEMMs, as each GEMM receives them."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from fp8check.patching import Arguments, observe, when_imported
+from fp8check.probe.fp8_uses import Fp8Use
+from fp8check.probe.layout import Boxes, default_boxes, local_tensor
+from fp8check.probe.session import Probe, Source
+from fp8check.record import Scaling
+
+
+class TorchaoCapture:
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        # Each layer has its own `linear_mm_config` object, and hands it to its FP8 operands.
+        self._layers: dict[int, tuple[Any, torch.Tensor]] = {}
+        self._boxes: dict[int, Boxes] = {}
+
+    def install(self) -> None:
+        def patch(operators: ModuleType) -> None:
+            observe(operators, "preprocess_addmm", self._before_gemm)
+
+        when_imported("torchao.float8.float8_ops", patch)
+
+    def adopt(self, source: Source) -> None:
+        layers: list[Any] = [layer for model in source.modules for layer in model.modules()]
+        self._layers = {
+            id(layer.linear_mm_config): (layer, layer.weight)
+            for layer in layers
+            if hasattr(layer, "linear_mm_config")
+        }
+        self._boxes = {}
+        if self._layers:  # compiled code keeps its FP8 operands to itself
+            torch.compiler.set_stance("force_eager")
+
+    def _before_gemm(self, operands: Arguments) -> None:
+        self._probe.count("fp8")
+        if operands["a"]._linear_mm_config.output.emulate:
+            self._probe.note("torchao's FP8 GEMMs were emulated")
+        other, weight = operands["a"], operands["b"]
+        known = id(weight._linear_mm_config) in self._layers
+        if known and weight._gemm_input_role.name == "WEIGHT" and self._probe.is_capturing:
+            self._probe.capture_fp8(
+                lambda: self._use(weight, is_forward=other._gemm_input_role.name == "INPUT")
+            )
+
+    def _use(self, weight: Any, *, is_forward: bool) -> Fp8Use:
+        key = id(weight._linear_mm_config)
+        layer, master = self._layers[key]
+        if key not in self._boxes:
+            self._boxes[key] = self._boxes_in_gemm(layer, master)
+        boxes = self._boxes[key]
+        codes, scale = local_tensor(weight._data), local_tensor(weight._scale)
+        if is_forward:  # forward multiplies by the transpose
+            codes, scale = codes.t(), scale.t()
+        # FSDP's FP8 all-gather casts the master itself; otherwise the gathered copy is cast.
+        gathered = getattr(layer.weight, "_local_tensor", layer.weight)
+        via = None if hasattr(gathered, "_gemm_input_role") else gathered.dtype
+        scaling = _scaling(scale, boxes, None if via == master.dtype else via)
+        return Fp8Use("fp8" if is_forward else "fp8_columnwise", boxes, codes, scaling)
+
+    def _boxes_in_gemm(self, layer: Any, master: torch.Tensor) -> Boxes:
+        """While a layer runs, FSDP has swapped its sharded weight for the gathered one."""
+        assert self._probe.source is not None
+        boxes = self._probe.source.layout[master]
+        return boxes if layer.weight is master else default_boxes(boxes[0].name, layer.weight)
+
+
+def _scaling(scale: torch.Tensor, boxes: Boxes, via: torch.dtype | None) -> Scaling:
+    """An axiswise scale covers a whole row or column of the global weight."""
+    if scale.dim() < 2:
+        return Scaling(scale=scale.reshape(1), via=via)
+    (rows, columns), (row, column) = boxes[0].shape, boxes[0].origin
+    if scale.shape[1] == 1:
+        return Scaling(scale=scale, block=(1, columns), block_offset=(0, column), via=via)
+    return Scaling(scale=scale, block=(rows, 1), block_offset=(row, 0), via=via)
