@@ -45,6 +45,7 @@ struct CaseResult {
   double seconds = 0;
   std::string golden;  // its path below the golden folder, if this run left it in `candidates/`
   std::string golden_folder;
+  size_t part = 0;  // in merged results: which of `Results::parts` ran it
 };
 
 struct Shard {
@@ -65,9 +66,30 @@ struct Results {
   double seconds = 0;
   std::vector<CaseResult> cases;    // the selection, in order; `not-run` until judged
   std::vector<CaseResult> support;  // baselines, twins and noise runs outside the selection
+
+  // Only in merged results.
+  std::vector<Json> parts;  // the origin of each run that was merged
+  Strings missing;          // such as "shard 2 of 3"; any of these fails the run
+
+  const Json& origin_of(const CaseResult& result) const {
+    return result.part < parts.size() ? parts[result.part] : origin;
+  }
+  size_t count(Outcome outcome) const;
 };
 
-// Atomic. Adds the `groups` that blame finds once the run is complete or interrupted.
+inline constexpr int kResultsVersion = 1;
+
+// As results.json spells them: "not-run", "n/a".
+std::string_view outcome_name(Outcome outcome);
+std::string_view status_name(Status status);
+std::optional<Outcome> outcome_named(std::string_view name);
+std::optional<Status> status_named(std::string_view name);
+
+// Whether a case with this outcome keeps the run from passing.
+bool fails_run(Outcome outcome, bool strict);
+
+// Atomic. Adds the `groups` that blame finds, and the curves of the cases that passed, once the run
+// is complete or interrupted.
 void write_results(const Results& results, const Path& folder);
 // `path` is results.json or its folder.
 Results read_results(const Path& path);

@@ -1,0 +1,106 @@
+#include "harness/report/blame.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "harness/report/blame/rules.h"
+#include "harness/report/findings.h"
+
+namespace fp8check {
+namespace {
+
+bool is_blamed(const CaseResult& result) {
+  return result.outcome == Outcome::kFail && !is_blocked(result);
+}
+
+// A case speaks against a fault if it passed, or trained to the end and passed `checks`.
+bool is_free_of(const CaseResult& result, const std::set<std::string>& checks) {
+  if (result.outcome == Outcome::kPass || result.outcome == Outcome::kXpass) return true;
+  if (!is_blamed(result) || result.verdict.checks.empty()) return false;
+  return std::none_of(result.verdict.checks.begin(), result.verdict.checks.end(),
+                      [&](const CheckResult& check) {
+                        return check.status == Status::kFail &&
+                               (check.check == "completed" || checks.contains(check.check));
+                      });
+}
+
+Examples examples_of(const std::vector<CaseResult>& cases, const CaseSet& failing) {
+  std::set<std::string> checks;
+  for (const size_t index : failing.indices()) checks.insert(leading_failure(cases[index]).check);
+  Examples examples{failing, CaseSet(cases.size())};
+  for (size_t i = 0; i < cases.size(); ++i) {
+    if (!failing.contains(i) && is_free_of(cases[i], checks)) examples.passing.insert(i);
+  }
+  return examples;
+}
+
+size_t smallest_case(const std::vector<CaseResult>& cases, const CaseSet& among) {
+  const auto size = [&](size_t index) {
+    const Config& config = cases[index].config;
+    const auto switched_off = std::count_if(config.begin(), config.end(), [](const Json& value) {
+      return value == false || value == "off" || value == 0;
+    });
+    return std::tuple(cases[index].ranks, -switched_off, cases[index].id);
+  };
+  const std::vector<size_t> indices = among.indices();
+  return *std::min_element(indices.begin(), indices.end(),
+                           [&](size_t a, size_t b) { return size(a) < size(b); });
+}
+
+void add_groups(const std::vector<CaseResult>& cases, const std::vector<Atom>& atoms,
+                const Examples& examples, std::vector<Group>& groups) {
+  std::vector<Rule> rules = find_rules(atoms, examples);
+  CaseSet unexplained = examples.failing;
+  for (const Rule& rule : rules) unexplained = unexplained - rule.cases;
+  if (!unexplained.empty()) rules.push_back({.cases = unexplained | examples.passing});
+
+  for (const Rule& rule : rules) {
+    const CaseSet members = rule.cases & examples.failing;
+    CaseSet own = members;
+    for (const Rule& other : rules) {
+      if (&other != &rule) own = own - other.cases;
+    }
+    Group group{.when = rule_text(atoms, rule.atoms),
+                .cases = members.indices(),
+                .example = smallest_case(cases, own.empty() ? members : own),
+                .passing = rule.cases.common(examples.passing)};
+    group.other_passing = examples.passing.count() - group.passing;
+    group.signature = leading_failure(cases[group.example]).signature;
+    for (const auto& rival : rule.rivals) group.alternatives.push_back(rule_text(atoms, rival));
+    groups.push_back(std::move(group));
+  }
+}
+
+}  // namespace
+
+std::string failure_kind(const CaseResult& result) {
+  const Failure failure = leading_failure(result);
+  if (!failure.signature.empty()) return "crash " + failure.signature;
+  // One wrong number can show in any of these first, depending on the layout.
+  const std::set<std::string> numeric = {"replicas", "quantization", "baseline", "twin"};
+  if (numeric.contains(failure.check)) return "numbers";
+  return failure.check == "golden" && !failure.step ? "no golden" : failure.check;
+}
+
+std::vector<Group> blame(const Results& results) {
+  const std::vector<CaseResult>& cases = results.cases;
+  std::map<std::string, CaseSet> kinds;
+  for (size_t i = 0; i < cases.size(); ++i) {
+    if (!is_blamed(cases[i])) continue;
+    kinds.try_emplace(failure_kind(cases[i]), cases.size()).first->second.insert(i);
+  }
+  std::vector<Group> groups;
+  if (kinds.empty()) return groups;
+
+  const std::vector<Atom> atoms = atoms_of(cases);
+  for (const auto& [kind, failing] : kinds) {
+    add_groups(cases, atoms, examples_of(cases, failing), groups);
+  }
+  std::stable_sort(groups.begin(), groups.end(),
+                   [](const Group& a, const Group& b) { return a.cases.size() > b.cases.size(); });
+  return groups;
+}
+
+}  // namespace fp8check

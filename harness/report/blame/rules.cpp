@@ -1,0 +1,231 @@
+#include "harness/report/blame/rules.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <set>
+#include <tuple>
+
+namespace fp8check {
+namespace {
+
+constexpr size_t kLongestRule = 6;
+constexpr size_t kMostRules = 8;
+constexpr size_t kMostRivals = 5;
+constexpr int kRivalMargin = kAtomCost / 4;
+constexpr double kLeastFailingShare = 0.8;  // of the cases that a rule with exceptions holds for
+
+// A rule that is being grown, with the number of failing and passing cases that it holds for.
+struct Candidate {
+  std::vector<size_t> atoms;
+  int cost = 0;
+  size_t failing = 0;
+  size_t passing = 0;
+  double promise = 0;
+};
+
+// Beam search for the rules with no passing case that hold for the most failing ones.
+class RuleSearch {
+ public:
+  RuleSearch(const std::vector<Atom>& atoms, const Examples& examples)
+      : atoms_(atoms), examples_(examples), all_(examples.failing | examples.passing) {
+    // The work is about the same for any number of cases.
+    width_ = std::clamp<size_t>(300'000 / all_.count(), 30, 300);
+  }
+
+  // Cheapest first.
+  std::vector<Candidate> run() {
+    std::vector<Candidate> beam = {
+        {.failing = examples_.failing.count(), .passing = examples_.passing.count()}};
+    base_rate_ = rate(beam[0]);
+    for (size_t length = 1; length <= kLongestRule && !beam.empty(); ++length) {
+      std::vector<Candidate> grown;
+      for (const Candidate& parent : beam) grow(parent, grown);
+      beam = most_promising(std::move(grown));
+    }
+    std::sort(best_.begin(), best_.end(), [](const Candidate& a, const Candidate& b) {
+      return std::tie(a.cost, a.atoms) < std::tie(b.cost, b.atoms);
+    });
+    const auto same = [](const Candidate& a, const Candidate& b) { return a.atoms == b.atoms; };
+    best_.erase(std::unique(best_.begin(), best_.end(), same), best_.end());
+    return best_;
+  }
+
+ private:
+  static double rate(const Candidate& rule) {
+    return static_cast<double>(rule.failing) / static_cast<double>(rule.failing + rule.passing);
+  }
+
+  // Whether this rule, or with `extra` cost a longer one, could be the best or a rival of it.
+  bool can_compete(const Candidate& rule, int extra) const {
+    if (rule.failing != most_failing_) return rule.failing > most_failing_;
+    return rule.cost + extra <= least_cost_ + kRivalMargin;
+  }
+
+  void grow(const Candidate& parent, std::vector<Candidate>& grown) {
+    Examples within = examples_;
+    for (const size_t atom : parent.atoms) {
+      within = {within.failing & atoms_[atom].cases, within.passing & atoms_[atom].cases};
+    }
+    for (size_t atom = 0; atom < atoms_.size(); ++atom) {
+      Candidate child{.cost = parent.cost + atoms_[atom].cost,
+                      .failing = within.failing.common(atoms_[atom].cases)};
+      if (child.failing == 0 || !can_compete(child, 0)) continue;
+      child.passing = within.passing.common(atoms_[atom].cases);
+      if (child.passing == parent.passing) continue;
+      child.atoms = parent.atoms;
+      child.atoms.insert(std::lower_bound(child.atoms.begin(), child.atoms.end(), atom), atom);
+      child.promise = static_cast<double>(child.failing) * std::log(rate(child) / base_rate_);
+      if (child.passing == 0) {
+        keep(std::move(child));
+      } else {
+        grown.push_back(std::move(child));
+      }
+    }
+  }
+
+  void keep(Candidate rule) {
+    if (rule.failing > most_failing_) best_.clear();
+    least_cost_ = best_.empty() ? rule.cost : std::min(least_cost_, rule.cost);
+    most_failing_ = rule.failing;
+    best_.push_back(std::move(rule));
+  }
+
+  std::vector<Candidate> most_promising(std::vector<Candidate> grown) const {
+    std::erase_if(grown, [&](const Candidate& rule) { return !can_compete(rule, kAtomCost); });
+    std::sort(grown.begin(), grown.end(), [](const Candidate& a, const Candidate& b) {
+      return std::tie(b.promise, a.cost, a.atoms) < std::tie(a.promise, b.cost, b.atoms);
+    });
+    const auto same = [](const Candidate& a, const Candidate& b) { return a.atoms == b.atoms; };
+    grown.erase(std::unique(grown.begin(), grown.end(), same), grown.end());
+    grown.resize(std::min(grown.size(), width_));
+    return grown;
+  }
+
+  const std::vector<Atom>& atoms_;
+  const Examples& examples_;
+  CaseSet all_;
+  size_t width_;
+  double base_rate_ = 0;
+  std::vector<Candidate> best_;
+  size_t most_failing_ = 0;
+  int least_cost_ = 0;
+};
+
+std::optional<Rule> best_rule(const std::vector<Atom>& atoms, const Examples& examples) {
+  const std::vector<Candidate> found = RuleSearch(atoms, examples).run();
+  if (found.empty()) return std::nullopt;
+  const auto cases_of = [&](const Candidate& candidate) {
+    CaseSet cases = atoms[candidate.atoms[0]].cases;
+    for (const size_t atom : candidate.atoms) cases = cases & atoms[atom].cases;
+    return cases;
+  };
+  Rule rule{found[0].atoms, cases_of(found[0]), found[0].cost};
+  for (size_t i = 1; i < found.size() && rule.rivals.size() < kMostRivals; ++i) {
+    if (found[i].cost > rule.cost + kRivalMargin) break;
+    if ((cases_of(found[i]) & examples.failing) == (rule.cases & examples.failing)) {
+      rule.rivals.push_back(found[i].atoms);
+    }
+  }
+  return rule;
+}
+
+// The rule that holds for all of `failing` and, atom by atom, for the fewest passing cases.
+Rule enclosing_rule(const std::vector<Atom>& atoms, const CaseSet& failing,
+                    const CaseSet& passing) {
+  Rule rule{.cases = failing | passing};
+  const size_t wanted = failing.count();
+  while (rule.atoms.size() < kLongestRule) {
+    const CaseSet left = rule.cases & passing;
+    std::optional<std::tuple<size_t, int, size_t>> best;  // passing cases, cost, atom
+    for (size_t i = 0; i < atoms.size(); ++i) {
+      if (atoms[i].cases.common(failing) < wanted) continue;
+      const std::tuple<size_t, int, size_t> next{atoms[i].cases.common(left), atoms[i].cost, i};
+      if (std::get<0>(next) < left.count() && (!best || next < *best)) best = next;
+    }
+    if (!best) break;
+    const size_t atom = std::get<2>(*best);
+    rule.cases = rule.atoms.empty() ? atoms[atom].cases : rule.cases & atoms[atom].cases;
+    rule.atoms.push_back(atom);
+    rule.cost += atoms[atom].cost;
+  }
+  std::sort(rule.atoms.begin(), rule.atoms.end());
+  return rule;
+}
+
+// In nats: what it takes to write a rule down, and to list the passing cases that it holds for.
+double description_length(const Rule& rule, size_t atom_count, const Examples& examples) {
+  const size_t failing = rule.cases.common(examples.failing);
+  const size_t passing = rule.cases.common(examples.passing);
+  double length = std::log(static_cast<double>(atom_count)) * rule.cost / kAtomCost;
+  for (size_t i = 1; i <= passing; ++i) {
+    length += std::log(static_cast<double>(failing + i) / static_cast<double>(i));
+  }
+  return length;
+}
+
+// A fault that spares a few of its cases is carved into several rules. This joins two of them.
+bool join_two(std::vector<Rule>& rules, const std::vector<Atom>& atoms, const Examples& examples) {
+  const auto length = [&](const Rule& rule) {
+    return description_length(rule, atoms.size(), examples);
+  };
+  for (size_t i = 0; i < rules.size(); ++i) {
+    for (size_t j = i + 1; j < rules.size(); ++j) {
+      const CaseSet failing = (rules[i].cases | rules[j].cases) & examples.failing;
+      Rule joined = enclosing_rule(atoms, failing, examples.passing);
+      const auto judged =
+          static_cast<double>(joined.cases.common(examples.passing) + failing.count());
+      if (joined.atoms.empty() ||
+          static_cast<double>(failing.count()) < kLeastFailingShare * judged ||
+          length(joined) >= length(rules[i]) + length(rules[j])) {
+        continue;
+      }
+      rules[i] = std::move(joined);
+      rules.erase(rules.begin() + static_cast<std::ptrdiff_t>(j));
+      return true;
+    }
+  }
+  return false;
+}
+
+void drop_redundant(std::vector<Rule>& rules, const CaseSet& failing) {
+  for (size_t i = rules.size(); i-- > 0;) {
+    CaseSet own = rules[i].cases & failing;
+    for (size_t j = 0; j < rules.size(); ++j) {
+      if (j != i) own = own - rules[j].cases;
+    }
+    if (own.empty()) rules.erase(rules.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+}
+
+}  // namespace
+
+std::vector<Rule> find_rules(const std::vector<Atom>& atoms, const Examples& examples) {
+  std::vector<Rule> rules;
+  Examples left = examples;
+  while (!left.failing.empty() && !left.passing.empty() && rules.size() < kMostRules) {
+    std::optional<Rule> rule = best_rule(atoms, left);
+    if (!rule) break;
+    left.failing = left.failing - rule->cases;
+    rules.push_back(std::move(*rule));
+  }
+  if (!left.failing.empty()) {
+    // Scattered failures: rules that each explain a few would only mislead.
+    Rule whole = enclosing_rule(atoms, examples.failing, examples.passing);
+    std::erase_if(rules, [&](const Rule& rule) {
+      return rule.cases.common(examples.failing) * kMostRules < examples.failing.count();
+    });
+    if (!whole.atoms.empty() && rules.empty()) return {whole};
+  }
+  while (join_two(rules, atoms, examples)) drop_redundant(rules, examples.failing);
+  drop_redundant(rules, examples.failing);
+  return rules;
+}
+
+std::string rule_text(const std::vector<Atom>& atoms, const std::vector<size_t>& rule) {
+  Strings parts;
+  for (const size_t atom : rule) parts.push_back(atoms[atom].text);
+  return parts.empty() ? "true" : join(parts, " and ");
+}
+
+}  // namespace fp8check

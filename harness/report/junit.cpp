@@ -1,0 +1,144 @@
+// JUnit XML. A run that did not pass always has a failure or an error in it.
+#include <fmt/format.h>
+
+#include <map>
+
+#include "harness/report/findings.h"
+#include "harness/report/formats.h"
+#include "harness/report/markup.h"
+
+namespace fp8check {
+namespace {
+
+constexpr size_t kLongestJunitText = 16'000;
+
+struct Suite {
+  std::string body;
+  std::map<std::string, size_t> elements;  // how many of "failure", "error" and "skipped"
+  size_t tests = 0;
+  double seconds = 0;
+
+  std::string attributes() {
+    return fmt::format(R"(tests="{}" failures="{}" errors="{}" skipped="{}" time="{:.3f}")", tests,
+                       elements["failure"], elements["error"], elements["skipped"], seconds);
+  }
+};
+
+struct TestCase {
+  std::string suite;
+  std::string name;
+  std::string attributes;
+  double seconds = 0;
+  std::string element;  // empty for a pass
+  std::string type;
+  std::string message;
+  std::string details;
+  std::string output;
+};
+
+std::string element_for(Outcome outcome, bool strict) {
+  if (outcome == Outcome::kFail || outcome == Outcome::kXpass) return "failure";
+  if (fails_run(outcome, strict)) return "error";
+  return outcome == Outcome::kPass ? "" : "skipped";
+}
+
+std::string output_of(const CaseResult& result) {
+  Strings lines = {fmt::format("device {}, transport {}", result.device, result.transport)};
+  for (const CheckResult& check : result.verdict.checks) {
+    lines.push_back(fmt::format("{}: {}{}", check.check, status_name(check.status),
+                                check.basis.empty() ? "" : " (" + check.basis + ")"));
+  }
+  for (const std::string& note : result.verdict.notes) lines.push_back(note);
+  for (const std::string& retry : result.retries) lines.push_back("launched again: " + retry);
+  return join(lines, "\n");
+}
+
+TestCase test_for(const CaseResult& result, bool strict) {
+  TestCase test{
+      .suite = result.id.substr(0, result.id.rfind('/')),
+      .name = case_name(result),
+      .attributes = fmt::format(R"( file="{}" line="{}")", markup_line(result.file), result.line),
+      .seconds = result.seconds,
+      .element = element_for(result.outcome, strict),
+      .output = output_of(result)};
+  if (test.element.empty()) return test;
+  test.type = result.outcome == Outcome::kFail ? leading_failure(result).check
+                                               : outcome_name(result.outcome);
+  test.message = case_summary(result);
+  test.details = case_details(result);
+  return test;
+}
+
+// What is wrong with the run as a whole, where no case says it.
+Strings faults_of_run(const Overview& overview) {
+  Strings faults;
+  for (const std::string& part : overview.results.missing) faults.push_back("missing: " + part);
+  if (overview.results.interrupted) return {"the run was interrupted"};
+  if (!overview.results.complete) faults.emplace_back("the run did not finish");
+  if (exit_code(overview.results) == 5) faults.emplace_back("no case passed");
+  return faults;
+}
+
+std::string test_xml(const TestCase& test) {
+  const auto text = [](const std::string& raw) {
+    return markup_text(clipped(raw, kLongestJunitText));
+  };
+  std::string xml =
+      fmt::format("  <testcase classname=\"{}\" name=\"{}\" time=\"{:.3f}\"{}>\n",
+                  markup_line(test.suite), markup_line(test.name), test.seconds, test.attributes);
+  if (!test.element.empty()) {
+    xml += fmt::format("   <{0} type=\"{1}\" message=\"{2}\">{3}</{0}>\n", test.element,
+                       markup_line(test.type),
+                       markup_line(clipped(test.message, kLongestJunitText)), text(test.details));
+  }
+  if (!test.output.empty())
+    xml += fmt::format("   <system-out>{}</system-out>\n", text(test.output));
+  return xml + "  </testcase>\n";
+}
+
+std::vector<TestCase> tests_of(const Overview& overview) {
+  std::vector<TestCase> tests;
+  for (const CaseResult& result : overview.results.cases) {
+    tests.push_back(test_for(result, overview.results.strict));
+  }
+  for (const Group& group : overview.groups) {
+    if (!group.has_condition()) continue;
+    const std::string cause =
+        fmt::format("\nblamed: {} ({})", group.when, group_counts(overview, group));
+    for (const size_t index : group.cases) tests[index].details += cause;
+  }
+  if (const Strings faults = faults_of_run(overview); !faults.empty()) {
+    tests.push_back({.suite = "fp8check",
+                     .name = "the run as a whole",
+                     .element = "error",
+                     .type = "incomplete",
+                     .message = join(faults, "; "),
+                     .details = overview.headline});
+  }
+  return tests;
+}
+
+}  // namespace
+
+std::string junit_xml(const Overview& overview) {
+  std::map<std::string, Suite> suites;
+  Suite all;
+  for (const TestCase& test : tests_of(overview)) {
+    suites[test.suite].body += test_xml(test);
+    for (Suite* suite : {&suites[test.suite], &all}) {
+      ++suite->tests;
+      ++suite->elements[test.element];
+      suite->seconds += test.seconds;
+    }
+  }
+  std::string xml =
+      fmt::format("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"fp8check\" {}>\n",
+                  all.attributes());
+  for (auto& [name, suite] : suites) {
+    xml += fmt::format(" <testsuite name=\"{}\" {}>\n{} </testsuite>\n", markup_line(name),
+                       suite.attributes(), suite.body);
+  }
+  return xml + "</testsuites>\n";
+}
+
+}  // namespace fp8check

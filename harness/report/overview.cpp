@@ -1,0 +1,135 @@
+#include "harness/report/overview.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "harness/report/findings.h"
+#include "harness/report/remarks.h"
+
+namespace fp8check {
+namespace {
+
+std::string number_text(size_t number) {
+  return with_commas(static_cast<int64_t>(number));
+}
+
+std::string verdict_word(const Results& results) {
+  if (results.interrupted) return "INTERRUPTED";
+  if (!results.complete) return "UNFINISHED";
+  const int code = exit_code(results);
+  return code == 0 ? "PASSED" : code == 1 ? "FAILED" : "NOTHING PASSED";
+}
+
+std::string headline_of(const Overview& overview) {
+  const Results& results = overview.results;
+  const std::string total = number_text(results.cases.size());
+  if (results.interrupted || !results.complete) {
+    const size_t failed = results.count(Outcome::kFail);
+    return fmt::format("{} after {} of {}{}", overview.word,
+                       number_text(results.cases.size() - results.count(Outcome::kNotRun)), total,
+                       failed > 0 ? fmt::format(", {} failed", number_text(failed)) : "");
+  }
+  const int code = exit_code(results);
+  if (code == 0)
+    return fmt::format("PASSED {} of {}", number_text(results.count(Outcome::kPass)), total);
+  if (code != 1)
+    return results.cases.empty() ? "NOTHING RAN" : fmt::format("NONE PASSED of {}", total);
+  const size_t failed =
+      std::count_if(results.cases.begin(), results.cases.end(),
+                    [&](const auto& each) { return fails_run(each.outcome, results.strict); });
+  if (failed == 0) return "FAILED: results are missing";
+  const size_t causes = overview.groups.size();
+  return fmt::format("FAILED {} of {}{}", number_text(failed), total,
+                     causes == 0   ? ""
+                     : causes == 1 ? ", one cause"
+                     : causes == 2 ? ", two causes"
+                                   : fmt::format(", {} causes", causes));
+}
+
+std::string outcomes_fact(const Results& results) {
+  const std::vector<std::pair<Outcome, std::string>> words = {
+      {Outcome::kPass, "passed"},
+      {Outcome::kFail, "failed"},
+      {Outcome::kXfail, "failed as expected"},
+      {Outcome::kXpass, "passed unexpectedly"},
+      {Outcome::kUnsupported, "unsupported"},
+      {Outcome::kNotRun, "not run"}};
+  Strings parts;
+  for (const auto& [outcome, word] : words) {
+    const size_t count = results.count(outcome);
+    if (count > 0) parts.push_back(number_text(count) + " " + word);
+  }
+  std::string text = parts.empty() ? "no cases" : join(parts, ", ");
+  if (results.shard.count > 1) {
+    text += fmt::format(" in shard {} of {}", results.shard.index, results.shard.count);
+  }
+  if (results.invalid_rows > 0)
+    text += "; " + counted(results.invalid_rows, "invalid row") + " left out";
+  return text;
+}
+
+std::string placement_fact(const Results& results) {
+  std::map<std::string, size_t> places;
+  for (const CaseResult& result : results.cases) {
+    if (result.outcome == Outcome::kUnsupported || result.outcome == Outcome::kNotRun) continue;
+    ++places[fmt::format("device {}, transport {}", result.device, result.transport)];
+  }
+  Strings parts;
+  for (const auto& [place, count] : places) {
+    parts.push_back(places.size() == 1 ? place : fmt::format("{} ({})", place, number_text(count)));
+  }
+  if (!results.support.empty()) {
+    parts.push_back(counted(static_cast<int64_t>(results.support.size()), "more run") +
+                    " to compare with");
+  }
+  parts.push_back(duration_text(results.seconds));
+  return join(parts, "; ");
+}
+
+}  // namespace
+
+Overview overview_of(const Results& results, const Path& folder) {
+  Overview overview{results, folder, blame(results), verdict_word(results)};
+  overview.headline = headline_of(overview);
+  overview.facts = {outcomes_fact(results), placement_fact(results)};
+  overview.remarks = remarks_on(results);
+  return overview;
+}
+
+std::string group_title(const Overview& overview, const Group& group) {
+  if (group.has_condition()) return group.when;
+  if (group.cases.size() == 1) return case_name(overview.results.cases[group.example]);
+  return group.passing == 0 ? "any configuration" : "no condition found";
+}
+
+std::string group_counts(const Overview& overview, const Group& group) {
+  const std::string failing = number_text(group.cases.size());
+  const bool single = group.cases.size() == 1;
+  if (!group.has_condition()) {
+    if (group.passing == 0)
+      return single ? "" : fmt::format("{} cases fail, and none is free of it", failing);
+    return fmt::format("{} like this, and {} not",
+                       single ? "1 case fails" : failing + " cases fail",
+                       number_text(group.passing));
+  }
+  const std::string inside = group.passing > 0
+                                 ? fmt::format("{} of {} such cases fail", failing,
+                                               number_text(group.cases.size() + group.passing))
+                             : single ? "the one such case fails"
+                                      : fmt::format("all {} such cases fail", failing);
+  const std::string others = number_text(group.other_passing);
+  return overview.groups.size() == 1 ? fmt::format("{}, none of the other {}", inside, others)
+                                     : fmt::format("{}; {} others are free of it", inside, others);
+}
+
+std::string shrink_command(const CaseResult& result) {
+  const std::string verb = "fp8check run ";
+  std::string command = result.reproduce;
+  const size_t at = command.find(verb);
+  if (at == std::string::npos) return "fp8check shrink " + shell_quote(result.id);
+  return command.replace(at, verb.size(), "fp8check shrink ");
+}
+
+}  // namespace fp8check

@@ -1,0 +1,52 @@
+#include "harness/report/reports.h"
+
+#include <fcntl.h>
+
+#include <array>
+
+#include "harness/report/formats.h"
+
+namespace fp8check {
+namespace {
+
+struct ReportFile {
+  std::string_view name;
+  std::string (*render)(const Overview&);
+};
+
+constexpr std::array kReportFiles = {
+    ReportFile{"junit.xml", junit_xml},
+    ReportFile{"summary.md", summary_markdown},
+};
+
+void append_step_summary(const Overview& overview, const Path& path, const Terminal& terminal) {
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (!file || !write_all(file.get(), summary_markdown(overview))) {
+    terminal.line("  cannot write the job's summary to " + path.string(), Ink::kYellow);
+  }
+}
+
+}  // namespace
+
+void write_report_files(const Results& results, const Path& folder) {
+  const Overview overview = overview_of(results, folder);
+  for (const ReportFile& report : kReportFiles)
+    write_file(folder / report.name, report.render(overview));
+}
+
+void print_report(const Results& results, const Path& folder, const Environment& environment,
+                  std::ostream& out) {
+  const Overview overview = overview_of(results, folder);
+  const Terminal terminal(out, environment);
+  print_overview(overview, terminal);
+  // A shard's blame rests on part of the cases, so the action leaves all this to the merge.
+  if (environment.get("GITHUB_ACTIONS") == "true" &&
+      environment.get("FP8CHECK_ANNOTATE") != "off") {
+    out << github_annotations(overview, environment);
+    if (const auto path = environment.get("GITHUB_STEP_SUMMARY"))
+      append_step_summary(overview, *path, terminal);
+  }
+  out.flush();
+}
+
+}  // namespace fp8check
