@@ -3,7 +3,8 @@ command: ["{python}", -m, fp8check.trainers.megatron_gpt]
 env:
   CUDA_DEVICE_MAX_CONNECTIONS: 1
   CUBLAS_WORKSPACE_CONFIG: ":4096:8"
-probe: {cpu_for_cuda: true}
+# Where these are installed, Megatron takes their fused optimizers and norms, which `exact` refuses.
+probe: {cpu_for_cuda: true, hide: [transformer_engine, apex]}
 runs_per_gpu: 8
 
 keys:

@@ -35,6 +35,8 @@ def install() -> None:
         _wrap_when_imported(module, path, _in_real_precision)
     for module, path in _DTYPE_HOLDERS:
         _wrap_when_imported(module, path, _with_wide_dtypes)
+    _wrap_when_imported("torch.amp.grad_scaler", "GradScaler.__init__", _without_loss_scaling)
+    when_imported("megatron.core.optimizer.clip_grads", _widen_dtype_names)
     when_imported("megatron.core.optimizer", _MegatronTypeNames().install)
 
 
@@ -46,8 +48,24 @@ def _with_wide_dtypes(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     return original(*map(wider, args), **{name: wider(value) for name, value in kwargs.items()})
 
 
+def _without_loss_scaling(original: Function, scaler: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Its kernels are fp32 only, and a power of two changes nothing in float64."""
+    original(scaler, *args, **kwargs)
+    scaler._enabled = False
+
+
+def _widen_dtype_names(module: ModuleType) -> None:
+    """For a module that asserts dtypes: there, `torch.float32` comes to mean float64."""
+
+    class WideTorch:
+        def __getattr__(self, name: str) -> Any:
+            return wider(getattr(torch, name))
+
+    vars(module)["torch"] = WideTorch()
+
+
 def _in_real_precision(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    with _disable_current_modes(), _RoundMaxima():
+    with _disable_current_modes(), _RoundMaxima():  # type: ignore[no-untyped-call]
         return original(*args, **kwargs)
 
 
@@ -94,4 +112,6 @@ class _MegatronTypeNames:
         if not isinstance(result, str):
             return result
         is_parameter = isinstance(tensor, torch.nn.Parameter)
-        return result.replace("DoubleTensor", self._parameter_type if is_parameter else "FloatTensor")
+        return result.replace(
+            "DoubleTensor", self._parameter_type if is_parameter else "FloatTensor"
+        )

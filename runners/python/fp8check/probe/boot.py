@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from types import ModuleType
 
 from fp8check.patching import when_imported
@@ -10,7 +11,9 @@ from fp8check.probe.settings import read_settings
 
 
 def arm() -> None:
-    if "FP8CHECK_PROBE" in os.environ and read_settings(os.environ) is not None:
+    settings = read_settings(os.environ) if "FP8CHECK_PROBE" in os.environ else None
+    if settings is not None:
+        sys.modules.update(dict.fromkeys(settings.hide))  # type: ignore[arg-type]  # import fails
         when_imported("torch", _start)
 
 

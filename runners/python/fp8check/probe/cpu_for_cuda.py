@@ -31,7 +31,7 @@ def install() -> None:
     wrap(torch, "Tensor.type", _cuda_type_name)
     wrap(torch, "Tensor.cuda", _to_device)
     wrap(torch, "Tensor.pin_memory", _to_device)
-    _DevicesToCpu().__enter__()
+    TorchFunctionMode.__enter__(_DevicesToCpu())  # never left
 
 
 def _constant(value: object) -> Callable[..., object]:
@@ -52,7 +52,7 @@ class _Idle:
 
 def _cuda_functions() -> dict[str, object]:
     properties = SimpleNamespace(name="CPU", major=9, minor=0, total_memory=2**40)
-    constants = {
+    constants: dict[str, object] = {
         "current_device": _CPU,
         "device_count": 1,
         "current_stream": _Idle(),

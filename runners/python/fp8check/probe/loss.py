@@ -13,7 +13,7 @@ from torch.distributed.tensor import DTensor
 def scalar(value: torch.Tensor | float) -> float:
     """A DTensor's partial values are reduced, so every rank of its mesh must make this call."""
     if isinstance(value, DTensor):
-        value = value.detach().full_tensor()
+        value = value.full_tensor()
     return float(value.detach()) if isinstance(value, torch.Tensor) else float(value)
 
 

@@ -27,8 +27,8 @@ class MegatronSource:
         self.layout: dict[torch.Tensor, Boxes] = {}
         for module in self.modules:
             self.layout |= _read_layout(module)
-        self._optimizers = list(_leaves(optimizer))
-        self._masters = [master for leaf in self._optimizers for master in _read_masters(leaf)]
+        self.optimizers = [leaf.optimizer for leaf in _leaves(optimizer)]
+        self._masters = [master for leaf in _leaves(optimizer) for master in _read_masters(leaf)]
 
     def masters(self) -> Iterator[Piece]:
         for master in self._masters:
@@ -58,7 +58,7 @@ class MegatronSource:
                 yield from self._pieces(master, master.weight.grad)
 
     def completed_steps(self) -> int:
-        return completed_steps(leaf.optimizer for leaf in self._optimizers)
+        return completed_steps(self.optimizers)
 
     def _frozen(self) -> list[torch.Tensor]:
         return [parameter for parameter in self.layout if not parameter.requires_grad]

@@ -29,6 +29,7 @@ class Source(Protocol):
     """A framework's view of the model that is being trained."""
 
     modules: list[torch.nn.Module]
+    optimizers: list[torch.optim.Optimizer]
     layout: dict[torch.Tensor, Boxes]  # by parameter
 
     def masters(self) -> Iterable[Piece]:

@@ -26,6 +26,7 @@ class Settings:
     loss_factor: float = 1.0
     first_step: int | None = None
     cpu_for_cuda: bool = False
+    hide: tuple[str, ...] = ()
 
     @property
     def exact(self) -> bool:
@@ -55,6 +56,13 @@ def _flag(value: object) -> bool:
     return _one_of("true", "false", "on", "off")(value) in ("true", "on")
 
 
+def _names(value: object) -> tuple[str, ...]:
+    names = tuple(map(str, value if isinstance(value, list) else [value]))
+    if not all(name.isidentifier() for name in names):
+        raise ValueError("a list of packages, as they are imported")
+    return names
+
+
 # Values may be strings, since a manifest's templates are filled in as text.
 _OPTIONS: Mapping[str, Callable[[object], Any]] = {
     "numerics": _one_of("exact", "native"),
@@ -65,6 +73,7 @@ _OPTIONS: Mapping[str, Callable[[object], Any]] = {
     "loss_factor": _number(float, "a number"),
     "first_step": _number(int, "a whole number"),
     "cpu_for_cuda": _flag,
+    "hide": _names,
 }
 
 
@@ -84,7 +93,7 @@ def read_settings(environ: Mapping[str, str]) -> Settings | None:
     if not environ.get("FP8CHECK_OUT"):
         return None
     config = read_config(environ)
-    options = {key: config[key] for key in ("numerics", "seed") if key in config}
+    options: dict[str, object] = {k: config[k] for k in ("numerics", "seed") if k in config}
     if "FP8CHECK_PROBE" in environ:
         options |= {"attach": "auto", **_manifest_options(environ["FP8CHECK_PROBE"])}
     parsed = {key: _parse_option(key, value) for key, value in options.items()}

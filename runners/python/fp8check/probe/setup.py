@@ -16,6 +16,7 @@ import torch
 
 from fp8check import exact
 from fp8check.errors import ProbeError
+from fp8check.exact.extensions import refuse_extensions
 from fp8check.patching import Function, when_imported, wrap
 from fp8check.probe import cpu_for_cuda, features, megatron_loop
 from fp8check.probe.layout import LayoutRule
@@ -34,7 +35,7 @@ class Attacher:
     def __init__(self, settings: Settings) -> None:
         self.probe = Probe(settings)
         self._settings = settings
-        self._captures = (TorchaoCapture(self.probe), TransformerEngineCapture(self.probe))
+        self._torchao = TorchaoCapture(self.probe)
         self._initialized: set[torch.Tensor] = set()
         self._is_searching = settings.attach == "auto"
 
@@ -47,8 +48,8 @@ class Attacher:
         PyTorchLoop(self.probe).install()
         megatron_loop.install(self.probe)
         features.install(self.probe)
-        for capture in self._captures:
-            capture.install()
+        self._torchao.install()
+        TransformerEngineCapture(self.probe).install()
         if self._is_searching:
             optimizers = sys.modules["torch.optim.optimizer"]
             wrap(optimizers, "Optimizer.__init__", self._making_optimizer)
@@ -78,8 +79,9 @@ class Attacher:
         megatron_loop.follow(self.probe, optimizer)
 
     def _adopt(self, source: Source) -> None:
-        for capture in self._captures:
-            capture.adopt(source)
+        if self._settings.exact:
+            refuse_extensions(source.modules, source.optimizers)
+        self._torchao.adopt(source)
         self.probe.follow(source)
 
     def _making_optimizer(
@@ -87,7 +89,7 @@ class Attacher:
     ) -> None:
         original(optimizer, *args, **kwargs)
         if self._is_searching:
-            optimizers = [*getattr(self.probe.source, "optimizers", ()), optimizer]
+            optimizers = [*(self.probe.source.optimizers if self.probe.source else ()), optimizer]
             models = find_models(optimized_parameters(optimizers))
             self._attach_pytorch(PyTorchSource(models, optimizers))
 
@@ -108,7 +110,11 @@ class Attacher:
 
     def _explain_empty_record(self) -> None:
         is_rank = "RANK" in os.environ and multiprocessing.parent_process() is None
-        if is_rank and not hasattr(sys, "last_value") and not any(self._settings.out.glob("rank-*")):
+        if (
+            is_rank
+            and not hasattr(sys, "last_value")
+            and not any(self._settings.out.glob("rank-*"))
+        ):
             print(
                 "fp8check: the probe recorded nothing, since no torch.optim or Megatron optimizer "
                 "took a step in this process",

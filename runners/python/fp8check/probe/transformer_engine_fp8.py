@@ -11,10 +11,9 @@ from typing import Any
 
 import torch
 
-from fp8check.errors import UnsupportedError
 from fp8check.patching import Arguments, Function, defines, observe, when_imported, wrap
 from fp8check.probe.fp8_uses import Fp8Use
-from fp8check.probe.session import Probe, Source
+from fp8check.probe.session import Probe
 from fp8check.probe.transformer_engine_tensors import read_operand, scale_addresses
 
 _ROLES = {"TN": "fp8", "NN": "fp8_columnwise"}  # by GEMM layout; wgrad, NT, has no weight
@@ -29,17 +28,6 @@ class TransformerEngineCapture:
     def install(self) -> None:
         when_imported("transformer_engine.pytorch.module.base", self._patch_weight_cast)
         when_imported("transformer_engine.pytorch.cpp_extensions.gemm", self._patch_gemms)
-
-    def adopt(self, source: Source) -> None:
-        assert self._probe.settings is not None
-        for model in source.modules if self._probe.settings.exact else ():
-            for name, layer in model.named_modules():
-                if any(_is_from_library(base) for base in type(layer).__mro__):
-                    raise UnsupportedError(
-                        f"`exact` cannot reach the kernels of TransformerEngine, and {name} is one "
-                        "of its layers. Use `numerics: native`; to check the parallel logic in "
-                        "`exact` too, run Megatron's own layers (--transformer-impl local)"
-                    )
 
     def _patch_weight_cast(self, base: ModuleType) -> None:
         older = "TransformerEngineBaseModule.get_weight_workspace"
@@ -77,7 +65,3 @@ class TransformerEngineCapture:
         # A master reaches FP8 through the model's dtype, also with FP8 parameters.
         codes, scaling = read_operand(operand, weight, columnwise=role == "fp8_columnwise")
         return Fp8Use(role, self._probe.source.layout[weight], codes, scaling, may_be_recast=True)
-
-
-def _is_from_library(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] == "transformer_engine"

@@ -29,7 +29,9 @@ def read_operand(
     operand: Any, weight: torch.Tensor, *, columnwise: bool
 ) -> tuple[torch.Tensor, Scaling]:
     if not hasattr(operand, "_fp8_dtype"):
-        raise UnsupportedError(f"the probe reads FP8 weights, and cannot read {type(operand).__name__}")
+        raise UnsupportedError(
+            f"the probe reads FP8 weights, and cannot read {type(operand).__name__}"
+        )
     if hasattr(operand, "_transpose"):
         data, scale_inv, block = _per_tensor(operand, columnwise)
     elif hasattr(operand, "_is_2D_scaled"):

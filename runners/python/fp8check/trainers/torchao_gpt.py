@@ -33,7 +33,9 @@ def shard(model: Decoder, mesh: DeviceMesh) -> None:
     policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
     for layer in model.layers:
         if mesh["tp"].size() > 1:
-            by_output = {name: ColwiseParallel() for name in ("query", "key", "value", "gate", "up")}
+            by_output = {
+                name: ColwiseParallel() for name in ("query", "key", "value", "gate", "up")
+            }
             by_input = {name: RowwiseParallel() for name in ("out", "down")}
             parallelize_module(layer, mesh["tp"], {**by_output, **by_input})
         fully_shard(layer, mesh=mesh["dp"], mp_policy=policy)
