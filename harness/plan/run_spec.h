@@ -12,6 +12,7 @@
 namespace fp8check {
 
 struct CaseFile;
+struct Phase;
 
 // One launch. Most runs have one; a resume test has two.
 struct PhaseSpec {
@@ -21,6 +22,7 @@ struct PhaseSpec {
   bool starts_own_ranks = false;  // `launch: once`
   int first_step = 1;             // 0: not stated
   int last_step = 0;              // 0: not stated
+  const Phase* declared = nullptr;  // in the manifest; null for a plain launch
 };
 
 struct FeatureRule {
@@ -39,6 +41,7 @@ struct RunSpec {
   std::string transport;
   int ranks = 1;  // of the widest phase
   int gpus = 0;   // that it runs on here
+  int cores = 1;  // that it keeps busy
   bool exact = false;
   int perturb = 0;           // 1 and up in the runs that measure noise
   std::vector<int> capture;  // steps whose tensors are wanted, ascending

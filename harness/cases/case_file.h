@@ -1,0 +1,64 @@
+// A case file; see docs/cases.md.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/cases/manifest.h"
+
+namespace fp8check {
+
+struct Axis {
+  std::string name;
+  std::vector<Json> values;
+  std::map<std::string, Config> presets;  // by name; empty for an axis that is a key
+};
+
+struct IncludedRow {
+  Settings settings;
+  Location where;
+};
+
+struct KnownFailure {
+  Expression when;
+  Strings checks;
+  std::string reason;
+  Location where;
+};
+
+struct CaseFile {
+  Path path;  // absolute
+  std::string stem;
+  Strings tiers;
+  Manifest trainer;
+  // The trainer's keys, the undeclared ones that the file uses, and its preset axes.
+  KeyTable keys;
+  Config config;  // the trainer's defaults, under the file's `config`
+  std::vector<Axis> axes;
+  Location matrix;  // or the file's start, if it has none
+  int strength = 0;  // 0: every row
+  std::vector<Expression> exclude;
+  std::vector<IncludedRow> include;
+  std::vector<KnownFailure> expect;
+  bool golden = true;
+  double timeout = 600;
+  std::optional<double> stall;  // 0: off; absent: by the run's own pace
+
+  const Axis* find_axis(const std::string& name) const;
+  bool is_preset_axis(const std::string& name) const;
+  // A value typed on the command line or in an id.
+  Json read_setting(const std::string& key, const std::string& text, const Location& where) const;
+  // `golden` beside the nearest folder named `cases`, or else beside the file.
+  Path golden_folder() const;
+};
+
+Strings tier_names();
+
+// `home` holds the shipped runners/. `more_keys` are those that ids and --set will add.
+std::shared_ptr<const CaseFile> load_case_file(const Path& path, const Path& home,
+                                               const Strings& more_keys = {});
+
+}  // namespace fp8check

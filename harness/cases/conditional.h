@@ -1,0 +1,79 @@
+// Parts of a manifest whose value depends on the case.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/cases/text_template.h"
+
+namespace fp8check {
+
+// Words, each with the conditions of the groups that it stands in: a command, or alternatives.
+class Words {
+ public:
+  Words() = default;
+  // A word, a list of these, or `{when: ..., <field>: ...}` around them.
+  static Words parse(const Node& node, const std::string& field);
+
+  // Those whose conditions hold, in order.
+  Strings all(const TemplateScope& scope) const;
+  std::optional<std::string> first(const TemplateScope& scope) const;
+
+  void check(const KeyTable& keys) const;
+  const Location& where() const { return where_; }
+
+ private:
+  struct Word {
+    std::vector<Expression> conditions;
+    Template text;
+
+    bool applies(const Scope& scope) const;
+  };
+
+  void add(const Node& node, const std::string& field, std::vector<Expression> conditions);
+
+  std::vector<Word> words_;
+  Location where_;
+};
+
+// Any YAML in which strings are templates, and mappings may have a `when`.
+class Structure {
+ public:
+  Structure() = default;
+  static Structure parse(const Node& node);
+
+  // Null where the structure is absent, or its own `when` does not hold.
+  Json resolve(const TemplateScope& scope) const;
+  void check(const KeyTable& keys) const;
+
+ private:
+  std::string key_;
+  Expression when_;
+  Json literal_;  // or the empty container that `children_` fill
+  std::optional<Template> text_;
+  std::vector<Structure> children_;
+};
+
+// The `set` of a baseline rule, twin rule or phase.
+class Overrides {
+ public:
+  Overrides() = default;
+  static Overrides parse(const Node& node, const KeyTable& keys);
+
+  Settings resolve(const TemplateScope& scope, const KeyTable& keys) const;
+  Strings keys() const;
+  // The names that the value of `key` is made from.
+  std::set<std::string> sources_of(const std::string& key) const;
+
+ private:
+  struct Entry {
+    Node node;
+    Json literal;
+    std::optional<Template> text;
+  };
+
+  std::vector<Entry> entries_;
+};
+
+}  // namespace fp8check

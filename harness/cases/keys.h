@@ -1,0 +1,49 @@
+// The config keys of a trainer, and how their values are read.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "harness/cases/config.h"
+#include "harness/cases/yaml.h"
+
+namespace fp8check {
+
+struct Key {
+  enum class Type { kUndeclared, kBool, kInt, kFloat, kString, kEnum, kFlags, kPath, kSteps };
+
+  std::string name;
+  Type type = Type::kUndeclared;
+  Strings values;  // of an enum or flags
+  std::optional<Json> default_value;
+  bool required = false;
+  std::optional<double> min;
+  std::optional<double> max;
+  Strings aliases;
+
+  bool has_choices() const { return type == Type::kEnum || type == Type::kFlags; }
+  // The value in its one canonical form, so that equal settings compare equal.
+  Json read(const Node& node) const;
+  // The enum or flags value that `text` spells.
+  std::optional<std::string> spelled(std::string_view text) const;
+};
+
+struct KeyTable {
+  std::map<std::string, Key> keys;
+  bool open = true;  // other keys are allowed, and follow YAML 1.2
+
+  // Holds the keys that the harness itself reads, and those that a manifest's `keys` declares.
+  static KeyTable declared_by(const Node* declarations);
+
+  const Key* find(const std::string& name) const;
+  // The value of `entry` for the key that it stands under. InputError for an unknown key.
+  Json read(const Node& entry) const;
+  Config defaults() const;
+  Strings names() const;
+  // Adds the keys of `other`, and the values that it knows for the keys of both.
+  void merge(const KeyTable& other);
+  void add_undeclared(const std::string& name) { keys.try_emplace(name, Key{.name = name}); }
+};
+
+}  // namespace fp8check

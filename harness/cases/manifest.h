@@ -1,0 +1,104 @@
+// A trainer's manifest; see docs/trainers.md.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/cases/conditional.h"
+#include "harness/cases/version.h"
+
+namespace fp8check {
+
+struct InvalidRule {
+  Expression when;
+  Template reason;
+  Template remedy;
+};
+
+struct ResetRule {
+  Expression when;
+  Overrides set;
+};
+
+struct Transport {
+  std::string name;
+  Strings devices;
+  Expression is_default;
+  bool one_gpu = false;
+};
+
+struct Requirement {
+  Expression when;
+  Expression gpus;
+  double compute_capability = 0;
+  std::map<std::string, VersionRange> packages;
+  std::optional<Template> refusal;
+  std::optional<Template> reason;
+};
+
+struct Phase {
+  std::string name;
+  Expression when;
+  Overrides set;
+  Words args;
+  Expression first_step;
+  Expression last_step;
+};
+
+struct Feature {
+  std::string name;
+  Expression when;
+  Expression ran;
+  Expression count;
+  std::string pattern;
+};
+
+struct Manifest {
+  std::string name;
+  Location where;
+  Path path;  // absolute; the case file's for an inline manifest
+
+  Words command;
+  std::map<std::string, Words> env;
+  Words cwd;
+  ValueMaps maps;
+  Words launch;
+  Words worker;
+  Expression ranks;
+  Expression cores;
+  int runs_per_gpu = 1;
+  std::vector<Transport> transports;
+  bool declares_transports = false;
+  std::vector<Phase> phases;
+
+  KeyTable keys;
+  std::vector<InvalidRule> invalid;
+  std::vector<Requirement> requirements;
+  std::vector<ResetRule> baseline;
+  std::vector<ResetRule> twin;
+
+  Structure metrics;
+  Structure tolerance;
+  Structure recipe;
+  Structure probe;
+  std::vector<Feature> features;
+  Words checks;
+
+  Path folder() const { return path.parent_path(); }
+};
+
+// `node` is the whole of the file `path`, or the `trainer` of that case file.
+Manifest parse_manifest(const Node& node, const Path& path);
+
+// Refuses expressions that use a key or value that is not in `keys`.
+void check_manifest(const Manifest& manifest, const KeyTable& keys);
+
+// `keys`, and the names that describe where a case runs: `ranks`, `device`, `transport`, `gpus`.
+KeyTable with_placement_names(KeyTable keys, const Manifest& manifest);
+
+// Refuses a `version` that is newer than this release's case and manifest formats.
+void require_yaml_version(const Node& document);
+
+}  // namespace fp8check

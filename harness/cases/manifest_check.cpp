@@ -1,0 +1,50 @@
+#include <algorithm>
+
+#include "harness/cases/manifest.h"
+
+namespace fp8check {
+
+KeyTable with_placement_names(KeyTable keys, const Manifest& manifest) {
+  Key transport{.name = "transport", .type = Key::Type::kString};
+  if (manifest.declares_transports) transport.type = Key::Type::kEnum;
+  for (const Transport& known : manifest.transports) transport.values.push_back(known.name);
+  keys.keys.insert({
+      {"ranks", {.name = "ranks", .type = Key::Type::kInt}},
+      {"gpus", {.name = "gpus", .type = Key::Type::kInt}},
+      {"device", {.name = "device", .type = Key::Type::kEnum, .values = {"cpu", "cuda"}}},
+      {"transport", transport},
+  });
+  return keys;
+}
+
+void check_manifest(const Manifest& manifest, const KeyTable& keys) {
+  KeyTable listed = keys;  // what is known wherever cases are listed
+  listed.keys.insert({"ranks", {.name = "ranks", .type = Key::Type::kInt}});
+  const KeyTable placed = with_placement_names(keys, manifest);
+  KeyTable launched = placed;
+  for (const char* name : {"phase", "rank"}) launched.add_undeclared(name);
+
+  Problems problems;
+  const auto check = [&](const KeyTable& known, const auto&... parts) {
+    (problems.attempt([&] { parts.check(known); }), ...);
+  };
+  check(keys, manifest.ranks);
+  for (const InvalidRule& rule : manifest.invalid) check(listed, rule.when);
+  for (const Transport& transport : manifest.transports) check(placed, transport.is_default);
+  for (const Requirement& need : manifest.requirements) check(placed, need.when, need.gpus);
+  for (const ResetRule& rule : manifest.baseline) check(placed, rule.when);
+  for (const ResetRule& rule : manifest.twin) check(placed, rule.when);
+  for (const Feature& rule : manifest.features) check(placed, rule.when, rule.ran, rule.count);
+  for (const Phase& phase : manifest.phases) {
+    check(listed, phase.when);
+    check(placed, phase.first_step, phase.last_step);
+    check(launched, phase.args);
+  }
+  for (const auto& variable : manifest.env) check(launched, variable.second);
+  check(placed, manifest.cores, manifest.launch, manifest.checks, manifest.metrics,
+        manifest.tolerance, manifest.recipe);
+  check(launched, manifest.command, manifest.worker, manifest.cwd, manifest.probe);
+  problems.throw_if_any();
+}
+
+}  // namespace fp8check

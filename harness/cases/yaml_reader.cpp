@@ -1,0 +1,232 @@
+#include <fmt/format.h>
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/parser.h>
+
+#include <algorithm>
+#include <map>
+#include <sstream>
+
+#include "harness/cases/yaml.h"
+
+namespace fp8check {
+namespace {
+
+constexpr size_t kLargestYamlFile = 4 << 20;
+constexpr size_t kDeepestYaml = 48;
+constexpr size_t kMostYamlNodes = 500'000;      // after aliases are expanded
+constexpr size_t kMostYamlBytes = 32 << 20;  // likewise
+
+// Builds Nodes from yaml-cpp's events. Its own tree would hide duplicate keys and allow cycles.
+class TreeBuilder : public YAML::EventHandler {
+ public:
+  TreeBuilder(std::string file, DuplicateKeys duplicates)
+      : file_(std::move(file)), duplicates_(duplicates) {}
+
+  Node take_root() {
+    problems_.throw_if_any();
+    root_.where.file = file_;
+    return std::move(root_);
+  }
+
+  void OnDocumentStart(const YAML::Mark&) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    finish({.where = place(mark)}, anchor);
+  }
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                const std::string& value) override {
+    const bool quoted = tag == "!" || tag.ends_with(":str");
+    finish({.kind = Node::Kind::kScalar, .where = place(mark), .text = value, .quoted = quoted},
+           anchor);
+  }
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    const auto found = anchors_.find(anchor);
+    if (found == anchors_.end()) {
+      throw InputError(place(mark), "this alias is inside its own anchor", "remove the cycle");
+    }
+    charge(found->second, open_.size(), place(mark));
+    attach(found->second);
+  }
+  void OnSequenceStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value) override {
+    open(Node::Kind::kList, mark, anchor);
+  }
+  void OnMapStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value) override {
+    open(Node::Kind::kMap, mark, anchor);
+  }
+  void OnSequenceEnd() override { close(); }
+  void OnMapEnd() override { close(); }
+
+ private:
+  Location place(const YAML::Mark& mark) const { return {file_, mark.line + 1, mark.column + 1}; }
+
+  static void limit_depth(size_t depth, const Location& where) {
+    if (depth > kDeepestYaml) {
+      throw InputError(where, fmt::format("the YAML nests deeper than {} levels", kDeepestYaml),
+                       "flatten it");
+    }
+  }
+
+  // Counts a copy of `node` against the limits.
+  void charge(const Node& node, size_t depth, const Location& where) {
+    limit_depth(depth, where);
+    bytes_ += node.text.size() + node.key.size();
+    if (++nodes_ > kMostYamlNodes || bytes_ > kMostYamlBytes) {
+      throw InputError(where,
+                       fmt::format("the YAML expands past the limit of {} nodes or {} MiB",
+                                   with_commas(kMostYamlNodes), kMostYamlBytes >> 20U),
+                       "use fewer nested aliases, or split the file");
+    }
+    for (const Node& child : node.children) charge(child, depth + 1, where);
+  }
+
+  void open(Node::Kind kind, const YAML::Mark& mark, YAML::anchor_t anchor) {
+    limit_depth(open_.size(), place(mark));
+    open_.emplace_back(Node{.kind = kind, .where = place(mark)}, anchor);
+  }
+
+  void close() {
+    auto [node, anchor] = std::move(open_.back());
+    open_.pop_back();
+    if (node.is_map()) node.children = merged(keyed(std::move(node.children)));
+    finish(std::move(node), anchor);
+  }
+
+  void finish(Node node, YAML::anchor_t anchor) {
+    charge(anchor == YAML::NullAnchor ? Node{} : node, open_.size(), node.where);
+    if (anchor != YAML::NullAnchor) anchors_[anchor] = node;
+    attach(std::move(node));
+  }
+
+  void attach(Node node) {
+    if (!open_.empty()) {
+      open_.back().first.children.push_back(std::move(node));
+    } else if (root_.is_null()) {
+      root_ = std::move(node);
+    } else if (!node.is_null()) {
+      throw InputError(node.where, "a second YAML document starts here",
+                       "keep one document in each file");
+    }
+  }
+
+  // [key, value, key, value...] to values that carry their keys.
+  std::vector<Node> keyed(std::vector<Node> alternating) {
+    std::vector<Node> entries;
+    std::map<std::string, size_t> seen;
+    for (size_t i = 0; i + 1 < alternating.size(); i += 2) {
+      const Node& key = alternating[i];
+      Node& value = alternating[i + 1];
+      if (!key.is_scalar()) {
+        problems_.add(key.where, "a key must be a word", "quote it if it starts with `{` or `[`");
+        continue;
+      }
+      value.key = key.text;
+      value.key_where = key.where;
+      if (value.is_null()) value.where = key.where;
+      const auto [earlier, is_new] = seen.emplace(key.text, entries.size());
+      if (is_new || key.text == "<<") {
+        entries.push_back(std::move(value));
+      } else if (duplicates_ == DuplicateKeys::kLastWins) {
+        entries[earlier->second] = std::move(value);
+      } else {
+        problems_.add(key.where,
+                      fmt::format("`{}` is set twice; the first is on line {}", key.text,
+                                  entries[earlier->second].key_where.line),
+                      "keep one of them");
+      }
+    }
+    return entries;
+  }
+
+  // Replaces each `<<` by the entries that it brings. A mapping's own keys win, then earlier merges.
+  static std::vector<Node> merged(std::vector<Node> entries) {
+    std::map<std::string, bool> taken;
+    for (const Node& entry : entries) taken[entry.key] = true;
+    std::vector<Node> result;
+    for (Node& entry : entries) {
+      if (entry.key != "<<") {
+        result.push_back(std::move(entry));
+        continue;
+      }
+      for (const Node& source : entry.items()) {
+        for (const Node& inherited : source.entries()) {
+          if (!std::exchange(taken[inherited.key], true)) result.push_back(inherited);
+        }
+      }
+    }
+    return result;
+  }
+
+  std::string file_;
+  DuplicateKeys duplicates_;
+  std::vector<std::pair<Node, YAML::anchor_t>> open_;
+  std::map<YAML::anchor_t, Node> anchors_;
+  Node root_;
+  Problems problems_;
+  size_t nodes_ = 0;
+  size_t bytes_ = 0;
+};
+
+// YAML forbids tabs in indentation, but editors insert them. Where a file indents with tabs alone its
+// meaning is plain; a mix with spaces depends on the tab width, so it is refused.
+std::string without_tab_indents(const std::string& text, const std::string& file) {
+  if (text.find('\t') == std::string::npos) return text;
+  Strings lines = split(text, '\n');
+  int first_tabbed = 0;
+  bool spaced = false;
+  for (size_t i = 0; i < lines.size(); ++i) {
+    std::string& line = lines[i];
+    const size_t indent = line.find_first_not_of(" \t");
+    if (indent == std::string::npos) line.clear();
+    if (line.empty() || indent == 0) continue;
+    const size_t tabs = line.find_first_not_of('\t');
+    if (line[indent] != '#') {
+      if (tabs == 0) spaced = true;
+      if (tabs > 0 && first_tabbed == 0) first_tabbed = static_cast<int>(i) + 1;
+    }
+    line.replace(0, tabs, 2 * tabs, ' ');
+  }
+  if (spaced && first_tabbed > 0) {
+    throw InputError({file, first_tabbed, 1},
+                     "this line is indented with a tab, and others with spaces",
+                     "indent with spaces");
+  }
+  return join(lines, "\n");
+}
+
+}  // namespace
+
+Node parse_yaml(const std::string& text, const std::string& file, DuplicateKeys duplicates) {
+  if (const size_t nul = text.find('\0'); nul != std::string::npos) {
+    const auto line = std::count(text.begin(), text.begin() + static_cast<ptrdiff_t>(nul), '\n');
+    throw InputError({file, static_cast<int>(line) + 1}, "the file is not text: it has a NUL byte",
+                     "save it as UTF-8");
+  }
+  std::istringstream stream(without_tab_indents(text, file));
+  TreeBuilder builder(file, duplicates);
+  try {
+    YAML::Parser parser(stream);
+    // yaml-cpp yields empty documents without end for some stray characters, such as a lone comma.
+    constexpr int kMostDocuments = 100;
+    for (int count = 0; parser.HandleNextDocument(builder); ++count) {
+      if (count == kMostDocuments) {
+        throw InputError({file}, "not valid YAML: stray punctuation outside any list or mapping",
+                         "look for a comma at the start of a line or after the last bracket");
+      }
+    }
+  } catch (const YAML::Exception& error) {
+    throw InputError({file, error.mark.line + 1, error.mark.column + 1},
+                     "not valid YAML: " + error.msg,
+                     "check the indentation and brackets here and just above, and quote text that "
+                     "holds `: `, ` #` or braces");
+  }
+  return builder.take_root();
+}
+
+Node read_yaml(const Path& path, DuplicateKeys duplicates) {
+  return parse_yaml(read_text(path, kLargestYamlFile), display_path(path), duplicates);
+}
+
+}  // namespace fp8check

@@ -1,0 +1,26 @@
+// Starting a run, phase by phase.
+#pragma once
+
+#include "harness/launch/launcher.h"
+#include "harness/launch/outcome.h"
+#include "harness/launch/stop_signal.h"
+#include "harness/launch/worker_pool.h"
+
+namespace fp8check {
+
+struct Executor {
+  const Environment& environment;
+  const Machine& machine;
+  const LaunchOptions& options;
+  const StopSignal* stop = nullptr;
+  WorkerPool* workers = nullptr;  // null to start every process cold
+
+  // Before any launch: InputError for a command that cannot be made or found. Returns the reason
+  // if the launcher cannot start this run. Throws MissingVariable as templates do.
+  std::string vet(const RunSpec& spec) const;
+
+  // Blocks until the run has ended, and all its processes with it. `folder` is made afresh.
+  RunOutcome execute(const RunSpec& spec, const Path& folder, const std::vector<Gpu>& gpus) const;
+};
+
+}  // namespace fp8check

@@ -1,0 +1,167 @@
+#include "harness/launch/keeper.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <charconv>
+#include <csignal>
+#include <ctime>
+#include <string_view>
+
+namespace fp8check {
+namespace {
+
+constexpr int kChannelFd = 3;
+constexpr int kLinkFd = 4;
+
+void send_report(int start_error, int wait_status) {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  const KeeperReport report{start_error, wait_status, now.tv_sec * 1'000'000'000 + now.tv_nsec};
+  send(kLinkFd, &report, sizeof report, MSG_NOSIGNAL);
+}
+
+// Leaves descriptors 0 to 4, and none of the harness's: another run's pipe must not stay open here.
+void arrange_descriptors(const KeeperOrders& orders) {
+  constexpr int kClear = 10;
+  const int null = fcntl(open("/dev/null", O_RDONLY), F_DUPFD, kClear);
+  const int output = fcntl(orders.output, F_DUPFD, kClear);
+  const int channel = orders.channel < 0 ? -1 : fcntl(orders.channel, F_DUPFD, kClear);
+  const int link = fcntl(orders.link, F_DUPFD, kClear);
+  dup2(null, STDIN_FILENO);
+  dup2(output, STDOUT_FILENO);
+  dup2(output, STDERR_FILENO);
+  if (channel < 0 || dup2(channel, kChannelFd) < 0) close(kChannelFd);
+  dup3(link, kLinkFd, O_CLOEXEC);
+  if (syscall(SYS_close_range, kLinkFd + 1, ~0U, 0) != 0) {  // before Linux 5.9
+    constexpr int kMostDescriptors = 1 << 14;
+    for (int fd = kLinkFd + 1; fd < kMostDescriptors; ++fd) close(fd);
+  }
+}
+
+[[noreturn]] void become_command(const KeeperOrders& orders) {
+  setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  for (const int ignored : {SIGPIPE, SIGXFSZ, SIGINT, SIGTERM}) signal(ignored, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  if (chdir(orders.cwd) == 0) execve(orders.program, orders.arguments, orders.variables);
+  send_report(errno, 0);
+  _exit(127);
+}
+
+pid_t leading_number(std::string_view text) {
+  pid_t number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
+// From /proc/PID/stat: "PID (name) S PARENT ...", where the name may hold anything.
+pid_t parent_of(int proc, const char* pid) {
+  const int folder = openat(proc, pid, O_RDONLY | O_DIRECTORY);
+  const int file = openat(folder, "stat", O_RDONLY);
+  std::array<char, 256> buffer{};
+  const ssize_t length = read(file, buffer.data(), buffer.size());
+  close(file);
+  close(folder);
+  const std::string_view text(buffer.data(), length > 0 ? length : 0);
+  const size_t name_end = text.rfind(')');
+  if (name_end == std::string_view::npos || name_end + 4 >= text.size()) return 0;
+  return leading_number(text.substr(name_end + 4));
+}
+
+// A child that we have not reaped keeps its id, so this can hit no one else's process.
+void kill_children() {
+  const int proc = open("/proc", O_RDONLY | O_DIRECTORY);
+  alignas(dirent64) std::array<char, 8192> buffer{};
+  for (ssize_t length = 0; (length = getdents64(proc, buffer.data(), buffer.size())) > 0;) {
+    for (ssize_t at = 0; at < length;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(buffer.data() + at);
+      const pid_t pid = leading_number(entry->d_name);
+      if (pid > 0 && parent_of(proc, entry->d_name) == getpid()) kill(pid, SIGKILL);
+      at += entry->d_reclen;
+    }
+  }
+  close(proc);
+}
+
+// Each death hands us that process's own children, so this ends when no descendant is left.
+void sweep() {
+  for (pid_t reaped = 0; (reaped = waitpid(-1, nullptr, WNOHANG)) >= 0;) {
+    if (reaped > 0) continue;
+    kill_children();
+    const timespec pause{0, 2'000'000};
+    nanosleep(&pause, nullptr);
+  }
+}
+
+// Reaps orphans, but not `command`: while it is a zombie, its group's id cannot be reused.
+bool has_ended(pid_t command) {
+  for (;;) {
+    siginfo_t info{};
+    if (waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) != 0) return true;
+    if (info.si_pid == 0 || info.si_pid == command) return info.si_pid == command;
+    waitpid(info.si_pid, nullptr, 0);
+  }
+}
+
+void watch(pid_t command) {
+  sigset_t children;
+  sigemptyset(&children);
+  sigaddset(&children, SIGCHLD);
+  std::array<pollfd, 2> events{{{kLinkFd, POLLIN, 0}, {signalfd(-1, &children, 0), POLLIN, 0}}};
+  while (!has_ended(command)) {
+    constexpr int kLongestSleepMs = 1000;
+    poll(events.data(), events.size(), kLongestSleepMs);
+    signalfd_siginfo notice{};
+    if (events[1].revents != 0 && read(events[1].fd, &notice, sizeof notice) < 0) return;
+    if (events[0].revents == 0) continue;
+    char request = 0;
+    if (read(kLinkFd, &request, 1) <= 0) return;
+    kill(-command, SIGTERM);
+    kill(-command, SIGCONT);
+  }
+}
+
+}  // namespace
+
+void become_keeper(const KeeperOrders& orders) {
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, nullptr);
+  signal(SIGCHLD, SIG_DFL);
+  setpgid(0, 0);  // out of reach of Ctrl-C, and of a SIGKILL to the harness's group
+  prctl(PR_SET_NAME, "fp8check-keeper");
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  arrange_descriptors(orders);
+
+  // The raw call runs no fork handlers, whose locks another thread may have held at our own fork.
+  const auto command = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
+  if (command == 0) become_command(orders);
+  if (command < 0) {
+    send_report(errno, 0);
+    _exit(0);
+  }
+  setpgid(command, command);
+  for (const int fd : {STDOUT_FILENO, STDERR_FILENO, kChannelFd}) close(fd);
+  watch(command);
+  kill(-command, SIGKILL);
+  kill(command, SIGKILL);
+  int status = 0;
+  waitpid(command, &status, 0);
+  send_report(0, status);
+  sweep();
+  _exit(0);
+}
+
+}  // namespace fp8check

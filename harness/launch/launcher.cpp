@@ -1,0 +1,92 @@
+#include "harness/launch/launcher.h"
+
+#include <algorithm>
+#include <array>
+
+namespace fp8check {
+namespace {
+
+struct Launcher {
+  std::string_view name;
+  std::vector<LaunchedProcess> (*launch)(const LaunchRequest&);
+  bool schedules;  // it finds the machines itself
+};
+
+constexpr std::array kLaunchers{
+    Launcher{"local", launch_locally, false},
+    Launcher{"torchrun", launch_with_torchrun, false},
+    Launcher{"slurm", launch_with_slurm, true},
+};
+
+const Launcher& launcher_named(const std::string& name) {
+  for (const Launcher& launcher : kLaunchers) {
+    if (launcher.name == name) return launcher;
+  }
+  throw InputError({"--launcher"}, "unknown launcher `" + name + "`", suggest(name, launcher_names()));
+}
+
+bool replace_all(std::string& text, std::string_view placeholder, const std::string& value) {
+  bool found = false;
+  for (size_t at = 0; (at = text.find(placeholder, at)) != std::string::npos; at += value.size()) {
+    text.replace(at, placeholder.size(), value);
+    found = true;
+  }
+  return found;
+}
+
+// A container or a remote shell inherits neither our variables nor our folder, so `env` sets them.
+void put_behind_prefix(LaunchedProcess& process, const Strings& prefix) {
+  Command& command = process.command;
+  Strings inner{"env", "-C", command.cwd.string()};
+  for (const Variables* variables : {&process.rendezvous, &command.variables}) {
+    for (const auto& [name, value] : *variables) inner.emplace_back(name + "=").append(value);
+  }
+  inner.insert(inner.end(), command.arguments.begin(), command.arguments.end());
+  command.arguments = behind_prefix(prefix, process.host, inner);
+  command.cwd = std::filesystem::current_path();
+  command.worker.clear();
+}
+
+}  // namespace
+
+Command LaunchRequest::command(std::optional<int> rank) const {
+  LaunchSite here = site;
+  here.rank = rank;
+  return render_command(spec, phase, here, environment);
+}
+
+Strings launcher_names() {
+  Strings names;
+  for (const Launcher& launcher : kLaunchers) names.emplace_back(launcher.name);
+  return names;
+}
+
+std::vector<LaunchedProcess> processes_for(const LaunchRequest& request) {
+  std::vector<LaunchedProcess> processes = launcher_named(request.options.launcher).launch(request);
+  if (request.options.prefix.empty()) return processes;
+  for (LaunchedProcess& process : processes) put_behind_prefix(process, request.options.prefix);
+  return processes;
+}
+
+bool places_remotely(const LaunchOptions& options) {
+  return launcher_named(options.launcher).schedules || !options.hosts.empty();
+}
+
+Strings behind_prefix(const Strings& prefix, const std::string& host, const Strings& command) {
+  Strings words = prefix;
+  bool quoted = false;
+  for (std::string& word : words) {
+    replace_all(word, "{host}", host);
+    quoted = replace_all(word, "{command}", shell_line(command)) || quoted;
+  }
+  if (!quoted) words.insert(words.end(), command.begin(), command.end());
+  return words;
+}
+
+std::string visible_devices(const std::vector<Gpu>& gpus) {
+  Strings uuids;
+  for (const Gpu& gpu : gpus) uuids.push_back(gpu.uuid);
+  return join(uuids, ",");
+}
+
+}  // namespace fp8check

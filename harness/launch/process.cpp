@@ -1,0 +1,165 @@
+#include "harness/launch/process.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <ctime>
+#include <system_error>
+
+#include "harness/base/error.h"
+
+namespace fp8check {
+namespace {
+
+// (ours, the child's)
+std::pair<Descriptor, Descriptor> socket_pair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw_errno("create", "a socket pair");
+  }
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+std::pair<Descriptor, Descriptor> output_pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("create", "a pipe");
+  fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+std::vector<char*> null_terminated(Strings& words) {
+  std::vector<char*> pointers;
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+}  // namespace
+
+std::optional<Path> find_program(const ProcessSpec& spec) {
+  const std::string& name = spec.arguments.front();
+  const auto path = spec.variables.find("PATH");
+  const Strings folders =
+      name.find('/') != std::string::npos
+          ? Strings{""}
+          : split(path != spec.variables.end() ? path->second : "/usr/bin:/bin", ':');
+  for (const std::string& folder : folders) {
+    Path candidate = std::filesystem::absolute(spec.cwd / folder / name);
+    std::error_code unreadable;
+    if (access(candidate.c_str(), X_OK) == 0 && !std::filesystem::is_directory(candidate, unreadable)) {
+      return candidate;
+    }
+  }
+  return std::nullopt;
+}
+
+int64_t monotonic_now() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+Process::Process(const ProcessSpec& spec, bool with_channel) {
+  const auto program = find_program(spec);
+  if (!program) {
+    report_ = {.start_error = ENOENT, .ended_at = monotonic_now()};
+    return;
+  }
+  Strings arguments = spec.arguments;
+  Strings variables;
+  for (const auto& [name, value] : spec.variables) variables.emplace_back(name + "=").append(value);
+  const std::vector<char*> argv = null_terminated(arguments);
+  const std::vector<char*> envp = null_terminated(variables);
+
+  Descriptor their_link, their_output, their_channel;
+  std::tie(link_, their_link) = socket_pair();
+  std::tie(output_, their_output) = output_pipe();
+  if (with_channel) std::tie(channel_, their_channel) = socket_pair();
+  const KeeperOrders orders{program->c_str(),   argv.data(),         envp.data(),     spec.cwd.c_str(),
+                            their_output.get(), their_channel.get(), their_link.get()};
+  keeper_ = fork();
+  if (keeper_ == 0) become_keeper(orders);
+  if (keeper_ < 0) throw_errno("start", spec.arguments.front());
+}
+
+Process::~Process() {
+  kill();
+  while (keeper_ > 0 && waitpid(keeper_, nullptr, 0) < 0 && errno == EINTR) {
+  }
+}
+
+void Process::add_events(std::vector<pollfd>& events) const {
+  for (const Descriptor* source : {&link_, &output_}) {
+    if (*source) events.push_back({source->get(), POLLIN, 0});
+  }
+}
+
+bool Process::read_output(const OutputSink& sink) {
+  std::array<char, 1 << 16> block;
+  const ssize_t count = output_ ? read(output_.get(), block.data(), block.size()) : 0;
+  if (count > 0) sink({block.data(), static_cast<size_t>(count)});
+  if (count == 0) output_.close();
+  return count > 0;
+}
+
+void Process::drain(const OutputSink& sink) {
+  constexpr int kMostBlocks = 64;  // more than a pipe holds; a writer that floods cannot keep us here
+  for (int i = 0; i < kMostBlocks && read_output(sink); ++i) {
+  }
+}
+
+void Process::pump(const OutputSink& sink) {
+  read_output(sink);
+  while (link_) {
+    KeeperReport report;
+    const ssize_t count = recv(link_.get(), &report, sizeof report, MSG_DONTWAIT);
+    if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
+    if (count == sizeof report) {
+      if (!report_) report_ = report;
+      continue;
+    }
+    // A keeper that was itself killed sends nothing; the kernel then kills its command.
+    if (!report_) report_ = {.wait_status = SIGKILL, .ended_at = monotonic_now()};
+    drain(sink);
+    link_.close();
+  }
+}
+
+void Process::terminate() const {
+  if (link_ && !report_) send(link_.get(), "t", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+void Process::kill() const {
+  if (link_) shutdown(link_.get(), SHUT_WR);
+}
+
+Captured capture_output(const Strings& arguments, const Environment& environment,
+                        double timeout_seconds, const Path& cwd) {
+  constexpr size_t kLongestOutput = 16 << 20;
+  Process process({arguments, environment.variables, cwd});
+  Captured captured;
+  const int64_t deadline = monotonic_now() + static_cast<int64_t>(timeout_seconds * 1e9);
+  while (!process.gone()) {
+    if (monotonic_now() > deadline) return {false, arguments.front() + " did not answer in time"};
+    std::vector<pollfd> events;
+    process.add_events(events);
+    poll(events.data(), events.size(), 100);
+    process.pump([&](std::string_view text) {
+      if (captured.output.size() < kLongestOutput) captured.output += text;
+    });
+  }
+  const KeeperReport report = process.report().value_or(KeeperReport{});
+  if (report.start_error == ENOENT) return {false, arguments.front() + " was not found"};
+  if (report.start_error != 0) {
+    return {false, arguments.front() + ": " + std::generic_category().message(report.start_error)};
+  }
+  captured.succeeded = report.wait_status == 0;
+  return captured;
+}
+
+}  // namespace fp8check

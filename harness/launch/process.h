@@ -1,0 +1,78 @@
+// A command under its keeper.
+#pragma once
+
+#include <poll.h>
+#include <sys/types.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/base/environment.h"
+#include "harness/base/text.h"
+#include "harness/launch/keeper.h"
+
+namespace fp8check {
+
+struct ProcessSpec {
+  Strings arguments;
+  Variables variables;  // all of them
+  Path cwd;
+
+  bool operator==(const ProcessSpec&) const = default;
+};
+
+using OutputSink = std::function<void(std::string_view)>;
+
+class Process {
+ public:
+  // `with_channel` gives the command a socket to us as its descriptor 3.
+  explicit Process(const ProcessSpec& spec, bool with_channel = false);
+  // Kills what still runs, and waits until it is gone.
+  ~Process();
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+
+  // Adds what to wait for before the next pump.
+  void add_events(std::vector<pollfd>& events) const;
+  // Takes what has arrived, without blocking.
+  void pump(const OutputSink& sink);
+  // Takes all output that has been written so far.
+  void drain(const OutputSink& sink);
+
+  void terminate() const;
+  void kill() const;
+
+  // Set once the command has ended.
+  const std::optional<KeeperReport>& report() const { return report_; }
+  // The command and all that it started have ended, and their output has been pumped.
+  bool gone() const { return !link_; }
+  int channel() const { return channel_.get(); }
+
+ private:
+  bool read_output(const OutputSink& sink);
+
+  pid_t keeper_ = -1;
+  Descriptor link_;
+  Descriptor output_;
+  Descriptor channel_;
+  std::optional<KeeperReport> report_;
+};
+
+// Where `program` is, as execvp would find it for `spec`.
+std::optional<Path> find_program(const ProcessSpec& spec);
+
+// Nanoseconds on the clock of KeeperReport.
+int64_t monotonic_now();
+
+struct Captured {
+  bool succeeded = false;
+  std::string output;  // stdout and stderr, or why it did not start
+};
+
+// Runs a short helper program, such as nvidia-smi or git, to its end.
+Captured capture_output(const Strings& arguments, const Environment& environment,
+                        double timeout_seconds, const Path& cwd = ".");
+
+}  // namespace fp8check

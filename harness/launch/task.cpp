@@ -1,0 +1,104 @@
+#include "harness/launch/task.h"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cerrno>
+
+#include "harness/base/json.h"
+
+namespace fp8check {
+namespace {
+
+// A worker that is dead or does not read shows as its own failure, or as a timeout.
+void send_request(int channel, const ProcessSpec& process) {
+  const std::string line = dump_json({{"arguments", process.arguments},
+                                      {"variables", process.variables},
+                                      {"cwd", process.cwd.string()}}) +
+                           "\n";
+  const timeval patience{60, 0};
+  setsockopt(channel, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  send(channel, line.data(), line.size(), MSG_NOSIGNAL);
+}
+
+// The reply is an exit code, or minus the number of a signal.
+int wait_status_of(std::string_view reply) {
+  const int64_t code = parse_integer(trim(reply)).value_or(255);
+  if (code < 0 && code > -NSIG) return static_cast<int>(-code);
+  return W_EXITCODE(code >= 0 && code < 256 ? static_cast<int>(code) : 255, 0);
+}
+
+}  // namespace
+
+Task::Task(const TaskSpec& spec, WorkerPool* pool)
+    : spec_(spec), pool_(spec.worker ? pool : nullptr), log_(spec.log) {
+  if (pool_ == nullptr || !spec.worker) {
+    process_ = std::make_unique<Process>(spec.process);
+    return;
+  }
+  process_ = pool_->take(*spec.worker);
+  awaits_reply_ = !process_->gone();
+  if (awaits_reply_) send_request(process_->channel(), spec.process);
+}
+
+void Task::add_events(std::vector<pollfd>& events) const {
+  if (done()) return;
+  process_->add_events(events);
+  if (awaits_reply_) events.push_back({process_->channel(), POLLIN, 0});
+}
+
+void Task::read_reply() {
+  constexpr size_t kLongestReply = 64;
+  std::array<char, kLongestReply> block{};
+  const ssize_t count = recv(process_->channel(), block.data(), block.size(), MSG_DONTWAIT);
+  if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
+  if (count > 0) reply_.append(block.data(), count);
+  awaits_reply_ = count > 0 && !reply_.ends_with('\n') && reply_.size() < kLongestReply;
+  if (count > 0 && !awaits_reply_) {
+    ending_ = {.wait_status = wait_status_of(reply_), .ended_at = monotonic_now()};
+  }
+}
+
+void Task::pump() {
+  if (done()) return;
+  const OutputSink sink = [this](std::string_view text) { log_.append(text); };
+  if (awaits_reply_) {
+    read_reply();
+    if (ending_) process_->drain(sink);
+    if (ending_ && ending_->wait_status == 0 && !stopped_ && spec_.worker) {
+      pool_->put_back(*spec_.worker, std::move(process_));
+      log_.finish();
+      return;
+    }
+    if (ending_) process_->kill();  // a failure may have left it in any state
+  }
+  process_->pump(sink);
+  if (!ending_) ending_ = process_->report();
+  if (process_->gone()) {
+    process_.reset();
+    log_.finish();
+  }
+}
+
+void Task::stop(bool hard) {
+  if (ending_ || done()) return;
+  stopped_ = true;
+  hard ? process_->kill() : process_->terminate();
+}
+
+bool Task::failed() const {
+  return ending_ && !stopped_ && (ending_->start_error != 0 || ending_->wait_status != 0);
+}
+
+ProcessOutcome Task::outcome() const {
+  const KeeperReport report = ending_.value_or(KeeperReport{});
+  const int status = report.start_error != 0 ? W_EXITCODE(127, 0) : report.wait_status;
+  return {.rank = spec_.rank,
+          .exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+          .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
+          .stopped = stopped_,
+          .log = spec_.log};
+}
+
+}  // namespace fp8check

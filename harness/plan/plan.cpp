@@ -1,0 +1,166 @@
+#include "harness/plan/plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "harness/plan/resolve.h"
+
+namespace fp8check {
+namespace {
+
+constexpr int kNoiseRuns = 4;
+
+struct Candidate {
+  Case subject;
+  Placement placement;
+  RunSpec spec;
+  std::string unsupported;
+};
+
+// Equal for specs that start the same processes.
+std::string identity_of(const RunSpec& spec) {
+  Json identity = {spec.file->trainer.path.string(), spec.device, spec.transport, spec.perturb,
+                   spec.config};
+  for (const PhaseSpec& phase : spec.phases) identity.push_back(phase.config);
+  return dump_json(identity);
+}
+
+class Planner {
+ public:
+  Planner(const std::vector<Case>& cases, const PlanOptions& options, const Machine& machine,
+          const Environment& environment)
+      : options_(options), machine_(machine), environment_(environment) {
+    const Strings packages = required_packages(cases);
+    if (!packages.empty()) installed_ = machine.packages(packages);
+  }
+
+  void add(const Case& subject) {
+    Candidate own = candidate(subject, options_.placement);
+    PlannedCase& planned = plan_.cases.emplace_back(PlannedCase{subject, own.placement, own.unsupported});
+    if (!own.unsupported.empty()) return;
+
+    const Manifest& manifest = subject.file->trainer;
+    // Bits may differ between transports, so a twin takes the case's own.
+    const PlacementRequest same{own.placement.device, own.placement.transport};
+    const auto baseline = relative(own, manifest.baseline, {same.device, options_.placement.transport}, "baseline");
+    const auto twin = relative(own, manifest.twin, same, "twin");
+    for (const auto* other : {&baseline, &twin}) {
+      if (*other && !(*other)->unsupported.empty()) planned.unsupported = (*other)->unsupported;
+    }
+    if (!planned.unsupported.empty()) return;
+
+    planned.own = use(own, true);
+    if (baseline) planned.baseline = use(*baseline, false);
+    if (twin) planned.twin = use(*twin, false);
+    if ((baseline || own.spec.golden_folder) && options_.needs_noise_band(own.spec)) {
+      planned.noise = noise_runs(baseline.value_or(own));
+    }
+  }
+
+  Plan take() { return std::move(plan_); }
+
+ private:
+  Candidate candidate(const Case& subject, const PlacementRequest& request) const {
+    Candidate result{subject, place(subject, request, machine_)};
+    result.unsupported = result.placement.unsupported;
+    if (!result.unsupported.empty()) return result;
+    result.unsupported = unmet_requirement(subject, result.placement, machine_, installed_).value_or("");
+    if (!result.unsupported.empty()) return result;
+    try {
+      result.spec = resolve_run(subject, result.placement, environment_);
+      if (result.spec.golden_folder && options_.golden_folder) {
+        result.spec.golden_folder = options_.golden_folder;
+      }
+      if (!options_.goldens) result.spec.golden_folder.reset();
+      result.unsupported = options_.vet(result.spec);
+    } catch (const MissingVariable& missing) {
+      result.unsupported = missing.what();
+    }
+    return result;
+  }
+
+  std::optional<Candidate> relative(const Candidate& own, const std::vector<ResetRule>& rules,
+                                    const PlacementRequest& request, const std::string& role) const {
+    if (rules.empty()) return std::nullopt;
+    const Case reset = reset_case(own.subject, rules, own.placement);
+    if (reset.config == own.subject.config) return std::nullopt;
+    if (reset.invalid) {
+      throw InputError(own.subject.file->trainer.where,
+                       fmt::format("the {} of {} is invalid: {}", role, own.subject.id, reset.invalid->cause),
+                       fmt::format("make the manifest's `{}` rules reset the keys that depend on "
+                                   "each other together",
+                                   role));
+    }
+    Candidate result = candidate(reset, request);
+    if (!result.unsupported.empty()) result.unsupported = "its " + role + ": " + result.unsupported;
+    return result;
+  }
+
+  RunUse use(const Candidate& wanted, bool is_case) {
+    const auto [known, is_new] = run_numbers_.try_emplace(identity_of(wanted.spec), plan_.runs.size());
+    if (is_new) plan_.runs.emplace_back();
+    PlannedRun& run = plan_.runs[known->second];
+    if (is_new || (is_case && !run.is_case)) run = {wanted.subject, wanted.spec, is_case};
+    return {known->second, wanted.spec};
+  }
+
+  std::vector<size_t> noise_runs(Candidate baseline) {
+    std::vector<size_t> runs;
+    for (int seed = 1; seed <= kNoiseRuns; ++seed) {
+      baseline.spec.perturb = seed;
+      baseline.spec.id = fmt::format("{} (noise {})", baseline.subject.id, seed);
+      runs.push_back(use(baseline, false).run);
+    }
+    return runs;
+  }
+
+  const PlanOptions& options_;
+  const Machine& machine_;
+  const Environment& environment_;
+  PackageVersions installed_;
+  std::unordered_map<std::string, size_t> run_numbers_;
+  Plan plan_;
+};
+
+void require_known_transport(const std::vector<Case>& cases, const std::string& wanted) {
+  std::set<std::string> known;
+  for (const Case& subject : cases) {
+    if (!subject.file->trainer.declares_transports) return;
+    for (const Transport& transport : subject.file->trainer.transports) known.insert(transport.name);
+  }
+  if (wanted.empty() || cases.empty() || known.contains(wanted)) return;
+  throw InputError({"--transport " + wanted}, "no trainer of these cases has this transport",
+                   suggest(wanted, {known.begin(), known.end()}));
+}
+
+}  // namespace
+
+std::vector<size_t> PlannedCase::runs() const {
+  if (!unsupported.empty()) return {};
+  std::set<size_t> all(noise.begin(), noise.end());
+  all.insert(own.run);
+  if (baseline) all.insert(baseline->run);
+  if (twin) all.insert(twin->run);
+  return {all.begin(), all.end()};
+}
+
+Plan make_plan(const std::vector<Case>& cases, const PlanOptions& options, const Machine& machine,
+               const Environment& environment) {
+  require_known_transport(cases, options.placement.transport);
+  Planner planner(cases, options, machine, environment);
+  Problems problems;
+  std::set<const CaseFile*> refused;  // one case's problems stand for its file's
+  for (const Case& subject : cases) {
+    if (!refused.insert(subject.file.get()).second) continue;
+    problems.attempt([&] {
+      planner.add(subject);
+      refused.erase(subject.file.get());
+    });
+  }
+  problems.throw_if_any();
+  return planner.take();
+}
+
+}  // namespace fp8check
