@@ -44,6 +44,19 @@ harness_layer(report USES checks)
 harness_layer(run USES report)
 harness_layer(diagnose USES run)
 harness_layer(cli USES diagnose import LIBRARIES CLI11::CLI11)
+target_compile_definitions(harness_run PRIVATE FP8CHECK_VERSION="${PROJECT_VERSION}")
+
+add_executable(fp8check cli/main.cpp)
+target_link_libraries(fp8check PRIVATE harness_cli)
+
+# The harness finds what ships with it in ../share/fp8check, in the build tree as once installed.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/share/fp8check SYMBOLIC)
+install(TARGETS fp8check RUNTIME DESTINATION bin)
+foreach(folder runners cases golden schemas)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/${folder} DESTINATION share/fp8check
+          PATTERN tests EXCLUDE PATTERN __pycache__ EXCLUDE)
+endforeach()
 
 if(FP8CHECK_BUILD_TESTS)
   add_subdirectory(tests)

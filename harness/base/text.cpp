@@ -86,6 +86,17 @@ Strings split(std::string_view text, char separator) {
   return parts;
 }
 
+bool replace_all(std::string& text, std::string_view old_part, std::string_view new_part) {
+  std::string result;
+  size_t from = 0;
+  for (size_t at = 0; (at = text.find(old_part, from)) != std::string::npos;) {
+    result.append(text, from, at - from).append(new_part);
+    from = at + old_part.size();
+  }
+  if (from > 0) text = result.append(text, from);
+  return from > 0;
+}
+
 std::string_view trim(std::string_view text) {
   const size_t first = text.find_first_not_of(" \t\r\n");
   if (first == std::string_view::npos) return {};

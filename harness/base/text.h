@@ -13,6 +13,8 @@ using Strings = std::vector<std::string>;
 std::string join(const Strings& parts, std::string_view separator);
 // Keeps empty parts: "a,,b" has three.
 Strings split(std::string_view text, char separator);
+// Returns whether there was any.
+bool replace_all(std::string& text, std::string_view old_part, std::string_view new_part);
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
 std::string_view without_bom(std::string_view text);

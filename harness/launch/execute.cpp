@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "harness/base/secrets.h"
 #include "harness/cases/case_file.h"
 #include "harness/launch/locks.h"
 #include "harness/launch/supervise.h"
@@ -84,6 +85,9 @@ void run_phase(const Executor& executor, const LaunchRequest& request, PhaseOutc
   const CaseFile& file = *request.spec.file;
   supervise(tasks, {file.timeout, file.stall, writes_record(request.spec), executor.stop, executor.workers},
             outcome);
+  const Secrets secrets(executor.environment);
+  for (const TaskSpec& task : tasks) secrets.scrub_file(task.log);
+  for (std::string& word : outcome.command) word = secrets.scrub(word);
 }
 
 // Returns the port of the last phase that was launched.

@@ -25,15 +25,6 @@ const Launcher& launcher_named(const std::string& name) {
   throw InputError({"--launcher"}, "unknown launcher `" + name + "`", suggest(name, launcher_names()));
 }
 
-bool replace_all(std::string& text, std::string_view placeholder, const std::string& value) {
-  bool found = false;
-  for (size_t at = 0; (at = text.find(placeholder, at)) != std::string::npos; at += value.size()) {
-    text.replace(at, placeholder.size(), value);
-    found = true;
-  }
-  return found;
-}
-
 // A container or a remote shell inherits neither our variables nor our folder, so `env` sets them.
 void put_behind_prefix(LaunchedProcess& process, const Strings& prefix) {
   Command& command = process.command;

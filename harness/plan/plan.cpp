@@ -57,6 +57,11 @@ class Planner {
     if ((baseline || own.spec.golden_folder) && options_.needs_noise_band(own.spec)) {
       planned.noise = noise_runs(baseline.value_or(own));
     }
+    for (int number = 2; number <= options_.repeat; ++number) {
+      planned.repeats.push_back(plan_.runs.size());
+      plan_.runs.push_back({subject, own.spec});
+      plan_.runs.back().spec.id += fmt::format(" (run {})", number);
+    }
   }
 
   Plan take() { return std::move(plan_); }
@@ -141,6 +146,7 @@ std::vector<size_t> PlannedCase::runs() const {
   if (!unsupported.empty()) return {};
   std::set<size_t> all(noise.begin(), noise.end());
   all.insert(own.run);
+  all.insert(repeats.begin(), repeats.end());
   if (baseline) all.insert(baseline->run);
   if (twin) all.insert(twin->run);
   return {all.begin(), all.end()};

@@ -30,7 +30,8 @@ struct PlannedCase {
   RunUse own;
   std::optional<RunUse> baseline;  // absent where the case is its own
   std::optional<RunUse> twin;
-  std::vector<size_t> noise;  // the baseline with moved weights
+  std::vector<size_t> noise;    // the baseline with moved weights
+  std::vector<size_t> repeats;  // the case again
 
   // With no run twice.
   std::vector<size_t> runs() const;
@@ -45,6 +46,7 @@ struct PlanOptions {
   PlacementRequest placement;
   std::optional<Path> golden_folder;  // instead of each file's own
   bool goldens = true;
+  int repeat = 1;
   std::function<bool(const RunSpec&)> needs_noise_band;
   // Throws InputError for a spec that is wrong; returns a reason for one that cannot run here.
   std::function<std::string(const RunSpec&)> vet;

@@ -177,11 +177,14 @@ std::string target_for(const Case& subject, const Path& home) {
   } catch (const InputError&) {
     // The bare id finds no file, or several, so the folder goes in front.
   }
-  std::string folder;
-  for (const char c : display_path(file.path.parent_path())) {
-    folder += c == '=' ? "%3D" : c == '%' ? "%25" : std::string(1, c);
-  }
-  return folder + "/" + subject.id;
+  return target_in_folder(file.path, subject.id);
+}
+
+std::string target_in_folder(const Path& case_file, const std::string& id) {
+  std::string folder = display_path(std::filesystem::absolute(case_file).parent_path());
+  replace_all(folder, "%", "%25");
+  replace_all(folder, "=", "%3D");
+  return folder + "/" + id;
 }
 
 }  // namespace fp8check

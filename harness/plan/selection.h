@@ -26,5 +26,7 @@ Listing select_cases(const Selection& selection, const Machine& machine, const P
 
 // The shortest argument that selects `subject` from the working folder.
 std::string target_for(const Case& subject, const Path& home);
+// The id behind its file's folder.
+std::string target_in_folder(const Path& case_file, const std::string& id);
 
 }  // namespace fp8check

@@ -1,0 +1,41 @@
+// The commands. A new one is a file with a function like those below, and a row in commands.cpp.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <ostream>
+
+#include "harness/base/environment.h"
+#include "harness/base/text.h"
+
+namespace fp8check {
+
+// pytest's.
+enum ExitCode {
+  kExitPassed = 0,
+  kExitFailed = 1,
+  kExitInterrupted = 2,
+  kExitInternalError = 3,
+  kExitBadInput = 4,
+  kExitNothingRan = 5,
+};
+
+struct Invocation {
+  Strings arguments;  // without the program's name
+  Environment environment;
+  std::ostream& out;
+  std::ostream& err;
+};
+
+// Runs a command once its flags are parsed, and returns the exit code.
+using Action = std::function<int(const Invocation&)>;
+
+// Each declares its flags on `app`, the command's own.
+Action define_run(CLI::App& app);
+Action define_list(CLI::App& app);
+Action define_golden(CLI::App& app);
+
+// Parses the command line, runs the command, and turns errors into messages and exit codes.
+int run_command_line(const Invocation& invocation);
+
+}  // namespace fp8check

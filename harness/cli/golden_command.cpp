@@ -1,0 +1,141 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/cases/discovery.h"
+#include "harness/cli/run_flags.h"
+#include "harness/report/reports.h"
+#include "harness/run/golden_store.h"
+
+namespace fp8check {
+namespace {
+
+struct GoldenFlags {
+  std::string action;
+  RunFlags run;
+  Strings artifacts;
+  bool dry_run = false;
+};
+
+std::vector<std::shared_ptr<const CaseFile>> files_of(const std::vector<Case>& cases) {
+  std::set<std::shared_ptr<const CaseFile>> files;
+  for (const Case& subject : cases) files.insert(subject.file);
+  return {files.begin(), files.end()};
+}
+
+void print_counts(const StoreCounts& counts, std::ostream& out) {
+  out << fmt::format("{} recorded, {} replaced, {} not stored\n", counted(counts.added, "golden"),
+                     counts.replaced, counts.withheld);
+}
+
+int store_from_new_run(const GoldenFlags& flags, const Host& host, const Invocation& invocation) {
+  const bool replace = flags.action == "accept";
+  RunOptions options = flags.run.options();
+  options.goldens = replace ? GoldenMode::kAccept : GoldenMode::kRecord;
+  Chosen chosen = choose_cases(flags.run, options, host);
+  std::erase_if(chosen.listing.cases, [](const Case& subject) { return !subject.file->golden; });
+  if (chosen.listing.cases.empty()) {
+    invocation.out << "No selected case uses a golden.\n";
+    return kExitNothingRan;
+  }
+  const Finished finished = run_chosen(chosen, flags.run, options, host, invocation);
+  print_report(finished.results, finished.folder, invocation.environment, invocation.out);
+  if (finished.results.interrupted) return kExitInterrupted;
+  const StoreCounts counts = store_candidates(finished.results, finished.folder,
+                                              files_of(chosen.listing.cases), options.golden_folder,
+                                              replace, invocation.out);
+  print_counts(counts, invocation.out);
+  return exit_code(finished.results);
+}
+
+// The local case files that an artifact's cases came from.
+Strings files_named_in(const Results& results) {
+  std::set<std::string> files;
+  for (const CaseResult& result : results.cases) {
+    if (!result.golden.empty()) {
+      const Path file(result.file);
+      files.insert(file.is_relative() && std::filesystem::exists(file) ? file : file.stem());
+    }
+  }
+  return {files.begin(), files.end()};
+}
+
+int store_from_artifacts(const GoldenFlags& flags, const Host& host, const Invocation& invocation) {
+  StoreCounts total;
+  for (const Path artifact : flags.artifacts) {
+    Results results = read_results(artifact);
+    Selection selection = flags.run.selection;
+    const bool narrows = !selection.targets.empty() || !selection.filters.empty();
+    if (selection.targets.empty()) selection.targets = files_named_in(results);
+    if (selection.targets.empty()) continue;
+    const std::vector<Case> cases = select_cases(selection, host.machine, host.environment.home).cases;
+    std::set<std::string> ids;
+    for (const Case& subject : cases) ids.insert(subject.id);
+    for (CaseResult& result : results.cases) {
+      if (narrows && !ids.contains(result.id)) result.golden.clear();
+    }
+    const StoreCounts counts = store_candidates(
+        results, std::filesystem::is_directory(artifact) ? artifact : artifact.parent_path(),
+        files_of(cases), flags.run.options().golden_folder, flags.action == "accept", invocation.out);
+    total = {total.added + counts.added, total.replaced + counts.replaced,
+             total.withheld + counts.withheld};
+  }
+  print_counts(total, invocation.out);
+  return total.withheld > 0 ? kExitFailed : kExitPassed;
+}
+
+// A golden folder serves every case file around it, not only those that were named.
+std::vector<Case> cases_sharing_goldens(const Strings& targets, const Host& host) {
+  const auto select = [&](const Strings& names) {
+    return select_cases({.targets = names}, host.machine, host.environment.home).cases;
+  };
+  std::set<Path> files;
+  for (const auto& file : files_of(select(targets))) {
+    files.insert(file->path);
+    const Path root = file->golden_folder().parent_path();
+    for (const Path& other : case_files_under(root == file->path.parent_path() ? root : root / "cases")) {
+      if (root != file->path.parent_path() || other.parent_path() == root) files.insert(other);
+    }
+  }
+  return select({files.begin(), files.end()});
+}
+
+int prune_goldens(const GoldenFlags& flags, const Host& host, const Invocation& invocation) {
+  const std::vector<Path> orphans =
+      orphaned_goldens(cases_sharing_goldens(flags.run.selection.targets, host),
+                       flags.run.options().golden_folder, with_hidden_values(host.environment));
+  for (const Path& orphan : orphans) {
+    if (!flags.dry_run) std::filesystem::remove(orphan);
+    invocation.out << (flags.dry_run ? "orphan   " : "removed  ") << printable(display_path(orphan)) << "\n";
+  }
+  invocation.out << counted(std::ssize(orphans), "golden") << " that no case uses\n";
+  return flags.dry_run && !orphans.empty() ? kExitFailed : kExitPassed;
+}
+
+}  // namespace
+
+Action define_golden(CLI::App& app) {
+  const auto flags = std::make_shared<GoldenFlags>();
+  app.add_option("action", flags->action,
+                 "record: store the missing ones. accept: also replace those that differ. "
+                 "prune: remove those that no case uses")
+      ->required()
+      ->check(CLI::IsMember({"record", "accept", "prune"}));
+  flags->run.declare_selection(app);
+  app.add_option("--from", flags->artifacts, "Take them from a run's results folder, and run nothing")
+      ->allow_extra_args(false)
+      ->type_name("ARTIFACT");
+  app.add_flag("--dry-run", flags->dry_run, "For prune: only list them, and exit 1 if there are any");
+  flags->run.declare_execution(app);
+  return [flags](const Invocation& invocation) {
+    const Host host = flags->run.host(invocation.environment);
+    if (flags->action == "prune") return prune_goldens(*flags, host, invocation);
+    if (flags->dry_run) {
+      throw InputError({"--dry-run"}, "only `golden prune` takes this flag",
+                       "`fp8check run` shows what differs, and stores nothing");
+    }
+    return (flags->artifacts.empty() ? store_from_new_run : store_from_artifacts)(*flags, host, invocation);
+  };
+}
+
+}  // namespace fp8check

@@ -1,0 +1,143 @@
+#include "harness/run/case_results.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/base/secrets.h"
+#include "harness/plan/selection.h"
+
+namespace fp8check {
+namespace {
+
+Strings reproduction_flags(const RunOptions& options, const Host& host) {
+  Strings flags;
+  const auto add = [&](const std::string& flag, const std::string& value) {
+    if (!value.empty()) flags.insert(flags.end(), {flag, value});
+  };
+  add("--device", options.placement.device);
+  add("--transport", options.placement.transport);
+  if (options.goldens == GoldenMode::kOff) {
+    flags.emplace_back("--no-golden");
+  } else if (options.golden_folder) {
+    add("--golden", display_path(*options.golden_folder));
+  }
+  if (options.repeat > 1) add("--repeat", std::to_string(options.repeat));
+  if (host.launch.launcher != "local") add("--launcher", host.launch.launcher);
+  for (const std::string& argument : host.launch.arguments) {
+    flags.push_back("--launcher-arg=" + argument);
+  }
+  add("--hosts", join(host.launch.hosts, ","));
+  add("--prefix", shell_line(host.launch.prefix));
+  const Secrets secrets(host.environment);
+  for (std::string& flag : flags) flag = secrets.scrub(flag);
+  return flags;
+}
+
+void describe_run(CaseResult& result, const Trial& trial, const Path& out) {
+  const auto inside = [&](const Path& path) { return path.lexically_relative(out).string(); };
+  result.folder = inside(trial.outcome.folder);
+  result.retries = trial.outcome.retries;
+  result.seconds = trial.outcome.seconds;
+  result.phases.clear();
+  for (size_t i = 0; i < trial.outcome.phases.size(); ++i) {
+    const PhaseOutcome& phase = trial.outcome.phases[i];
+    std::vector<ProcessOutcome> processes = phase.processes;
+    std::sort(processes.begin(), processes.end(),
+              [](const auto& a, const auto& b) { return a.rank < b.rank; });
+    PhaseResult& entry = result.phases.emplace_back(PhaseResult{trial.spec.phases[i].name, phase.command});
+    for (const ProcessOutcome& process : processes) entry.logs.push_back(inside(process.log));
+  }
+}
+
+void apply_expect(CaseResult& result, const Case& subject, const RunSpec& spec) {
+  const Config context = {{"ranks", spec.ranks},
+                          {"device", spec.device},
+                          {"transport", spec.transport},
+                          {"gpus", spec.gpus}};
+  std::set<std::string> expected;
+  Strings reasons;
+  for (const KnownFailure& known : subject.file->expect) {
+    if (!known.when.holds({subject.config, &context, &subject.file->keys})) continue;
+    expected.insert(known.checks.begin(), known.checks.end());
+    reasons.push_back(known.reason);
+  }
+  if (reasons.empty()) return;
+  const auto is_unexpected = [&](const CheckResult& check) {
+    return check.status == Status::kFail && !expected.contains(check.check);
+  };
+  const auto fails_itself = [&](const CheckResult& check) {
+    const bool compares = check.check == "baseline" || check.check == "twin";
+    return check.status == Status::kFail && !(compares && !result.verdict.blocked_by.empty());
+  };
+  const std::vector<CheckResult>& checks = result.verdict.checks;
+  if (result.outcome == Outcome::kPass) {
+    result.outcome = Outcome::kXpass;
+  } else if (std::none_of(checks.begin(), checks.end(), is_unexpected) &&
+             std::any_of(checks.begin(), checks.end(), fails_itself)) {
+    result.outcome = Outcome::kXfail;
+  } else {
+    return;
+  }
+  result.reason = join(reasons, "; ");
+}
+
+}  // namespace
+
+EntryWriter::EntryWriter(const RunOptions& options, const Host& host, Variables labels)
+    : host_(host), labels_(std::move(labels)), flags_(reproduction_flags(options, host)) {}
+
+CaseResult EntryWriter::entry(const Case& subject, const std::string& device,
+                              const std::string& transport) {
+  const CaseFile& file = *subject.file;
+  std::string target = display_path(file.path);
+  if (!subject.settings.empty()) {
+    const auto [folder, is_new] = folders_.try_emplace(&file);
+    if (is_new) {
+      folder->second = target_for(subject, host_.environment.home);
+      folder->second.resize(folder->second.size() - subject.id.size());
+    }
+    target = folder->second + subject.id;
+  }
+  Strings command{host_.environment.get("FP8CHECK_COMMAND").value_or("fp8check"), "run", target};
+  command.insert(command.end(), flags_.begin(), flags_.end());
+
+  CaseResult result{.id = subject.id,
+                    .file = display_path(file.path),
+                    .line = subject.where.line,
+                    .tier = file.tiers.front(),
+                    .trainer = file.trainer.name,
+                    .config = subject.config,
+                    .ranks = subject.ranks,
+                    .device = device,
+                    .transport = transport,
+                    .labels = labels_,
+                    .reproduce = shell_line(command)};
+  for (const auto& setting : subject.settings) result.axes.push_back(setting.first);
+  return result;
+}
+
+void settle(CaseResult& result, const Case& subject, const Trial& trial, Verdict verdict,
+            const Path& out) {
+  describe_run(result, trial, out);
+  result.verdict = std::move(verdict);
+  result.reason = result.verdict.unsupported;
+  if (!result.reason.empty()) {
+    result.outcome = Outcome::kUnsupported;
+    return;
+  }
+  result.outcome = result.verdict.passed() ? Outcome::kPass : Outcome::kFail;
+  apply_expect(result, subject, trial.spec);
+}
+
+void validate_expect(const CaseFile& file) {
+  const Strings known = check_names();
+  for (const KnownFailure& failure : file.expect) {
+    for (const std::string& name : failure.checks) {
+      if (std::count(known.begin(), known.end(), name) > 0) continue;
+      throw InputError(failure.where, fmt::format("there is no check `{}`", name), suggest(name, known));
+    }
+  }
+}
+
+}  // namespace fp8check

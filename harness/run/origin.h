@@ -1,0 +1,18 @@
+// Where a run came from: enough to reproduce it, and never a secret.
+#pragma once
+
+#include "harness/run/run.h"
+
+namespace fp8check {
+
+std::string_view release_version();
+
+// {"fp8check", "started", "commit", "dirty", "arguments", "options": {"device", "transport",
+// "launcher", "golden"}, "machine": {"cpu", "cores", "gpus": [{"name", "compute_capability",
+// "memory_mib", "driver"}]}, "variables"}. The commit is that of the working folder, if it has one.
+Json describe_origin(const Strings& arguments, const RunOptions& options, const Host& host);
+
+// The part of an origin that a golden keeps.
+Json provenance_of(const Json& origin);
+
+}  // namespace fp8check

@@ -1,0 +1,105 @@
+#include "harness/run/run.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "harness/launch/execute.h"
+#include "harness/launch/locks.h"
+#include "harness/launch/machine_probe.h"
+#include "harness/run/case_results.h"
+#include "harness/run/origin.h"
+#include "harness/run/scheduler.h"
+#include "harness/run/scoreboard.h"
+
+namespace fp8check {
+namespace {
+
+// The longest cases first, each after the runs that it is compared with, so that a verdict comes
+// with every run and few tensors wait on disk.
+std::vector<size_t> launch_order(const Plan& plan, const Durations& past) {
+  std::vector<Case> cases;
+  for (const PlannedCase& planned : plan.cases) {
+    cases.push_back({.id = planned.subject.id, .ranks = planned.subject.ranks});
+  }
+  const std::vector<double> seconds = expected_seconds(cases, past);
+  std::vector<size_t> by_length(cases.size());
+  std::iota(by_length.begin(), by_length.end(), 0);
+  std::stable_sort(by_length.begin(), by_length.end(),
+                   [&](size_t a, size_t b) { return seconds[a] > seconds[b]; });
+  std::vector<size_t> order;
+  std::vector<bool> listed(plan.runs.size());
+  for (const size_t index : by_length) {
+    std::vector<size_t> runs = plan.cases[index].runs();
+    std::stable_partition(runs.begin(), runs.end(),
+                          [&](size_t run) { return run != plan.cases[index].own.run; });
+    for (const size_t run : runs) {
+      if (!listed[run]) order.push_back(run);
+      listed[run] = true;
+    }
+  }
+  return order;
+}
+
+bool was_interrupted(const RunOutcome& outcome) {
+  return outcome.phases.back().ending == Ending::kInterrupted;
+}
+
+}  // namespace
+
+Host Host::probe(const Environment& environment, const LaunchOptions& launch) {
+  return {environment, launch, probe_machine(environment, launch)};
+}
+
+Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const Host& host) {
+  const Executor executor{host.environment, host.machine, host.launch};
+  const auto vet = [&](const RunSpec& spec) {
+    validate_expect(*spec.file);
+    validate_expectations(spec);
+    return executor.vet(spec);
+  };
+  return make_plan(cases,
+                   {options.placement, options.golden_folder, options.goldens != GoldenMode::kOff,
+                    options.repeat, needs_noise_band, vet},
+                   host.machine, host.environment);
+}
+
+Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, Progress& progress,
+                 Results results) {
+  const StopSignal stop;
+  Resources resources(host.machine, options.jobs, lock_folder(host.environment));
+  WorkerPool workers(std::max(8, 2 * std::max(host.machine.cores, options.jobs)));
+  const Executor executor{host.environment, host.machine, host.launch, &stop,
+                          options.warm ? &workers : nullptr};
+  Ledger ledger(plan, options, provenance_of(results.origin));
+  Scoreboard scoreboard(plan, options, host, progress, std::move(results));
+
+  const auto perform = [&](size_t run, const Grant& grant, const std::function<void()>& free_gpus) {
+    const RunSpec& spec = plan.runs[run].spec;
+    std::vector<Gpu> gpus;
+    for (const size_t index : grant.gpus) gpus.push_back(host.machine.gpus[index]);
+    scoreboard.run_started(run);
+    const Path folder = options.out / "runs" / file_name_for(spec.id + "," + spec.transport);
+    RunOutcome outcome = executor.execute(spec, folder, gpus);
+    free_gpus();
+    if (was_interrupted(outcome)) return;
+    Trial trial = examine(spec, std::move(outcome));
+    scoreboard.run_finished(run, trial);
+    ledger.add(run, std::move(trial), [&](Judgement next) { scoreboard.case_judged(std::move(next)); });
+  };
+  std::vector<Job> jobs;
+  for (const size_t run : launch_order(plan, options.durations)) {
+    const RunSpec& spec = plan.runs[run].spec;
+    const Demand demand{spec.cores, host.machine.remote ? 0 : spec.gpus, spec.file->trainer.runs_per_gpu};
+    jobs.push_back({demand, std::bind_front(perform, run)});
+  }
+  bool told = false;
+  const auto starved = [&] {
+    workers.clear();
+    if (!std::exchange(told, true)) scoreboard.notice("waiting for GPUs that another fp8check is using");
+  };
+  run_jobs(jobs, resources, stop, {[&] { scoreboard.tick(); }, starved});
+  workers.clear();
+  return scoreboard.finish(stop.requested());
+}
+
+}  // namespace fp8check

@@ -1,0 +1,52 @@
+// Running cases: plan, launch, check, and keep results.json current.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "harness/launch/launcher.h"
+#include "harness/plan/plan.h"
+#include "harness/plan/shard.h"
+#include "harness/report/progress.h"
+
+namespace fp8check {
+
+// Where runs happen.
+struct Host {
+  Environment environment;
+  LaunchOptions launch;
+  Machine machine;
+
+  static Host probe(const Environment& environment, const LaunchOptions& launch = {});
+};
+
+// What a run makes of the `golden` check.
+enum class GoldenMode {
+  kCheck,
+  kOff,
+  kRecord,  // a missing golden is no failure
+  kAccept,  // nor is one that differs
+};
+
+struct RunOptions {
+  Path out;  // an empty folder, or one that OutFolder prepared
+  PlacementRequest placement;
+  std::optional<Path> golden_folder;
+  GoldenMode goldens = GoldenMode::kCheck;
+  int jobs = 0;  // 0: as many as the cores and GPUs take
+  bool warm = true;
+  int repeat = 1;
+  int64_t kept_bytes = int64_t{256} << 20U;  // of the tensors of runs that passed
+  Durations durations;                       // to start the longest first
+};
+
+// Nothing is launched yet. InputError for all that can be found wrong beforehand.
+Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const Host& host);
+
+// Runs the plan until it is done or Ctrl-C comes. `results` brings what the caller knows: origin,
+// labels, shard, strictness, and finished cases to carry over. Writes results.json and the other
+// report files, but prints only through `progress`.
+Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, Progress& progress,
+                 Results results = {});
+
+}  // namespace fp8check
