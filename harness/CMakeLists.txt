@@ -50,10 +50,11 @@ add_executable(fp8check cli/main.cpp)
 target_link_libraries(fp8check PRIVATE harness_cli)
 
 # The harness finds what ships with it in ../share/fp8check, in the build tree as once installed.
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share)
-file(CREATE_LINK ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/share/fp8check SYMBOLIC)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/fp8check)
 install(TARGETS fp8check RUNTIME DESTINATION bin)
 foreach(folder runners cases golden schemas)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/share/fp8check/${folder}
+       SYMBOLIC)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/${folder} DESTINATION share/fp8check
           PATTERN tests EXCLUDE PATTERN __pycache__ EXCLUDE)
 endforeach()

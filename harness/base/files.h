@@ -12,7 +12,8 @@ using Path = std::filesystem::path;
 // Owns a file descriptor.
 class Descriptor {
  public:
-  explicit Descriptor(int fd = -1) : fd_(fd) {}
+  Descriptor() = default;
+  explicit Descriptor(int fd) : fd_(fd) {}
   Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(fd_, other.fd_);
@@ -25,7 +26,7 @@ class Descriptor {
   void close() noexcept;
 
  private:
-  int fd_;
+  int fd_ = -1;
 };
 
 // The bytes of a file. InputError if it cannot be read or is longer than `limit`.

@@ -9,8 +9,9 @@
 namespace fp8check {
 
 bool names_a_secret(std::string_view name) {
-  constexpr std::array<std::string_view, 9> kEndings{
-      "token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "key", "auth"};
+  constexpr std::array<std::string_view, 9> kEndings{"token",       "secret",     "password",
+                                                     "passwd",      "passphrase", "credential",
+                                                     "credentials", "key",        "auth"};
   const Strings words = split(lower(name), '_');
   return std::any_of(words.begin(), words.end(), [&](const std::string& word) {
     return std::any_of(kEndings.begin(), kEndings.end(),

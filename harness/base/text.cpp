@@ -50,7 +50,9 @@ size_t character_length(std::string_view text) {
     if ((byte(i) & 0xC0U) != 0x80) return 0;
     code = code << 6U | (byte(i) & 0x3FU);
   }
-  const uint32_t least = length == 2 ? 0xA0 : length == 3 ? 0x800 : 0x10000;  // below 0xA0: controls
+  const uint32_t least = length == 2   ? 0xA0
+                         : length == 3 ? 0x800
+                                       : 0x10000;  // below 0xA0: controls
   const bool reserved = (code >= 0xD800 && code < 0xE000) || code == 0xFFFE || code == 0xFFFF;
   return code < least || code > 0x10FFFF || reserved ? 0 : length;
 }
@@ -113,9 +115,13 @@ std::string_view without_bom(std::string_view text) {
   return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
 }
 
-std::optional<int64_t> parse_integer(std::string_view text) { return parse_number<int64_t>(text); }
+std::optional<int64_t> parse_integer(std::string_view text) {
+  return parse_number<int64_t>(text);
+}
 
-std::optional<double> parse_real(std::string_view text) { return parse_number<double>(text); }
+std::optional<double> parse_real(std::string_view text) {
+  return parse_number<double>(text);
+}
 
 std::string with_commas(int64_t number) {
   std::string digits = std::to_string(number);
@@ -169,8 +175,8 @@ std::string printable(std::string_view text) {
 
 std::string shell_quote(std::string_view word) {
   const auto is_safe = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("_-+=,./:%@").find(static_cast<char>(c)) !=
-                                       std::string_view::npos;
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-+=,./:%@").find(static_cast<char>(c)) != std::string_view::npos;
   };
   if (!word.empty() && std::all_of(word.begin(), word.end(), is_safe)) return std::string(word);
   return "'" + join(split(word, '\''), "'\\''") + "'";

@@ -64,7 +64,8 @@ void read_exclude(const Node& node, CaseFile& file) {
 void read_include(const Node& node, CaseFile& file) {
   for (const Node& row : node.items()) {
     file.include.push_back({read_settings(row, file.keys), row.where});
-    for (const auto& setting : file.include.back().settings) file.keys.add_undeclared(setting.first);
+    for (const auto& setting : file.include.back().settings)
+      file.keys.add_undeclared(setting.first);
   }
 }
 
@@ -87,8 +88,12 @@ double read_seconds(const Node& node) {
   return seconds;
 }
 
-void read_golden(const Node& node, CaseFile& file) { file.golden = node.as_switch(); }
-void read_timeout(const Node& node, CaseFile& file) { file.timeout = read_seconds(node); }
+void read_golden(const Node& node, CaseFile& file) {
+  file.golden = node.as_switch();
+}
+void read_timeout(const Node& node, CaseFile& file) {
+  file.timeout = read_seconds(node);
+}
 void read_stall(const Node& node, CaseFile& file) {
   file.stall = parse_switch(node.scalar()) == std::optional(false) ? 0 : read_seconds(node);
 }
@@ -100,11 +105,11 @@ struct CaseFileField {
 
 // In the order in which they are read: `include` needs the presets of `matrix`.
 constexpr std::array kCaseFileFields{
-    CaseFileField{"tier", read_tiers},       CaseFileField{"config", read_config},
-    CaseFileField{"matrix", read_matrix},    CaseFileField{"cover", read_cover},
-    CaseFileField{"exclude", read_exclude},  CaseFileField{"include", read_include},
-    CaseFileField{"expect", read_expect},    CaseFileField{"golden", read_golden},
-    CaseFileField{"timeout", read_timeout},  CaseFileField{"stall", read_stall},
+    CaseFileField{"tier", read_tiers},      CaseFileField{"config", read_config},
+    CaseFileField{"matrix", read_matrix},   CaseFileField{"cover", read_cover},
+    CaseFileField{"exclude", read_exclude}, CaseFileField{"include", read_include},
+    CaseFileField{"expect", read_expect},   CaseFileField{"golden", read_golden},
+    CaseFileField{"timeout", read_timeout}, CaseFileField{"stall", read_stall},
 };
 
 Manifest read_trainer(const Node& node, const Path& case_file, const Path& home) {
@@ -134,7 +139,9 @@ void check_expressions(const CaseFile& file) {
 
 }  // namespace
 
-Strings tier_names() { return {"L0", "L1", "L2"}; }
+Strings tier_names() {
+  return {"L0", "L1", "L2"};
+}
 
 const Axis* CaseFile::find_axis(const std::string& name) const {
   const auto found =

@@ -38,7 +38,7 @@ struct CaseFile {
   KeyTable keys;
   Config config;  // the trainer's defaults, under the file's `config`
   std::vector<Axis> axes;
-  Location matrix;  // or the file's start, if it has none
+  Location matrix;   // or the file's start, if it has none
   int strength = 0;  // 0: every row
   std::vector<Expression> exclude;
   std::vector<IncludedRow> include;

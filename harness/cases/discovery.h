@@ -15,7 +15,8 @@ std::vector<Path> case_files_under(const Path& folder);
 // The manifest that `trainer: <name or path>` means.
 Path find_manifest(const Node& trainer, const Path& case_file, const Path& home);
 
-// The file whose ids start with `stem`, which may have a folder in front. `given` is searched first.
+// The file whose ids start with `stem`, which may have a folder in front. `given` is searched
+// first.
 Path find_case_file(const std::string& stem, const std::vector<Path>& given, const Path& home);
 
 }  // namespace fp8check

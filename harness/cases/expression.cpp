@@ -70,7 +70,8 @@ class Evaluator {
 
  private:
   const Json* key_value(const Term& term) const {
-    return term.word.empty() || term.kind == Term::Kind::kLiteral ? nullptr : scope_.find(term.word);
+    return term.word.empty() || term.kind == Term::Kind::kLiteral ? nullptr
+                                                                  : scope_.find(term.word);
   }
 
   Json named(const std::string& name) const {
@@ -98,7 +99,8 @@ class Evaluator {
       }
       const Json* rival = key_value(other);
       if (rival == nullptr || !rival->is_string()) {
-        return ours == other.word || (switch_of(ours) && switch_of(ours) == parse_switch(other.word));
+        return ours == other.word ||
+               (switch_of(ours) && switch_of(ours) == parse_switch(other.word));
       }
     }
     const Json theirs = value_or_word(other);

@@ -39,10 +39,10 @@ class NameChecker {
     if (key_of(left) == nullptr && key_of(right) != nullptr) return check_comparison(right, left);
     check(left);
     const Key* key = key_of(left);
-    const bool numeric = key == nullptr ? left.kind != Term::Kind::kIf
-                                        : key->type == Key::Type::kBool ||
-                                              key->type == Key::Type::kInt ||
-                                              key->type == Key::Type::kFloat;
+    const bool numeric = key == nullptr
+                             ? left.kind != Term::Kind::kIf
+                             : key->type == Key::Type::kBool || key->type == Key::Type::kInt ||
+                                   key->type == Key::Type::kFloat;
     if (numeric || !right.is_word()) return check(right);
     if (key == nullptr || !key->has_choices() || key->spelled(right.word)) return;
     if (const Key* rival = key_of(right); rival != nullptr && rival->has_choices()) return;

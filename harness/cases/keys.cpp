@@ -65,9 +65,9 @@ template <typename Number>
 Number within_bounds(const Key& key, Number number, const Node& node) {
   const bool low = key.min && static_cast<double>(number) < *key.min;
   if (low || (key.max && static_cast<double>(number) > *key.max)) {
-    throw InputError(node.where, fmt::format("`{}` cannot be {}", key.name, node.text),
-                     low ? fmt::format("use at least {}", *key.min)
-                         : fmt::format("use at most {}", *key.max));
+    throw InputError(
+        node.where, fmt::format("`{}` cannot be {}", key.name, node.text),
+        low ? fmt::format("use at least {}", *key.min) : fmt::format("use at most {}", *key.max));
   }
   return number;
 }
@@ -76,7 +76,8 @@ std::optional<std::string> enum_value(const Strings& values, std::string_view te
   if (std::count(values.begin(), values.end(), text) > 0) return std::string(text);
   const auto as_switch = parse_switch(text);
   for (const std::string& value : values) {
-    if (lower(value) == lower(text) || (as_switch && as_switch == parse_switch(value))) return value;
+    if (lower(value) == lower(text) || (as_switch && as_switch == parse_switch(value)))
+      return value;
   }
   return std::nullopt;
 }
@@ -101,9 +102,10 @@ Json read_choice(const Key& key, const Node& node) {
   std::string text = flags && node.is_list() ? join(node.scalars(), "+") : node.scalar();
   if (node.is_list() && text.empty()) text = "off";
   if (const auto value = key.spelled(trim(text))) return *value;
-  throw InputError(node.where, fmt::format("`{}` cannot be `{}`", key.name, text),
-                   flags ? fmt::format("use off, on, or any of {} joined by +", join(key.values, ", "))
-                         : suggest(text, key.values));
+  throw InputError(
+      node.where, fmt::format("`{}` cannot be `{}`", key.name, text),
+      flags ? fmt::format("use off, on, or any of {} joined by +", join(key.values, ", "))
+            : suggest(text, key.values));
 }
 
 // "all", or ascending steps joined by "+", which an id can hold.
@@ -122,10 +124,11 @@ Json read_steps(const Key& key, const Node& node) {
 
 Json read_undeclared(const Node& node) {
   if (node.is_map() || node.is_null()) {
-    throw InputError(node.where,
-                     fmt::format("`{}` {}", node.key,
-                                 node.is_map() ? "is a mapping, but a config is flat" : "has no value"),
-                     "give it a number, a word or a list");
+    throw InputError(
+        node.where,
+        fmt::format("`{}` {}", node.key,
+                    node.is_map() ? "is a mapping, but a config is flat" : "has no value"),
+        "give it a number, a word or a list");
   }
   return node.to_json();
 }

@@ -47,9 +47,10 @@ Node presets_of(const Node& entry, const Path& folder) {
 
 void read_presets(const Node& entry, const KeyTable& keys, const Path& folder, Axis& axis) {
   if (keys.find(entry.key) != nullptr) {
-    throw InputError(entry.where,
-                     fmt::format("`{}` is a key of the trainer, so it cannot name presets", entry.key),
-                     "list its values as [a, b], or give the axis another name");
+    throw InputError(
+        entry.where,
+        fmt::format("`{}` is a key of the trainer, so it cannot name presets", entry.key),
+        "list its values as [a, b], or give the axis another name");
   }
   Problems problems;
   const Node presets = presets_of(entry, folder);
@@ -71,10 +72,10 @@ void read_axis_values(const Node& entry, const KeyTable& keys, Axis& axis) {
     problems.attempt([&] {
       axis.values.push_back(keys.read(item));
       if (!seen.insert(value_text(axis.values.back())).second) {
-        throw InputError(item.where,
-                         fmt::format("`{}` has the value `{}` twice", axis.name,
-                                     value_text(axis.values.back())),
-                         "keep one of them");
+        throw InputError(
+            item.where,
+            fmt::format("`{}` has the value `{}` twice", axis.name, value_text(axis.values.back())),
+            "keep one of them");
       }
     });
   }

@@ -47,8 +47,9 @@ ValueMaps read_value_maps(const Node* node) {
 }
 
 bool Template::parse_placeholder(std::string_view inside, const Location& where, Part& part) {
-  const bool starts_right = !inside.empty() && (std::isalpha(static_cast<unsigned char>(inside[0])) != 0 ||
-                                                inside[0] == '_' || inside[0] == '(');
+  const bool starts_right =
+      !inside.empty() && (std::isalpha(static_cast<unsigned char>(inside[0])) != 0 ||
+                          inside[0] == '_' || inside[0] == '(');
   if (!starts_right) return false;
   if (inside.starts_with("env.")) {
     part.variable = inside.substr(4);
@@ -72,7 +73,8 @@ Template Template::parse(const Node& node) {
     const bool doubled = text.substr(at).starts_with("{{");
     const size_t start = at + (doubled ? 2 : 1);
     const size_t end = text[at] == '{' ? text.find_first_of("{}", start) : std::string_view::npos;
-    const bool closed = end != std::string_view::npos && text.substr(end).starts_with(doubled ? "}}" : "}");
+    const bool closed =
+        end != std::string_view::npos && text.substr(end).starts_with(doubled ? "}}" : "}");
     Part part;
     if (!closed || (at > 0 && text[at - 1] == '$' && !doubled) ||
         !parse_placeholder(text.substr(start, end - start), node.where, part)) {
@@ -107,7 +109,8 @@ Json Template::fill(const Part& part, const TemplateScope& scope) const {
   }
   const std::string& name = part.expression.text();
   if (part.expression.names() == std::set{name} && scope.values.find(name) == nullptr) {
-    const auto close = nearest(name, names_in(scope.values.config.get_ref<const Json::object_t&>()));
+    const auto close =
+        nearest(name, names_in(scope.values.config.get_ref<const Json::object_t&>()));
     throw InputError(where_, fmt::format("`{{{}}}` names no key of the case", name),
                      close ? fmt::format("did you mean `{{{}}}`?", *close)
                            : fmt::format("set `{0}` in the case's `config`, or write `{{{{{0}}}}}` "
@@ -136,9 +139,13 @@ std::string Template::join_parts(const TemplateScope& scope, bool allow_booleans
   return text + tail_;
 }
 
-std::string Template::render(const TemplateScope& scope) const { return join_parts(scope, false); }
+std::string Template::render(const TemplateScope& scope) const {
+  return join_parts(scope, false);
+}
 
-std::string Template::describe(const TemplateScope& scope) const { return join_parts(scope, true); }
+std::string Template::describe(const TemplateScope& scope) const {
+  return join_parts(scope, true);
+}
 
 Json Template::value(const TemplateScope& scope) const {
   const bool lone = parts_.size() == 1 && parts_[0].text.empty() && tail_.empty();

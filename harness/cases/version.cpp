@@ -110,9 +110,10 @@ VersionRange VersionRange::parse(const std::string& text, const Location& where)
     clause.wildcard = clause.written.ends_with(".*");
     const auto version =
         Version::parse(clause.written.substr(0, clause.written.size() - (clause.wildcard ? 2 : 0)));
-    const Strings relations = clause.wildcard ? Strings{"==", "!="}
-                                              : Strings{"==", "!=", "<", "<=", ">", ">=", "~="};
-    const bool valid = version && std::count(relations.begin(), relations.end(), clause.relation) > 0 &&
+    const Strings relations =
+        clause.wildcard ? Strings{"==", "!="} : Strings{"==", "!=", "<", "<=", ">", ">=", "~="};
+    const bool valid = version &&
+                       std::count(relations.begin(), relations.end(), clause.relation) > 0 &&
                        (clause.relation != "~=" || version->release.size() > 1);
     if (!valid && clause.relation != "===") {
       throw InputError(where, fmt::format("`{}` is no version range", written),
@@ -128,14 +129,15 @@ bool VersionRange::Clause::admits(const Version& candidate) const {
   const auto order = compare_versions(candidate, version);
   const size_t length = version.release.size();
   if (relation == "==" || relation == "!=") {
-    const bool same = wildcard
-                          ? starts_with_release(candidate, version, length)
-                          : std::is_eq(order) && (version.local.empty() || version.local == candidate.local);
+    const bool same =
+        wildcard ? starts_with_release(candidate, version, length)
+                 : std::is_eq(order) && (version.local.empty() || version.local == candidate.local);
     return same == (relation == "==");
   }
   if (relation == ">=") return std::is_gteq(order);
   if (relation == "<=") return std::is_lteq(order);
-  if (relation == "~=") return std::is_gteq(order) && starts_with_release(candidate, version, length - 1);
+  if (relation == "~=")
+    return std::is_gteq(order) && starts_with_release(candidate, version, length - 1);
   // <2 leaves out 2.0.dev0, and >2 leaves out 2.0.post1.
   const bool same_release =
       starts_with_release(candidate, version, std::max(length, candidate.release.size()));

@@ -56,7 +56,8 @@ const Node* Node::find(std::string_view name) const {
 
 const Node& Node::at(std::string_view name) const {
   if (const Node* found = find(name)) return *found;
-  throw InputError(where, fmt::format("`{}` is missing here", name), fmt::format("add `{}:`", name));
+  throw InputError(where, fmt::format("`{}` is missing here", name),
+                   fmt::format("add `{}:`", name));
 }
 
 const std::string& Node::scalar() const {
@@ -117,9 +118,9 @@ void Node::allow_only(const Strings& allowed, std::string_view owner) const {
     }
     // In {reason: a, b} the comma ends the text, and `b` becomes a key with no value.
     const bool cut_text = entry.is_null() && !nearest(entry.key, allowed);
-    problems.add(entry.key_where, fmt::format("unknown key `{}` in {}", entry.key, owner),
-                 (cut_text ? "quote text that holds a comma, or " : "") +
-                     suggest(entry.key, allowed));
+    problems.add(
+        entry.key_where, fmt::format("unknown key `{}` in {}", entry.key, owner),
+        (cut_text ? "quote text that holds a comma, or " : "") + suggest(entry.key, allowed));
   }
   problems.throw_if_any();
 }

@@ -14,7 +14,7 @@ namespace {
 
 constexpr size_t kLargestYamlFile = 4 << 20;
 constexpr size_t kDeepestYaml = 48;
-constexpr size_t kMostYamlNodes = 500'000;      // after aliases are expanded
+constexpr size_t kMostYamlNodes = 500'000;   // after aliases are expanded
 constexpr size_t kMostYamlBytes = 32 << 20;  // likewise
 
 // Builds Nodes from yaml-cpp's events. Its own tree would hide duplicate keys and allow cycles.
@@ -140,7 +140,8 @@ class TreeBuilder : public YAML::EventHandler {
     return entries;
   }
 
-  // Replaces each `<<` by the entries that it brings. A mapping's own keys win, then earlier merges.
+  // Replaces each `<<` by the entries that it brings. A mapping's own keys win, then earlier
+  // merges.
   static std::vector<Node> merged(std::vector<Node> entries) {
     std::map<std::string, bool> taken;
     for (const Node& entry : entries) taken[entry.key] = true;
@@ -169,8 +170,8 @@ class TreeBuilder : public YAML::EventHandler {
   size_t bytes_ = 0;
 };
 
-// YAML forbids tabs in indentation, but editors insert them. Where a file indents with tabs alone its
-// meaning is plain; a mix with spaces depends on the tab width, so it is refused.
+// YAML forbids tabs in indentation, but editors insert them. Where a file indents with tabs alone
+// its meaning is plain; a mix with spaces depends on the tab width, so it is refused.
 std::string without_tab_indents(const std::string& text, const std::string& file) {
   if (text.find('\t') == std::string::npos) return text;
   Strings lines = split(text, '\n');

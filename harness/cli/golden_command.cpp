@@ -41,9 +41,9 @@ int store_from_new_run(const GoldenFlags& flags, const Host& host, const Invocat
   const Finished finished = run_chosen(chosen, flags.run, options, host, invocation);
   print_report(finished.results, finished.folder, invocation.environment, invocation.out);
   if (finished.results.interrupted) return kExitInterrupted;
-  const StoreCounts counts = store_candidates(finished.results, finished.folder,
-                                              files_of(chosen.listing.cases), options.golden_folder,
-                                              replace, invocation.out);
+  const StoreCounts counts =
+      store_candidates(finished.results, finished.folder, files_of(chosen.listing.cases),
+                       options.golden_folder, replace, invocation.out);
   print_counts(counts, invocation.out);
   return exit_code(finished.results);
 }
@@ -68,7 +68,8 @@ int store_from_artifacts(const GoldenFlags& flags, const Host& host, const Invoc
     const bool narrows = !selection.targets.empty() || !selection.filters.empty();
     if (selection.targets.empty()) selection.targets = files_named_in(results);
     if (selection.targets.empty()) continue;
-    const std::vector<Case> cases = select_cases(selection, host.machine, host.environment.home).cases;
+    const std::vector<Case> cases =
+        select_cases(selection, host.machine, host.environment.home).cases;
     std::set<std::string> ids;
     for (const Case& subject : cases) ids.insert(subject.id);
     for (CaseResult& result : results.cases) {
@@ -76,7 +77,8 @@ int store_from_artifacts(const GoldenFlags& flags, const Host& host, const Invoc
     }
     const StoreCounts counts = store_candidates(
         results, std::filesystem::is_directory(artifact) ? artifact : artifact.parent_path(),
-        files_of(cases), flags.run.options().golden_folder, flags.action == "accept", invocation.out);
+        files_of(cases), flags.run.options().golden_folder, flags.action == "accept",
+        invocation.out);
     total = {total.added + counts.added, total.replaced + counts.replaced,
              total.withheld + counts.withheld};
   }
@@ -93,7 +95,8 @@ std::vector<Case> cases_sharing_goldens(const Strings& targets, const Host& host
   for (const auto& file : files_of(select(targets))) {
     files.insert(file->path);
     const Path root = file->golden_folder().parent_path();
-    for (const Path& other : case_files_under(root == file->path.parent_path() ? root : root / "cases")) {
+    for (const Path& other :
+         case_files_under(root == file->path.parent_path() ? root : root / "cases")) {
       if (root != file->path.parent_path() || other.parent_path() == root) files.insert(other);
     }
   }
@@ -106,7 +109,8 @@ int prune_goldens(const GoldenFlags& flags, const Host& host, const Invocation& 
                        flags.run.options().golden_folder, with_hidden_values(host.environment));
   for (const Path& orphan : orphans) {
     if (!flags.dry_run) std::filesystem::remove(orphan);
-    invocation.out << (flags.dry_run ? "orphan   " : "removed  ") << printable(display_path(orphan)) << "\n";
+    invocation.out << (flags.dry_run ? "orphan   " : "removed  ") << printable(display_path(orphan))
+                   << "\n";
   }
   invocation.out << counted(std::ssize(orphans), "golden") << " that no case uses\n";
   return flags.dry_run && !orphans.empty() ? kExitFailed : kExitPassed;
@@ -122,10 +126,12 @@ Action define_golden(CLI::App& app) {
       ->required()
       ->check(CLI::IsMember({"record", "accept", "prune"}));
   flags->run.declare_selection(app);
-  app.add_option("--from", flags->artifacts, "Take them from a run's results folder, and run nothing")
+  app.add_option("--from", flags->artifacts,
+                 "Take them from a run's results folder, and run nothing")
       ->allow_extra_args(false)
       ->type_name("ARTIFACT");
-  app.add_flag("--dry-run", flags->dry_run, "For prune: only list them, and exit 1 if there are any");
+  app.add_flag("--dry-run", flags->dry_run,
+               "For prune: only list them, and exit 1 if there are any");
   flags->run.declare_execution(app);
   return [flags](const Invocation& invocation) {
     const Host host = flags->run.host(invocation.environment);
@@ -134,7 +140,8 @@ Action define_golden(CLI::App& app) {
       throw InputError({"--dry-run"}, "only `golden prune` takes this flag",
                        "`fp8check run` shows what differs, and stores nothing");
     }
-    return (flags->artifacts.empty() ? store_from_new_run : store_from_artifacts)(*flags, host, invocation);
+    return (flags->artifacts.empty() ? store_from_new_run : store_from_artifacts)(*flags, host,
+                                                                                  invocation);
   };
 }
 

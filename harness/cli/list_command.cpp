@@ -10,15 +10,17 @@ std::string describe_expansion(const ExpansionSummary& file) {
                                  join(file.file->tiers, ", "), counted(file.cases, "case"));
   if (file.strength > 0) {
     text += fmt::format(
-        " of {:.0f} rows\n  strength-{} coverage: {:.4g}%, {} of {} possible combinations; {} more are "
+        " of {:.0f} rows\n  strength-{} coverage: {:.4g}%, {} of {} possible combinations; {} more "
+        "are "
         "invalid or excluded",
         file.matrix_rows, file.strength,
-        100.0 * static_cast<double>(file.covered) / static_cast<double>(std::max<int64_t>(file.possible, 1)),
+        100.0 * static_cast<double>(file.covered) /
+            static_cast<double>(std::max<int64_t>(file.possible, 1)),
         with_commas(file.covered), with_commas(file.possible), with_commas(file.impossible));
   }
   for (const auto& [rule, left_out] : file.invalid) {
-    text += fmt::format("\n  {} left out, where {}: {}", counted(left_out.rows, "invalid row"), rule,
-                        left_out.example.cause);
+    text += fmt::format("\n  {} left out, where {}: {}", counted(left_out.rows, "invalid row"),
+                        rule, left_out.example.cause);
   }
   if (file.excluded > 0) text += fmt::format("\n  {} excluded", counted(file.excluded, "row"));
   return printable(text);

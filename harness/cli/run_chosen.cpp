@@ -21,7 +21,8 @@ Listing last_failures(Selection selection, const Results& last, const Host& host
   const bool narrows = !selection.targets.empty();
   if (!narrows) selection.targets = targets;
   Listing listing = select_cases(selection, host.machine, host.environment.home);
-  if (narrows) std::erase_if(listing.cases, [&](const Case& next) { return !ids.contains(next.id); });
+  if (narrows)
+    std::erase_if(listing.cases, [&](const Case& next) { return !ids.contains(next.id); });
   return listing;
 }
 
@@ -30,8 +31,10 @@ Results results_header(const Chosen& chosen, const RunFlags& flags, const RunOpt
   Results results{.strict = flags.strict == 0 ? host.environment.in_ci() : flags.strict > 0,
                   .shard = chosen.shard,
                   .origin = describe_origin(invocation.arguments, options, host)};
-  for (const std::string& label : flags.labels) results.labels.insert(parse_assignment(label, "--label"));
-  for (const ExpansionSummary& file : chosen.listing.files) results.invalid_rows += file.invalid_rows();
+  for (const std::string& label : flags.labels)
+    results.labels.insert(parse_assignment(label, "--label"));
+  for (const ExpansionSummary& file : chosen.listing.files)
+    results.invalid_rows += file.invalid_rows();
   return results;
 }
 
@@ -43,7 +46,8 @@ std::vector<Case> carry_over(const Path& folder, std::vector<Case> cases, Result
   };
   if (last.shard.selection != results.shard.selection || last.shard.index != results.shard.index ||
       differs("commit") || differs("options")) {
-    throw InputError({display_path(folder)}, "that run had other cases, other flags or another commit",
+    throw InputError({display_path(folder)},
+                     "that run had other cases, other flags or another commit",
                      "repeat its command line with --continue, or start afresh without the flag");
   }
   std::map<std::string, CaseResult*> finished;
@@ -66,17 +70,18 @@ std::vector<Case> carry_over(const Path& folder, std::vector<Case> cases, Result
 
 Chosen choose_cases(const RunFlags& flags, const RunOptions& options, const Host& host) {
   const ShardChoice shard = ShardChoice::parse(flags.shard);
-  Chosen chosen{flags.failed ? last_failures(flags.selection,
-                                             read_results(OutFolder::previous(flags.out_folder())), host)
-                             : select_cases(flags.selection, host.machine, host.environment.home)};
+  Chosen chosen{flags.failed
+                    ? last_failures(flags.selection,
+                                    read_results(OutFolder::previous(flags.out_folder())), host)
+                    : select_cases(flags.selection, host.machine, host.environment.home)};
   std::vector<Case>& cases = chosen.listing.cases;
   chosen.shard = {shard.index, shard.count, selection_digest(cases, options.durations)};
   cases = take_shard(std::move(cases), shard, options.durations);
   return chosen;
 }
 
-Finished run_chosen(const Chosen& chosen, const RunFlags& flags, RunOptions options, const Host& host,
-                    const Invocation& invocation) {
+Finished run_chosen(const Chosen& chosen, const RunFlags& flags, RunOptions options,
+                    const Host& host, const Invocation& invocation) {
   Results results = results_header(chosen, flags, options, host, invocation);
   std::optional<Path> wanted = flags.out_folder();
   std::vector<Case> undone;

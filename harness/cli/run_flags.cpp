@@ -11,7 +11,8 @@ namespace {
 CLI::Option* add_repeated(CLI::App& app, const std::string& flag, Strings& values,
                           const std::string& type, const std::string& help) {
   return app
-      .add_option_function<std::string>(flag, [](const std::string&) {}, help)
+      .add_option_function<std::string>(
+          flag, [](const std::string&) {}, help)
       ->each([&values](const std::string& value) { values.push_back(value); })
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->type_name(type);
@@ -44,8 +45,10 @@ void RunFlags::declare_selection(CLI::App& app) {
   add_repeated(app, "--filter", selection.filters, "EXPR", "Only the cases for which this holds");
   add_repeated(app, "--tier", selection.tiers, "T", "Only the files of this tier: L0, L1 or L2");
   add_repeated(app, "--set", selection.sets, "KEY=VALUE", "Set a key in every case");
-  app.add_option("--shard", shard, "Only the I-th of N parts of about equal length")->type_name("I/N");
-  app.add_option("--durations", durations, "Earlier results, to balance shards and start the longest first")
+  app.add_option("--shard", shard, "Only the I-th of N parts of about equal length")
+      ->type_name("I/N");
+  app.add_option("--durations", durations,
+                 "Earlier results, to balance shards and start the longest first")
       ->type_name("RESULTS");
   app.add_flag("--failed", failed, "Only the cases that failed in the last run");
 }
@@ -53,15 +56,19 @@ void RunFlags::declare_selection(CLI::App& app) {
 void RunFlags::declare_execution(CLI::App& app) {
   app.add_option("--device", selection.placement.device, "By default cuda, where there is a GPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
-  app.add_option("--transport", selection.placement.transport, "One of the trainer's, such as nccl or threads")
+  app.add_option("--transport", selection.placement.transport,
+                 "One of the trainer's, such as nccl or threads")
       ->type_name("NAME");
-  app.add_option("--launcher", launch.launcher, "What starts the ranks")->check(CLI::IsMember(launcher_names()));
+  app.add_option("--launcher", launch.launcher, "What starts the ranks")
+      ->check(CLI::IsMember(launcher_names()));
   add_repeated(app, "--launcher-arg", launch.arguments, "ARG", "An argument for srun or torchrun");
-  app.add_option("--hosts", launch.hosts, "For torchrun: the hosts, of which the first is the master")
+  app.add_option("--hosts", launch.hosts,
+                 "For torchrun: the hosts, of which the first is the master")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->type_name("A,B");
-  app.add_option("--prefix", prefix, "A command to put in front of each process, such as a container's")
+  app.add_option("--prefix", prefix,
+                 "A command to put in front of each process, such as a container's")
       ->type_name("WORDS");
   app.add_option("-j,--jobs", jobs, "Runs at once; by default what the cores and GPUs take")
       ->check(CLI::Range(1, 4096));
@@ -76,8 +83,10 @@ void RunFlags::declare_execution(CLI::App& app) {
 }
 
 void RunFlags::declare_verdict(CLI::App& app) {
-  add_repeated(app, "--label", labels, "KEY=VALUE", "Names this environment; an axis of merged reports");
-  app.add_flag("--strict,!--no-strict", strict, "Fail on unsupported cases; the default where CI is set");
+  add_repeated(app, "--label", labels, "KEY=VALUE",
+               "Names this environment; an axis of merged reports");
+  app.add_flag("--strict,!--no-strict", strict,
+               "Fail on unsupported cases; the default where CI is set");
   app.add_flag("--no-golden", no_golden, "Turn the golden check off");
   app.add_option("--repeat", repeat, "Run each case this often, and demand equal bits")
       ->check(CLI::Range(1, 1000));

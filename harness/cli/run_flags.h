@@ -55,7 +55,7 @@ struct Finished {
 };
 
 // Plans and runs the chosen cases in the folder that the flags name, with progress on the terminal.
-Finished run_chosen(const Chosen& chosen, const RunFlags& flags, RunOptions options, const Host& host,
-                    const Invocation& invocation);
+Finished run_chosen(const Chosen& chosen, const RunFlags& flags, RunOptions options,
+                    const Host& host, const Invocation& invocation);
 
 }  // namespace fp8check

@@ -29,7 +29,8 @@ Variables overlaid(Variables base, const Variables& top) {
   return base;
 }
 
-TaskSpec task_for(const LaunchedProcess& launched, const Path& folder, const Environment& environment) {
+TaskSpec task_for(const LaunchedProcess& launched, const Path& folder,
+                  const Environment& environment) {
   const Command& command = launched.command;
   const Variables inherited = inherited_variables(environment);
   TaskSpec task{.rank = launched.rank,
@@ -65,9 +66,9 @@ bool writes_record(const RunSpec& spec) {
 // Secrets reach a command through `{env.X}`, so what is stored names the variables instead.
 void describe_launch(const LaunchRequest& request, PhaseOutcome& outcome) {
   const Environment hidden = with_hidden_values(request.environment);
-  const LaunchedProcess first =
-      processes_for({request.spec, request.phase, request.site, request.gpus, request.options, hidden})
-          .front();
+  const LaunchedProcess first = processes_for({request.spec, request.phase, request.site,
+                                               request.gpus, request.options, hidden})
+                                    .front();
   outcome.command = first.command.arguments;
   outcome.added = overlaid(first.rendezvous, first.command.variables);
 }
@@ -83,8 +84,10 @@ void run_phase(const Executor& executor, const LaunchRequest& request, PhaseOutc
   outcome.cwd = request.command(0).cwd;
   describe_launch(request, outcome);
   const CaseFile& file = *request.spec.file;
-  supervise(tasks, {file.timeout, file.stall, writes_record(request.spec), executor.stop, executor.workers},
-            outcome);
+  supervise(
+      tasks,
+      {file.timeout, file.stall, writes_record(request.spec), executor.stop, executor.workers},
+      outcome);
   const Secrets secrets(executor.environment);
   for (const TaskSpec& task : tasks) secrets.scrub_file(task.log);
   for (std::string& word : outcome.command) word = secrets.scrub(word);
@@ -105,7 +108,8 @@ int attempt(const Executor& executor, const RunSpec& spec, const std::vector<Gpu
       const PortLease lease = lease_port(lock_folder(executor.environment));
       port = lease.port;
       const LaunchSite site{result.out, scratch, folder / "config.json", port};
-      run_phase(executor, {spec, phase, site, gpus, executor.options, executor.environment}, result);
+      run_phase(executor, {spec, phase, site, gpus, executor.options, executor.environment},
+                result);
     } catch (const std::system_error& error) {
       result.ending = Ending::kNotStarted;
       result.detail = error.what();
@@ -115,10 +119,12 @@ int attempt(const Executor& executor, const RunSpec& spec, const std::vector<Gpu
   return port;
 }
 
-void require_program(const ProcessSpec& process, const RunSpec& spec, const LaunchOptions& options) {
+void require_program(const ProcessSpec& process, const RunSpec& spec,
+                     const LaunchOptions& options) {
   const Manifest& manifest = spec.file->trainer;
   if (!std::filesystem::is_directory(process.cwd)) {
-    throw InputError(manifest.cwd.where(), fmt::format("there is no folder {}", process.cwd.string()),
+    throw InputError(manifest.cwd.where(),
+                     fmt::format("there is no folder {}", process.cwd.string()),
                      "`cwd` is relative to the manifest's folder");
   }
   if (find_program(process)) return;
@@ -126,10 +132,10 @@ void require_program(const ProcessSpec& process, const RunSpec& spec, const Laun
   const Location where = !wrapped                 ? manifest.command.where()
                          : options.prefix.empty() ? Location{"--launcher"}
                                                   : Location{"--prefix"};
-  throw InputError(where,
-                   fmt::format("the program `{}` is not there, or is not executable",
-                               process.arguments.front()),
-                   fmt::format("install or build it; a relative path starts at {}", process.cwd.string()));
+  throw InputError(
+      where,
+      fmt::format("the program `{}` is not there, or is not executable", process.arguments.front()),
+      fmt::format("install or build it; a relative path starts at {}", process.cwd.string()));
 }
 
 }  // namespace
@@ -138,7 +144,8 @@ std::string Executor::vet(const RunSpec& spec) const {
   const std::vector<Gpu> gpus(machine.remote ? 0 : spec.gpus);
   try {
     for (const PhaseSpec& phase : spec.phases) {
-      const LaunchedProcess first = processes_for({spec, phase, {}, gpus, options, environment}).front();
+      const LaunchedProcess first =
+          processes_for({spec, phase, {}, gpus, options, environment}).front();
       require_program(task_for(first, {}, environment).process, spec, options);
     }
   } catch (const CannotLaunch& refusal) {

@@ -1,6 +1,6 @@
 // A keeper is a small process between the harness and a command. It adopts everything that the
-// command starts, even what leaves its process group, and ends all of it when the command ends or the
-// harness goes away.
+// command starts, even what leaves its process group, and ends all of it when the command ends or
+// the harness goes away.
 #pragma once
 
 #include <cstdint>

@@ -22,7 +22,8 @@ const Launcher& launcher_named(const std::string& name) {
   for (const Launcher& launcher : kLaunchers) {
     if (launcher.name == name) return launcher;
   }
-  throw InputError({"--launcher"}, "unknown launcher `" + name + "`", suggest(name, launcher_names()));
+  throw InputError({"--launcher"}, "unknown launcher `" + name + "`",
+                   suggest(name, launcher_names()));
 }
 
 // A container or a remote shell inherits neither our variables nor our folder, so `env` sets them.

@@ -37,16 +37,18 @@ void share_gpu(LaunchedProcess& process, int rank, const std::vector<Gpu>& gpus)
 
 LaunchedProcess local_process(const LaunchRequest& request, std::optional<int> rank) {
   const int ranks = request.phase.ranks;
-  LaunchedProcess process{.name = rank ? fmt::format("rank-{}", *rank) : "all-ranks",
-                          .rank = rank,
-                          .command = request.command(rank),
-                          .rendezvous = rank ? rank_variables(*rank, ranks, request.site.port) : Variables()};
+  LaunchedProcess process{
+      .name = rank ? fmt::format("rank-{}", *rank) : "all-ranks",
+      .rank = rank,
+      .command = request.command(rank),
+      .rendezvous = rank ? rank_variables(*rank, ranks, request.site.port) : Variables()};
   process.rendezvous.merge(Variables{{"MASTER_ADDR", "127.0.0.1"},
                                      {"MASTER_PORT", std::to_string(request.site.port)},
                                      {"FP8CHECK_RANKS", std::to_string(ranks)}});
   Variables& variables = process.command.variables;
   variables.emplace("CUDA_VISIBLE_DEVICES", visible_devices(request.gpus));
-  for (const char* name : {"OMP_NUM_THREADS", "TORCH_NCCL_ASYNC_ERROR_HANDLING", "PYTHONUNBUFFERED"}) {
+  for (const char* name :
+       {"OMP_NUM_THREADS", "TORCH_NCCL_ASYNC_ERROR_HANDLING", "PYTHONUNBUFFERED"}) {
     if (!request.environment.get(name)) variables.emplace(name, "1");
   }
   if (rank && !request.gpus.empty() && std::ssize(request.gpus) < ranks) {

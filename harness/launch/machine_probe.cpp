@@ -35,7 +35,8 @@ std::string cpu_model() {
   }
   // Virtual machines give several generations one name, and their kernels differ in the last bit.
   if (fields.contains("model name") && fields.contains("model")) {
-    return fields["model name"] + " (family " + fields["cpu family"] + ", model " + fields["model"] + ")";
+    return fields["model name"] + " (family " + fields["cpu family"] + ", model " +
+           fields["model"] + ")";
   }
   return fields.contains("CPU part") ? "Arm CPU part " + fields["CPU part"] : "unknown CPU";
 }
@@ -46,8 +47,8 @@ std::vector<Gpu> parse_gpu_table(const std::string& table) {
     const Strings cells = split(line, ',');
     if (cells.size() != 5) continue;
     gpus.push_back({std::string(trim(cells[0])), std::string(trim(cells[1])),
-                    parse_real(trim(cells[2])).value_or(0), parse_integer(trim(cells[3])).value_or(0),
-                    std::string(trim(cells[4]))});
+                    parse_real(trim(cells[2])).value_or(0),
+                    parse_integer(trim(cells[3])).value_or(0), std::string(trim(cells[4]))});
   }
   return gpus;
 }
@@ -70,10 +71,10 @@ std::vector<Gpu> visible_gpus(const std::vector<Gpu>& all, const std::string& vi
 }
 
 void find_gpus(Machine& machine, const Environment& environment) {
-  const Captured table = capture_output(
-      {"nvidia-smi", "--query-gpu=uuid,name,compute_cap,memory.total,driver_version",
-       "--format=csv,noheader,nounits"},
-      environment, kProbeSeconds);
+  const Captured table =
+      capture_output({"nvidia-smi", "--query-gpu=uuid,name,compute_cap,memory.total,driver_version",
+                      "--format=csv,noheader,nounits"},
+                     environment, kProbeSeconds);
   if (table.succeeded) machine.gpus = parse_gpu_table(table.output);
   if (machine.gpus.empty()) {
     machine.why_no_gpu =
@@ -102,9 +103,10 @@ for name in sys.argv[1:]:
   const Captured answer =
       capture_output(behind_prefix(launch.prefix, host, command), environment, kProbeSeconds);
   if (!answer.succeeded) {
-    throw InputError({environment.python()},
-                     "this Python cannot be asked for its packages: " + std::string(trim(answer.output)),
-                     "set FP8CHECK_PYTHON to the Python that runs the trainer");
+    throw InputError(
+        {environment.python()},
+        "this Python cannot be asked for its packages: " + std::string(trim(answer.output)),
+        "set FP8CHECK_PYTHON to the Python that runs the trainer");
   }
   PackageVersions versions;
   for (const std::string& line : split(answer.output, '\n')) {

@@ -27,8 +27,8 @@ struct PhaseOutcome {
   Path out;      // FP8CHECK_OUT
   Path scratch;  // shared by the run's phases
   Path cwd;
-  Strings command;    // of the first process
-  Variables added;    // the variables that the harness and the manifest set for it
+  Strings command;  // of the first process
+  Variables added;  // the variables that the harness and the manifest set for it
   Ending ending = Ending::kExited;
   std::string detail;                     // a sentence on any other ending
   std::vector<ProcessOutcome> processes;  // in the order in which they ended

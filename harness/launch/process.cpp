@@ -51,7 +51,8 @@ std::optional<Path> find_program(const ProcessSpec& spec) {
   for (const std::string& folder : folders) {
     Path candidate = std::filesystem::absolute(spec.cwd / folder / name);
     std::error_code unreadable;
-    if (access(candidate.c_str(), X_OK) == 0 && !std::filesystem::is_directory(candidate, unreadable)) {
+    if (access(candidate.c_str(), X_OK) == 0 &&
+        !std::filesystem::is_directory(candidate, unreadable)) {
       return candidate;
     }
   }
@@ -80,8 +81,9 @@ Process::Process(const ProcessSpec& spec, bool with_channel) {
   std::tie(link_, their_link) = socket_pair();
   std::tie(output_, their_output) = output_pipe();
   if (with_channel) std::tie(channel_, their_channel) = socket_pair();
-  const KeeperOrders orders{program->c_str(),   argv.data(),         envp.data(),     spec.cwd.c_str(),
-                            their_output.get(), their_channel.get(), their_link.get()};
+  const KeeperOrders orders{program->c_str(), argv.data(),        envp.data(),
+                            spec.cwd.c_str(), their_output.get(), their_channel.get(),
+                            their_link.get()};
   keeper_ = fork();
   if (keeper_ == 0) become_keeper(orders);
   if (keeper_ < 0) throw_errno("start", spec.arguments.front());
@@ -108,7 +110,8 @@ bool Process::read_output(const OutputSink& sink) {
 }
 
 void Process::drain(const OutputSink& sink) {
-  constexpr int kMostBlocks = 64;  // more than a pipe holds; a writer that floods cannot keep us here
+  constexpr int kMostBlocks =
+      64;  // more than a pipe holds; a writer that floods cannot keep us here
   for (int i = 0; i < kMostBlocks && read_output(sink); ++i) {
   }
 }

@@ -32,7 +32,8 @@ std::optional<std::vector<size_t>> Resources::claim_gpus(int count, double share
     if (gpu.lock) chosen.push_back(index);
   }
   if (std::ssize(chosen) < count) {
-    // Holding some while waiting for the rest could deadlock with another process that does the same.
+    // Holding some while waiting for the rest could deadlock with another process that does the
+    // same.
     for (const size_t index : newly_locked) gpus_[index].lock.close();
     return std::nullopt;
   }

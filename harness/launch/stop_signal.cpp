@@ -31,7 +31,9 @@ StopSignal::~StopSignal() {
   pthread_sigmask(SIG_SETMASK, &previous_mask_, nullptr);
 }
 
-void StopSignal::request() const { eventfd_write(requests_.get(), 1); }
+void StopSignal::request() const {
+  eventfd_write(requests_.get(), 1);
+}
 
 bool StopSignal::requested() const {
   std::array<pollfd, 2> events{{{signals_.get(), POLLIN, 0}, {requests_.get(), POLLIN, 0}}};

@@ -103,7 +103,9 @@ class Supervisor {
   }
 
   void collect() {
-    const auto ended_at = [](const Task& task) { return task.ending().value_or(KeeperReport{}).ended_at; };
+    const auto ended_at = [](const Task& task) {
+      return task.ending().value_or(KeeperReport{}).ended_at;
+    };
     tasks_.sort([&](const Task& a, const Task& b) { return ended_at(a) < ended_at(b); });
     for (const Task& task : tasks_) outcome_.processes.push_back(task.outcome());
   }
@@ -121,7 +123,8 @@ class Supervisor {
 
 }  // namespace
 
-void supervise(const std::vector<TaskSpec>& specs, const Supervision& rules, PhaseOutcome& outcome) {
+void supervise(const std::vector<TaskSpec>& specs, const Supervision& rules,
+               PhaseOutcome& outcome) {
   Supervisor(specs, rules, outcome).run();
 }
 

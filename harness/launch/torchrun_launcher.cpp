@@ -16,9 +16,9 @@ int node_count(int ranks, const Strings& hosts) {
 
 void require_launchable(const LaunchRequest& request) {
   if (request.phase.starts_own_ranks) {
-    throw CannotLaunch(fmt::format(
-        "with the transport {} this trainer starts its own ranks, so torchrun cannot",
-        request.spec.transport));
+    throw CannotLaunch(
+        fmt::format("with the transport {} this trainer starts its own ranks, so torchrun cannot",
+                    request.spec.transport));
   }
   if (!request.gpus.empty() && std::ssize(request.gpus) < request.phase.ranks) {
     throw CannotLaunch("torchrun needs a GPU for each rank; --launcher local lets ranks share one");
@@ -59,7 +59,8 @@ std::vector<LaunchedProcess> launch_with_torchrun(const LaunchRequest& request) 
     if (options.hosts.empty() || request.spec.device == "cpu") {
       command.variables.emplace("CUDA_VISIBLE_DEVICES", visible_devices(request.gpus));
     }
-    agents.push_back({.name = fmt::format("node-{}", node), .command = command, .host = hosts[node]});
+    agents.push_back(
+        {.name = fmt::format("node-{}", node), .command = command, .host = hosts[node]});
   }
   return agents;
 }

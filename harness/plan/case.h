@@ -28,7 +28,8 @@ struct Case {
   void require_valid() const;
 };
 
-// Axes that `settings` leaves out take their plain value. Of two settings of one key the later wins.
+// Axes that `settings` leaves out take their plain value. Of two settings of one key the later
+// wins.
 Case make_case(std::shared_ptr<const CaseFile> file, const Settings& settings);
 
 // The two halves of make_case: the config, and the launches that it takes.

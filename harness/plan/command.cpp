@@ -41,7 +41,8 @@ Command render_command(const RunSpec& spec, const PhaseSpec& phase, const Launch
                        const Environment& environment) {
   const Manifest& manifest = spec.file->trainer;
   const Config context = launch_context(spec, phase, site, environment);
-  const TemplateScope scope{{phase.config, &context, &spec.file->keys}, manifest.maps, &environment};
+  const TemplateScope scope{
+      {phase.config, &context, &spec.file->keys}, manifest.maps, &environment};
   Command command{.arguments = manifest.command.all(scope),
                   .cwd = manifest.folder() / manifest.cwd.first(scope).value_or(""),
                   .worker = manifest.worker.all(scope)};

@@ -94,7 +94,8 @@ class CoverBuilder {
         sets_.begin(), sets_.end(), [&](const AxisSet& other) { return other.first <= number; }));
     Row row(sizes_.size(), kOpen);
     for (size_t i = 0; i < set.axes.size(); ++i) {
-      row[set.axes[i]] = static_cast<int>((number - set.first) / set.strides[i] % sizes_[set.axes[i]]);
+      row[set.axes[i]] =
+          static_cast<int>((number - set.first) / set.strides[i] % sizes_[set.axes[i]]);
     }
     return row;
   }

@@ -17,8 +17,8 @@ struct Cover {
 double count_combinations(const std::vector<int>& sizes, int strength);
 
 // Allowed rows that hold every possible combination of `strength` values, at most the number of
-// axes. Rows are built in stages that use ever later values of each axis, so a value that is appended
-// to an axis leaves the earlier stages as they were.
+// axes. Rows are built in stages that use ever later values of each axis, so a value that is
+// appended to an axis leaves the earlier stages as they were.
 Cover covering_array(RowSpace& space, int strength);
 
 }  // namespace fp8check

@@ -106,7 +106,8 @@ class Expander {
     const Cover cover = covering_array(space, file_.strength);
     for (const Row& row : cover.rows) add_row(row);
     if (cases_.size() - first_ != cover.rows.size()) {
-      throw std::logic_error("the covering array of " + file_.stem + " has a row that is not allowed");
+      throw std::logic_error("the covering array of " + file_.stem +
+                             " has a row that is not allowed");
     }
     if (cover.rows.empty()) add_row(Row(sizes_.size()));  // finds a reason to report
     summary_.strength = file_.strength;

@@ -60,7 +60,8 @@ std::optional<std::string> shortfall(const Requirement& need, const Scope& scope
   for (const auto& [name, range] : need.packages) {
     const auto found = installed.find(name);
     if (found == installed.end()) {
-      return fmt::format("needs the Python package {}{}, which is not installed", name, range.text());
+      return fmt::format("needs the Python package {}{}, which is not installed", name,
+                         range.text());
     }
     if (!range.contains(found->second)) {
       return fmt::format("needs {}{}, and {} is installed", name, range.text(), found->second);
@@ -98,7 +99,8 @@ Placement place(const Case& subject, const PlacementRequest& request, const Mach
     if (!runs_on(transport, placement.device)) continue;
     chosen = &transport;  // the last is used where no `default` holds
     placement.context["transport"] = transport.name;
-    if (transport.is_default.holds({subject.config, &placement.context, &subject.file->keys})) break;
+    if (transport.is_default.holds({subject.config, &placement.context, &subject.file->keys}))
+      break;
   }
   if (chosen == nullptr) {
     placement.unsupported =

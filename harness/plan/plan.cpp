@@ -38,13 +38,15 @@ class Planner {
 
   void add(const Case& subject) {
     Candidate own = candidate(subject, options_.placement);
-    PlannedCase& planned = plan_.cases.emplace_back(PlannedCase{subject, own.placement, own.unsupported});
+    PlannedCase& planned =
+        plan_.cases.emplace_back(PlannedCase{subject, own.placement, own.unsupported});
     if (!own.unsupported.empty()) return;
 
     const Manifest& manifest = subject.file->trainer;
     // Bits may differ between transports, so a twin takes the case's own.
     const PlacementRequest same{own.placement.device, own.placement.transport};
-    const auto baseline = relative(own, manifest.baseline, {same.device, options_.placement.transport}, "baseline");
+    const auto baseline =
+        relative(own, manifest.baseline, {same.device, options_.placement.transport}, "baseline");
     const auto twin = relative(own, manifest.twin, same, "twin");
     for (const auto* other : {&baseline, &twin}) {
       if (*other && !(*other)->unsupported.empty()) planned.unsupported = (*other)->unsupported;
@@ -71,7 +73,8 @@ class Planner {
     Candidate result{subject, place(subject, request, machine_)};
     result.unsupported = result.placement.unsupported;
     if (!result.unsupported.empty()) return result;
-    result.unsupported = unmet_requirement(subject, result.placement, machine_, installed_).value_or("");
+    result.unsupported =
+        unmet_requirement(subject, result.placement, machine_, installed_).value_or("");
     if (!result.unsupported.empty()) return result;
     try {
       result.spec = resolve_run(subject, result.placement, environment_);
@@ -87,16 +90,18 @@ class Planner {
   }
 
   std::optional<Candidate> relative(const Candidate& own, const std::vector<ResetRule>& rules,
-                                    const PlacementRequest& request, const std::string& role) const {
+                                    const PlacementRequest& request,
+                                    const std::string& role) const {
     if (rules.empty()) return std::nullopt;
     const Case reset = reset_case(own.subject, rules, own.placement);
     if (reset.config == own.subject.config) return std::nullopt;
     if (reset.invalid) {
-      throw InputError(own.subject.file->trainer.where,
-                       fmt::format("the {} of {} is invalid: {}", role, own.subject.id, reset.invalid->cause),
-                       fmt::format("make the manifest's `{}` rules reset the keys that depend on "
-                                   "each other together",
-                                   role));
+      throw InputError(
+          own.subject.file->trainer.where,
+          fmt::format("the {} of {} is invalid: {}", role, own.subject.id, reset.invalid->cause),
+          fmt::format("make the manifest's `{}` rules reset the keys that depend on "
+                      "each other together",
+                      role));
     }
     Candidate result = candidate(reset, request);
     if (!result.unsupported.empty()) result.unsupported = "its " + role + ": " + result.unsupported;
@@ -104,7 +109,8 @@ class Planner {
   }
 
   RunUse use(const Candidate& wanted, bool is_case) {
-    const auto [known, is_new] = run_numbers_.try_emplace(identity_of(wanted.spec), plan_.runs.size());
+    const auto [known, is_new] =
+        run_numbers_.try_emplace(identity_of(wanted.spec), plan_.runs.size());
     if (is_new) plan_.runs.emplace_back();
     PlannedRun& run = plan_.runs[known->second];
     if (is_new || (is_case && !run.is_case)) run = {wanted.subject, wanted.spec, is_case};
@@ -133,7 +139,8 @@ void require_known_transport(const std::vector<Case>& cases, const std::string& 
   std::set<std::string> known;
   for (const Case& subject : cases) {
     if (!subject.file->trainer.declares_transports) return;
-    for (const Transport& transport : subject.file->trainer.transports) known.insert(transport.name);
+    for (const Transport& transport : subject.file->trainer.transports)
+      known.insert(transport.name);
   }
   if (wanted.empty() || cases.empty() || known.contains(wanted)) return;
   throw InputError({"--transport " + wanted}, "no trainer of these cases has this transport",

@@ -24,7 +24,8 @@ bool is_input_path(const CaseFile& file, const std::string& name, const Json& va
 Path input_path(const CaseFile& file, const std::string& name, const Json& value) {
   Path path = (file.path.parent_path() / value_text(value)).lexically_normal();
   if (!std::filesystem::exists(path)) {
-    throw InputError(file.matrix, fmt::format("`{}` names {}, which does not exist", name, path.string()),
+    throw InputError(file.matrix,
+                     fmt::format("`{}` names {}, which does not exist", name, path.string()),
                      "give its path relative to the case file");
   }
   return path;
@@ -130,7 +131,8 @@ void resolve_expectations(RunSpec& spec, const Manifest& manifest, const Templat
 
 }  // namespace
 
-RunSpec resolve_run(const Case& subject, const Placement& placement, const Environment& environment) {
+RunSpec resolve_run(const Case& subject, const Placement& placement,
+                    const Environment& environment) {
   const CaseFile& file = *subject.file;
   const Manifest& manifest = file.trainer;
   RunSpec spec{.id = subject.id,
@@ -156,7 +158,8 @@ RunSpec resolve_run(const Case& subject, const Placement& placement, const Envir
   return spec;
 }
 
-Case reset_case(const Case& subject, const std::vector<ResetRule>& rules, const Placement& placement) {
+Case reset_case(const Case& subject, const std::vector<ResetRule>& rules,
+                const Placement& placement) {
   const CaseFile& file = *subject.file;
   const TemplateScope scope{{subject.config, &placement.context, &file.keys}, file.trainer.maps};
   Settings changes;

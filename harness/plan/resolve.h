@@ -7,9 +7,11 @@
 namespace fp8check {
 
 // Applies the manifest to a valid case. Throws MissingVariable as templates do.
-RunSpec resolve_run(const Case& subject, const Placement& placement, const Environment& environment);
+RunSpec resolve_run(const Case& subject, const Placement& placement,
+                    const Environment& environment);
 
 // The case with the manifest's `baseline` or `twin` rules applied: itself if they change nothing.
-Case reset_case(const Case& subject, const std::vector<ResetRule>& rules, const Placement& placement);
+Case reset_case(const Case& subject, const std::vector<ResetRule>& rules,
+                const Placement& placement);
 
 }  // namespace fp8check

@@ -47,7 +47,8 @@ bool RowSpace::complete(Row& row) {
 bool RowSpace::search(Row& row) {
   int axis = kOpen;
   for (int other = 0; other < static_cast<int>(row.size()); ++other) {
-    if (row[other] == kOpen && (axis == kOpen || dead_ends_[other] > dead_ends_[axis])) axis = other;
+    if (row[other] == kOpen && (axis == kOpen || dead_ends_[other] > dead_ends_[axis]))
+      axis = other;
   }
   if (axis == kOpen) return true;
   for (row[axis] = 0; row[axis] < sizes_[axis]; ++row[axis]) {

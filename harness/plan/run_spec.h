@@ -19,9 +19,9 @@ struct PhaseSpec {
   std::string name;
   Config config;  // the run's, with this phase's overrides
   int ranks = 1;
-  bool starts_own_ranks = false;  // `launch: once`
-  int first_step = 1;             // 0: not stated
-  int last_step = 0;              // 0: not stated
+  bool starts_own_ranks = false;    // `launch: once`
+  int first_step = 1;               // 0: not stated
+  int last_step = 0;                // 0: not stated
   const Phase* declared = nullptr;  // in the manifest; null for a plain launch
 };
 

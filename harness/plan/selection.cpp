@@ -92,9 +92,10 @@ class Selector {
     std::shared_ptr<const CaseFile>& file = files_by_stem_[path.stem().string()];
     if (file == nullptr) file = load_case_file(path, home_, more_keys_);
     if (!std::filesystem::equivalent(file->path, path)) {
-      throw InputError({display_path(path)},
-                       fmt::format("its ids would clash with those of {}", display_path(file->path)),
-                       "rename one of the two files");
+      throw InputError(
+          {display_path(path)},
+          fmt::format("its ids would clash with those of {}", display_path(file->path)),
+          "rename one of the two files");
     }
     return file;
   }
@@ -104,7 +105,8 @@ class Selector {
     Problems problems;
     for (const auto& setting : typed) {
       problems.attempt([&] {
-        settings.emplace_back(setting.first, file.read_setting(setting.first, setting.second, {source}));
+        settings.emplace_back(setting.first,
+                              file.read_setting(setting.first, setting.second, {source}));
       });
     }
     problems.throw_if_any();
@@ -145,7 +147,8 @@ void apply_filter(const Expression& filter, const PlacementRequest& request, con
   }
   if (!cases.empty()) filter.check(known);
   const std::set<std::string> names = filter.names();
-  const bool placed = names.contains("device") || names.contains("transport") || names.contains("gpus");
+  const bool placed =
+      names.contains("device") || names.contains("transport") || names.contains("gpus");
   std::erase_if(cases, [&](const Case& subject) {
     const Config context =
         placed ? place(subject, request, machine).context : Config{{"ranks", subject.ranks}};

@@ -12,7 +12,8 @@ ShardChoice ShardChoice::parse(const std::string& text) {
   const Strings parts = split(text, '/');
   const auto index = parse_integer(trim(parts.front()));
   const auto count = parse_integer(trim(parts.back()));
-  if (parts.size() != 2 || !index || !count || *index < 1 || *index > *count || *count > kMostShards) {
+  if (parts.size() != 2 || !index || !count || *index < 1 || *index > *count ||
+      *count > kMostShards) {
     throw InputError({"--shard"}, fmt::format("`{}` is no shard", text),
                      "write I/N, with I from 1 to N, as in 2/3");
   }

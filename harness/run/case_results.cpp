@@ -45,7 +45,8 @@ void describe_run(CaseResult& result, const Trial& trial, const Path& out) {
     std::vector<ProcessOutcome> processes = phase.processes;
     std::sort(processes.begin(), processes.end(),
               [](const auto& a, const auto& b) { return a.rank < b.rank; });
-    PhaseResult& entry = result.phases.emplace_back(PhaseResult{trial.spec.phases[i].name, phase.command});
+    PhaseResult& entry =
+        result.phases.emplace_back(PhaseResult{trial.spec.phases[i].name, phase.command});
     for (const ProcessOutcome& process : processes) entry.logs.push_back(inside(process.log));
   }
 }
@@ -135,7 +136,8 @@ void validate_expect(const CaseFile& file) {
   for (const KnownFailure& failure : file.expect) {
     for (const std::string& name : failure.checks) {
       if (std::count(known.begin(), known.end(), name) > 0) continue;
-      throw InputError(failure.where, fmt::format("there is no check `{}`", name), suggest(name, known));
+      throw InputError(failure.where, fmt::format("there is no check `{}`", name),
+                       suggest(name, known));
     }
   }
 }

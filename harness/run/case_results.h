@@ -16,7 +16,7 @@ class EntryWriter {
  private:
   const Host& host_;
   Variables labels_;
-  Strings flags_;                             // that a reproduction needs
+  Strings flags_;                                   // that a reproduction needs
   std::map<const CaseFile*, std::string> folders_;  // to put in front of its ids
 };
 

@@ -14,7 +14,8 @@ constexpr size_t kLargestGolden = size_t{256} << 20U;
 
 // In `exact`, all layouts share their baseline's golden.
 std::string golden_owner(const CaseResult& result) {
-  const bool shared = result.config.value("numerics", Json()) == "exact" && !result.baseline.empty();
+  const bool shared =
+      result.config.value("numerics", Json()) == "exact" && !result.baseline.empty();
   return shared ? result.baseline : result.id;
 }
 
@@ -32,9 +33,10 @@ Path candidate_in(const Path& artifact, const CaseResult& result) {
   Path path = artifact / "candidates" / relative;
   if (relative.is_absolute() || *relative.begin() == ".." || relative.extension() != ".json" ||
       !is_golden_file(path)) {
-    throw InputError({display_path(artifact)},
-                     "the golden `" + result.golden + "` of " + result.id + " is not in candidates/",
-                     "use the whole artifact of the run, as it was uploaded");
+    throw InputError(
+        {display_path(artifact)},
+        "the golden `" + result.golden + "` of " + result.id + " is not in candidates/",
+        "use the whole artifact of the run, as it was uploaded");
   }
   return path;
 }
@@ -47,7 +49,9 @@ void store_one(const Path& candidate, const Path& stored, bool replace, StoreCou
   const bool writes = !exists || replace;
   if (writes) write_file(stored, read_file(candidate, kLargestGolden));
   ++(!exists ? counts.added : replace ? counts.replaced : counts.withheld);
-  out << (!exists ? "recorded  " : replace ? "replaced  " : "kept      ")
+  out << (!exists   ? "recorded  "
+          : replace ? "replaced  "
+                    : "kept      ")
       << printable(display_path(stored))
       << (writes ? "\n" : ", which differs: `fp8check golden accept` replaces it\n");
   for (const std::string& line : drift) out << "    " << printable(line) << "\n";
@@ -73,7 +77,8 @@ void add_goldens_of(const Case& subject, const Path& folder, const Environment& 
 
 StoreCounts store_candidates(const Results& results, const Path& artifact,
                              const std::vector<std::shared_ptr<const CaseFile>>& files,
-                             const std::optional<Path>& golden_folder, bool replace, std::ostream& out) {
+                             const std::optional<Path>& golden_folder, bool replace,
+                             std::ostream& out) {
   // Where a layout and its baseline disagree, either may be the wrong one.
   std::map<std::string, std::string> doubted;
   for (const CaseResult& result : results.cases) {

@@ -12,14 +12,16 @@ namespace fp8check {
 struct StoreCounts {
   int added = 0;
   int replaced = 0;
-  int withheld = 0;  // goldens that a failed case or, when recording, an existing file stood against
+  int withheld =
+      0;  // goldens that a failed case or, when recording, an existing file stood against
 };
 
 // Copies the candidates that a run left in `artifact` to the golden folders of `files`, or to
 // `golden_folder`. Only with `replace` are existing goldens changed. Says what it does on `out`.
 StoreCounts store_candidates(const Results& results, const Path& artifact,
                              const std::vector<std::shared_ptr<const CaseFile>>& files,
-                             const std::optional<Path>& golden_folder, bool replace, std::ostream& out);
+                             const std::optional<Path>& golden_folder, bool replace,
+                             std::ostream& out);
 
 // The goldens, in the folders that these cases use, that none of them needs on any platform.
 std::vector<Path> orphaned_goldens(const std::vector<Case>& cases,

@@ -14,7 +14,8 @@ std::vector<Path> bulky_files(const RunOutcome& outcome, int64_t& bytes) {
   std::error_code gone;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(outcome.folder, gone)) {
     const bool in_scratch = *entry.path().lexically_relative(outcome.folder).begin() == "scratch";
-    if (!entry.is_regular_file(gone) || !(in_scratch || entry.path().extension() == ".safetensors")) continue;
+    if (!entry.is_regular_file(gone) || !(in_scratch || entry.path().extension() == ".safetensors"))
+      continue;
     bytes += static_cast<int64_t>(entry.file_size(gone));
     files.push_back(entry.path());
   }
@@ -24,7 +25,10 @@ std::vector<Path> bulky_files(const RunOutcome& outcome, int64_t& bytes) {
 }  // namespace
 
 Ledger::Ledger(const Plan& plan, const RunOptions& options, Json provenance)
-    : plan_(plan), options_(options), provenance_(std::move(provenance)), entries_(plan.runs.size()) {
+    : plan_(plan),
+      options_(options),
+      provenance_(std::move(provenance)),
+      entries_(plan.runs.size()) {
   for (size_t index = 0; index < plan.cases.size(); ++index) {
     const std::vector<size_t> runs = plan.cases[index].runs();
     missing_.push_back(runs.size());
@@ -98,20 +102,24 @@ Judgement Ledger::judge_case(size_t index) {
   return judgement;
 }
 
-std::string Ledger::leave_candidate(const Trial& trial, const Relatives& relatives, Verdict& verdict) {
-  const auto check = std::find_if(verdict.checks.begin(), verdict.checks.end(),
-                                  [](const CheckResult& result) { return result.check == "golden"; });
+std::string Ledger::leave_candidate(const Trial& trial, const Relatives& relatives,
+                                    Verdict& verdict) {
+  const auto check =
+      std::find_if(verdict.checks.begin(), verdict.checks.end(),
+                   [](const CheckResult& result) { return result.check == "golden"; });
   if (!trial.spec.golden_folder || check == verdict.checks.end() || !verdict.unsupported.empty() ||
       (check->status == Status::kPass && check->basis != "band only")) {
     return "";
   }
   const auto candidate = golden_candidate(trial, relatives, verdict, provenance_);
   if (!candidate) return "";
-  if (const Path path = options_.out / "candidates" / candidate->path; !std::filesystem::exists(path)) {
-    write_golden(path, candidate->content);
+  if (const Path path = options_.out / "candidates" / candidate->path;
+      !std::filesystem::exists(path)) {
+    write_json(path, candidate->content);
   }
   const bool is_new = !std::filesystem::exists(*trial.spec.golden_folder / candidate->path);
-  if (options_.goldens == GoldenMode::kAccept || (options_.goldens == GoldenMode::kRecord && is_new)) {
+  if (options_.goldens == GoldenMode::kAccept ||
+      (options_.goldens == GoldenMode::kRecord && is_new)) {
     *check = {.check = "golden", .note = "this run makes the golden"};
   }
   return candidate->path.string();

@@ -12,15 +12,31 @@ namespace fp8check {
 namespace {
 
 // Variables that change how a training stack computes or communicates, and those that name the job.
-constexpr std::array<std::string_view, 18> kStoredPrefixes{
-    "NCCL_",           "CUDA_",    "CUBLAS",       "CUDNN_",      "NVTE_",         "TORCH",
-    "PYTORCH_",        "GLOO_",    "OMP_",         "MKL_",        "UB_",           "NVIDIA_PYTORCH_VERSION",
-    "NVIDIA_TF32_",    "ATEN_",    "GITHUB_SHA",   "GITHUB_RUN_", "GITHUB_REPOSITORY", "RUNNER_NAME"};
+constexpr std::array<std::string_view, 18> kStoredPrefixes{"NCCL_",
+                                                           "CUDA_",
+                                                           "CUBLAS",
+                                                           "CUDNN_",
+                                                           "NVTE_",
+                                                           "TORCH",
+                                                           "PYTORCH_",
+                                                           "GLOO_",
+                                                           "OMP_",
+                                                           "MKL_",
+                                                           "UB_",
+                                                           "NVIDIA_PYTORCH_VERSION",
+                                                           "NVIDIA_TF32_",
+                                                           "ATEN_",
+                                                           "GITHUB_SHA",
+                                                           "GITHUB_RUN_",
+                                                           "GITHUB_REPOSITORY",
+                                                           "RUNNER_NAME"};
 
 Json stored_variables(const Environment& environment, const Secrets& secrets) {
   Json stored = Json::object();
   for (const auto& variable : environment.variables) {
-    const auto is_prefix = [&](std::string_view prefix) { return variable.first.starts_with(prefix); };
+    const auto is_prefix = [&](std::string_view prefix) {
+      return variable.first.starts_with(prefix);
+    };
     if (std::any_of(kStoredPrefixes.begin(), kStoredPrefixes.end(), is_prefix) &&
         !names_a_secret(variable.first)) {
       stored[variable.first] = secrets.scrub(variable.second);
@@ -35,7 +51,8 @@ void add_commit(Json& origin, const Environment& environment) {
   if (!commit.succeeded) return;
   origin["commit"] = trim(commit.output);
   const Captured changes = capture_output(
-      {"git", "--no-optional-locks", "status", "--porcelain", "--untracked-files=no"}, environment, kGitSeconds);
+      {"git", "--no-optional-locks", "status", "--porcelain", "--untracked-files=no"}, environment,
+      kGitSeconds);
   if (changes.succeeded) origin["dirty"] = !changes.output.empty();
 }
 
@@ -52,24 +69,26 @@ Json describe_machine(const Machine& machine) {
 
 }  // namespace
 
-std::string_view release_version() { return FP8CHECK_VERSION; }
+std::string_view release_version() {
+  return FP8CHECK_VERSION;
+}
 
 Json describe_origin(const Strings& arguments, const RunOptions& options, const Host& host) {
   const Secrets secrets(host.environment);
-  Json origin = {
-      {"fp8check", release_version()},
-      {"started", fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)))},
-      {"arguments", Json::array()},
-      {"options",
-       {{"device", options.placement.device},
-        {"transport", options.placement.transport},
-        {"launcher", host.launch.launcher},
-        {"golden", options.goldens == GoldenMode::kOff ? "off"
-                   : options.golden_folder             ? display_path(*options.golden_folder)
-                                                       : ""}}},
-      {"machine", describe_machine(host.machine)},
-      {"variables", stored_variables(host.environment, secrets)}};
-  for (const std::string& argument : arguments) origin["arguments"].push_back(secrets.scrub(argument));
+  Json origin = {{"fp8check", release_version()},
+                 {"started", fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)))},
+                 {"arguments", Json::array()},
+                 {"options",
+                  {{"device", options.placement.device},
+                   {"transport", options.placement.transport},
+                   {"launcher", host.launch.launcher},
+                   {"golden", options.goldens == GoldenMode::kOff ? "off"
+                              : options.golden_folder ? display_path(*options.golden_folder)
+                                                      : ""}}},
+                 {"machine", describe_machine(host.machine)},
+                 {"variables", stored_variables(host.environment, secrets)}};
+  for (const std::string& argument : arguments)
+    origin["arguments"].push_back(secrets.scrub(argument));
   add_commit(origin, host.environment);
   return origin;
 }

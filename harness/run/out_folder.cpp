@@ -23,7 +23,8 @@ void remove_old_runs() {
   std::error_code raced;  // another run may be doing the same
   for (const auto& entry : fs::directory_iterator(kDefaultRoot, raced)) {
     if (entry.path().filename().string().starts_with("run-") &&
-        fs::exists(entry.path() / "results.json", raced) && fs::exists(entry.path() / kLockName, raced)) {
+        fs::exists(entry.path() / "results.json", raced) &&
+        fs::exists(entry.path() / kLockName, raced)) {
       runs.push_back(entry.path());
     }
   }
@@ -55,9 +56,10 @@ void refuse_foreign_content(const Path& folder) {
   if (fs::exists(folder / kLockName)) return;
   for (const char* name : {"runs", "candidates"}) {
     if (!fs::exists(folder / name)) continue;
-    throw InputError({display_path(folder)},
-                     fmt::format("`{}` in this folder is not from fp8check, which would replace it", name),
-                     "give --out a new or empty folder");
+    throw InputError(
+        {display_path(folder)},
+        fmt::format("`{}` in this folder is not from fp8check, which would replace it", name),
+        "give --out a new or empty folder");
   }
 }
 

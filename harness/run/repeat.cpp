@@ -31,8 +31,8 @@ void require_repeatable(const Trial& first, const std::vector<const Trial*>& rep
     if (failures.empty()) continue;
     Failure& failure = failures.front();
     failure.check = "twin";
-    failure.message = fmt::format("not deterministic: run {} of {} differs from the first\n{}", i + 2,
-                                  repeats.size() + 1, failure.message);
+    failure.message = fmt::format("not deterministic: run {} of {} differs from the first\n{}",
+                                  i + 2, repeats.size() + 1, failure.message);
     twin->status = Status::kFail;
     twin->note.clear();
     twin->failures.insert(twin->failures.begin(), std::move(failure));

@@ -84,18 +84,21 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
     if (was_interrupted(outcome)) return;
     Trial trial = examine(spec, std::move(outcome));
     scoreboard.run_finished(run, trial);
-    ledger.add(run, std::move(trial), [&](Judgement next) { scoreboard.case_judged(std::move(next)); });
+    ledger.add(run, std::move(trial),
+               [&](Judgement next) { scoreboard.case_judged(std::move(next)); });
   };
   std::vector<Job> jobs;
   for (const size_t run : launch_order(plan, options.durations)) {
     const RunSpec& spec = plan.runs[run].spec;
-    const Demand demand{spec.cores, host.machine.remote ? 0 : spec.gpus, spec.file->trainer.runs_per_gpu};
+    const Demand demand{spec.cores, host.machine.remote ? 0 : spec.gpus,
+                        spec.file->trainer.runs_per_gpu};
     jobs.push_back({demand, std::bind_front(perform, run)});
   }
   bool told = false;
   const auto starved = [&] {
     workers.clear();
-    if (!std::exchange(told, true)) scoreboard.notice("waiting for GPUs that another fp8check is using");
+    if (!std::exchange(told, true))
+      scoreboard.notice("waiting for GPUs that another fp8check is using");
   };
   run_jobs(jobs, resources, stop, {[&] { scoreboard.tick(); }, starved});
   workers.clear();

@@ -21,13 +21,15 @@ Scoreboard::Scoreboard(const Plan& plan, const RunOptions& options, const Host& 
     entry.reason = planned.unsupported;
     if (!planned.unsupported.empty()) entry.outcome = Outcome::kUnsupported;
     if (planned.baseline) entry.baseline = planned.baseline->spec.id;
-    if (planned.own.spec.golden_folder) entry.golden_folder = display_path(*planned.own.spec.golden_folder);
+    if (planned.own.spec.golden_folder)
+      entry.golden_folder = display_path(*planned.own.spec.golden_folder);
   }
   for (size_t run = 0; run < plan.runs.size(); ++run) {
     const PlannedRun& planned = plan.runs[run];
     if (planned.is_case) continue;
     supports_[run] = results_.support.size();
-    results_.support.push_back(writer.entry(planned.subject, planned.spec.device, planned.spec.transport));
+    results_.support.push_back(
+        writer.entry(planned.subject, planned.spec.device, planned.spec.transport));
     results_.support.back().id = planned.spec.id;
   }
   write_results(results_, out_);
@@ -54,7 +56,8 @@ void Scoreboard::run_finished(size_t run, const Trial& trial) {
     CaseResult& entry = results_.support[support->second];
     settle(entry, plan_.runs[run].subject, trial, trial.own, out_);
     // It met only the checks that need no other run, so an expected failure may lie elsewhere.
-    if (entry.outcome == Outcome::kXpass) std::tie(entry.outcome, entry.reason) = std::pair(Outcome::kPass, "");
+    if (entry.outcome == Outcome::kXpass)
+      std::tie(entry.outcome, entry.reason) = std::pair(Outcome::kPass, "");
     unsaved_ = true;
   }
 }
@@ -62,7 +65,8 @@ void Scoreboard::run_finished(size_t run, const Trial& trial) {
 void Scoreboard::case_judged(Judgement judgement) {
   const std::lock_guard lock(mutex_);
   CaseResult& entry = results_.cases[first_case_ + judgement.index];
-  settle(entry, plan_.cases[judgement.index].subject, judgement.trial, std::move(judgement.verdict), out_);
+  settle(entry, plan_.cases[judgement.index].subject, judgement.trial, std::move(judgement.verdict),
+         out_);
   entry.golden = judgement.golden;
   progress_.case_judged(entry);
   unsaved_ = true;
@@ -83,7 +87,8 @@ void Scoreboard::tick() {
   results_.seconds = elapsed();
   write_results(results_, out_);
   unsaved_ = false;
-  next_save_ = before + std::max<Clock::duration>(kShortestPause, (Clock::now() - before) * kPausePerSave);
+  next_save_ =
+      before + std::max<Clock::duration>(kShortestPause, (Clock::now() - before) * kPausePerSave);
 }
 
 Results Scoreboard::finish(bool interrupted) {
@@ -91,7 +96,8 @@ Results Scoreboard::finish(bool interrupted) {
   for (CaseResult& entry : results_.cases) {
     if (entry.outcome == Outcome::kNotRun) entry.reason = "the run was interrupted";
   }
-  std::erase_if(results_.support, [](const CaseResult& entry) { return entry.outcome == Outcome::kNotRun; });
+  std::erase_if(results_.support,
+                [](const CaseResult& entry) { return entry.outcome == Outcome::kNotRun; });
   results_.interrupted = interrupted && results_.count(Outcome::kNotRun) > 0;
   results_.complete = !results_.interrupted;
   results_.seconds = elapsed();
