@@ -1,0 +1,52 @@
+#include "base/placement.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace reference {
+
+Range intersect(Range a, Range b) {
+  const int64_t begin = std::max(a.begin, b.begin);
+  return {begin, std::max<int64_t>(0, std::min(a.end(), b.end()) - begin)};
+}
+
+Extent Extent::split(int64_t size, int64_t index, int64_t parts, int64_t sections) {
+  if (parts == 1) return whole(size);
+  const int64_t share = divide_exactly(size / sections, parts, "a split dimension / tp");
+  Extent extent{size, {}};
+  for (int64_t section = 0; section < sections; ++section) {
+    extent.ranges.push_back({(section * parts + index) * share, share});
+  }
+  return extent;
+}
+
+std::vector<int64_t> Extent::indices() const {
+  std::vector<int64_t> all;
+  for (const Range& range : ranges) {
+    for (int64_t index = range.begin; index < range.end(); ++index) all.push_back(index);
+  }
+  return all;
+}
+
+std::vector<int64_t> Placement::coordinates(int64_t row, int64_t col) const {
+  if (is_vector) return {row};
+  return {row, col};
+}
+
+std::vector<Piece> Placement::pieces(Range elements) const {
+  std::vector<Piece> found;
+  Range box;
+  for (const Range& range : rows.ranges) {
+    box = {box.end(), range.size * cols.local()};
+    const Range held = intersect(box, elements);
+    if (held.size == 0) continue;
+    found.push_back({range,
+                     cols.ranges.front(),
+                     {held.begin - box.begin, held.size},
+                     held.begin - elements.begin});
+  }
+  return found;
+}
+
+}  // namespace reference

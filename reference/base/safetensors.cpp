@@ -1,0 +1,106 @@
+#include "base/safetensors.h"
+
+#include <array>
+#include <bit>
+#include <cerrno>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace reference {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
+
+constexpr std::array<std::pair<at::ScalarType, std::string_view>, 6> kFileTypes{{
+    {at::kDouble, "F64"},
+    {at::kFloat, "F32"},
+    {at::kBFloat16, "BF16"},
+    {at::kByte, "U8"},
+    {at::kFloat8_e4m3fn, "F8_E4M3"},
+    {at::kFloat8_e5m2, "F8_E5M2"},
+}};
+
+std::string_view file_type_of(at::ScalarType type) {
+  for (const auto& [known, name] : kFileTypes) {
+    if (known == type) return name;
+  }
+  fail("a ", type, " tensor cannot be stored");
+}
+
+at::ScalarType scalar_type_of(const std::string& name) {
+  for (const auto& [type, known] : kFileTypes) {
+    if (known == name) return type;
+  }
+  fail("the type ", name, " is unknown");
+}
+
+}  // namespace
+
+void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
+                       const nlohmann::json& metadata) {
+  nlohmann::json header = nlohmann::json::object();
+  if (!metadata.is_null()) header["__metadata__"] = metadata;
+  std::vector<Tensor> contents;
+  uint64_t offset = 0;
+  for (const auto& [key, tensor] : tensors) {
+    const uint64_t end = offset + tensor.numel() * tensor.element_size();
+    header[key] = {{"dtype", file_type_of(tensor.scalar_type())},
+                   {"shape", tensor.sizes().vec()},
+                   {"data_offsets", {offset, end}}};
+    contents.push_back(tensor);
+    offset = end;
+  }
+  std::string text = header.dump();
+  text.resize(round_up(std::ssize(text), 8), ' ');
+  const uint64_t length = text.size();
+
+  std::ofstream file(path, std::ios::binary);
+  file.write(reinterpret_cast<const char*>(&length), sizeof length) << text;
+  for (const Tensor& host : to_host(std::move(contents))) {
+    file.write(static_cast<const char*>(host.const_data_ptr()), host.numel() * host.element_size());
+  }
+  file.close();
+  if (!file) fail("cannot write ", path.string(), ": ", std::generic_category().message(errno));
+}
+
+SafetensorsReader::SafetensorsReader(const std::filesystem::path& path)
+    : path_(path), file_(path, std::ios::binary) {
+  if (!file_) reject(std::generic_category().message(errno));
+  const uint64_t size = std::filesystem::file_size(path);
+  uint64_t length = 0;
+  file_.read(reinterpret_cast<char*>(&length), sizeof length);
+  if (!file_ || length > size - sizeof length) reject("it ends inside its header");
+  std::string text(length, ' ');
+  file_.read(text.data(), std::ssize(text));
+  header_ = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!header_.is_object()) reject("its header is not a JSON object");
+  data_start_ = sizeof length + length;
+  data_size_ = size - data_start_;
+}
+
+std::string SafetensorsReader::metadata(const std::string& name) const {
+  const auto all = header_.find("__metadata__");
+  if (all == header_.end() || !all->contains(name)) reject("it has no metadata '" + name + "'");
+  return all->at(name);
+}
+
+Tensor SafetensorsReader::read(const std::string& key) {
+  if (!header_.contains(key)) reject("it has no tensor '" + key + "'");
+  const nlohmann::json& entry = header_[key];
+  const auto [begin, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
+  if (begin > end || end > data_size_) reject("it ends inside the tensor '" + key + "'");
+  Tensor tensor =
+      at::empty(entry.at("shape").get<std::vector<int64_t>>(), scalar_type_of(entry.at("dtype")));
+  if (tensor.nbytes() != end - begin) reject("the size of '" + key + "' does not fit its shape");
+  file_.seekg(static_cast<std::streamoff>(data_start_ + begin));
+  file_.read(static_cast<char*>(tensor.data_ptr()), static_cast<std::streamsize>(end - begin));
+  if (!file_) reject(std::generic_category().message(errno));
+  return tensor;
+}
+
+void SafetensorsReader::reject(const std::string& cause) const {
+  fail("cannot read ", path_.string(), ": ", cause);
+}
+
+}  // namespace reference

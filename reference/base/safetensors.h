@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/numerics.h"
+
+namespace reference {
+
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+// `metadata` maps names to strings.
+void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
+                       const nlohmann::json& metadata = nullptr);
+
+class SafetensorsReader {
+ public:
+  explicit SafetensorsReader(const std::filesystem::path& path);
+
+  std::string metadata(const std::string& name) const;
+  Tensor read(const std::string& key);
+
+ private:
+  [[noreturn]] void reject(const std::string& cause) const;
+
+  std::filesystem::path path_;
+  std::ifstream file_;
+  nlohmann::json header_;
+  uint64_t data_start_ = 0;
+  uint64_t data_size_ = 0;
+};
+
+}  // namespace reference

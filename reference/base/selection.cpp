@@ -1,0 +1,51 @@
+#include "base/selection.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace reference {
+namespace {
+
+bool is_dotted_part(const std::string& word, const std::string& name) {
+  return ("." + name + ".").find("." + word + ".") != std::string::npos;
+}
+
+}  // namespace
+
+Selection::Selection(const std::string& text) : text_(text) {
+  if (text == "on" || text == "off") return;
+  std::istringstream stream(text);
+  for (std::string word; std::getline(stream, word, '+');) words_.push_back(word);
+}
+
+bool Selection::has(std::string_view word) const {
+  return text_ == "on" || std::ranges::find(words_, word) != words_.end();
+}
+
+bool Selection::matches(const std::string& name) const {
+  return text_ == "on" ||
+         std::ranges::any_of(words_, [&](const auto& word) { return is_dotted_part(word, name); });
+}
+
+void Selection::expect_only(std::string_view key,
+                            std::initializer_list<std::string_view> allowed) const {
+  for (const std::string& word : words_) {
+    if (std::ranges::find(allowed, word) != allowed.end()) continue;
+    std::string choices;
+    for (const std::string_view choice : allowed) choices += concat(" ", choice);
+    fail(key, " has the unknown word '", word,
+         "'; use off, on, or any of these joined by +:", choices);
+  }
+}
+
+void Selection::expect_matches(std::string_view key, const std::vector<std::string>& names) const {
+  for (const std::string& word : words_) {
+    if (std::ranges::none_of(names, [&](const auto& name) { return is_dotted_part(word, name); })) {
+      fail(key, " has '", word, "', which matches no linear layer; use parts of the names from ",
+           names.front(), " to ", names.back());
+    }
+  }
+}
+
+}  // namespace reference

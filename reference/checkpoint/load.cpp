@@ -1,0 +1,102 @@
+#include <fstream>
+#include <map>
+
+#include "base/error.h"
+#include "base/safetensors.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/format.h"
+
+namespace reference {
+namespace {
+
+// One global tensor, put together from the files.
+class Assembly {
+ public:
+  explicit Assembly(const StatePart& part)
+      : values_(at::empty({part.placement.rows.global, part.placement.cols.global},
+                          part.data.scalar_type())),
+        filled_(at::zeros(values_.sizes(), at::kBool)) {}
+
+  void add(const StoredPiece& stored, const Tensor& data) {
+    if (values_.sizes() != at::IntArrayRef(stored.shape) || values_.dtype() != data.dtype()) {
+      fail(stored.name, " is ", data.scalar_type(), at::IntArrayRef(stored.shape), " in it, but ",
+           values_.scalar_type(), values_.sizes(),
+           " here; resume with the model and numerics that saved it");
+    }
+    const Piece piece{{stored.rows[0], stored.rows[1]},
+                      {stored.cols[0], stored.cols[1]},
+                      {stored.run[0], stored.run[1]}};
+    write(values_, piece, data);
+    write(filled_, piece, filled_.new_ones(data.sizes()));
+  }
+
+  void copy_to(const StatePart& part) const {
+    if (!filled_.all().item<bool>()) {
+      fail("it lacks all or some of ", part.name,
+           "; resume with the model and recipe that saved it");
+    }
+    for (const Piece& piece : part.placement.pieces(part.elements)) {
+      part.data.narrow(0, piece.source, piece.run.size)
+          .copy_(box(values_, piece).flatten().narrow(0, piece.run.begin, piece.run.size));
+    }
+  }
+
+ private:
+  static Tensor box(const Tensor& matrix, const Piece& piece) {
+    return matrix.narrow(0, piece.rows.begin, piece.rows.size)
+        .narrow(1, piece.cols.begin, piece.cols.size);
+  }
+
+  static void write(const Tensor& matrix, const Piece& piece, const Tensor& run) {
+    const Tensor dense = box(matrix, piece).clone(at::MemoryFormat::Contiguous);
+    dense.view({-1}).narrow(0, piece.run.begin, piece.run.size).copy_(run);
+    box(matrix, piece).copy_(dense);
+  }
+
+  Tensor values_;
+  Tensor filled_;
+};
+
+nlohmann::json read_index(const std::filesystem::path& folder) {
+  std::ifstream file(folder / kCheckpointIndex);
+  if (!file) fail("it has no ", kCheckpointIndex, ", so no save was completed there");
+  nlohmann::json index = nlohmann::json::parse(file);
+  if (const int version = index.at("version"); version > kCheckpointVersion) {
+    fail("it has format version ", version, ", and this build reads up to ", kCheckpointVersion,
+         "; upgrade fp8check");
+  }
+  return index;
+}
+
+Progress load_parts(const std::filesystem::path& folder, const std::vector<StatePart>& parts) {
+  const nlohmann::json index = read_index(folder);
+  std::map<std::string, Assembly> wanted;
+  for (const StatePart& part : parts) {
+    if (part.elements.size > 0) wanted.try_emplace(part.name, part);
+  }
+  for (const auto& name : index.at("files").get<std::vector<std::string>>()) {
+    SafetensorsReader file(folder / std::filesystem::path(name).filename());
+    for (const auto& stored :
+         nlohmann::json::parse(file.metadata("pieces")).get<std::vector<StoredPiece>>()) {
+      if (const auto found = wanted.find(stored.name); found != wanted.end()) {
+        found->second.add(stored, file.read(stored.key));
+      }
+    }
+  }
+  for (const StatePart& part : parts) {
+    if (part.elements.size > 0) wanted.at(part.name).copy_to(part);
+  }
+  return {index.at("step"), index.at("optimizer_updates")};
+}
+
+}  // namespace
+
+Progress load_checkpoint(const std::filesystem::path& folder, const std::vector<StatePart>& parts) {
+  try {
+    return load_parts(folder, parts);
+  } catch (const std::exception& error) {
+    fail("cannot load the checkpoint in ", folder.string(), ": ", message_of(error));
+  }
+}
+
+}  // namespace reference

@@ -1,0 +1,76 @@
+#include "comm/group.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace reference {
+namespace {
+
+Tensor empty_with_rows(const Tensor& like, int64_t rows) {
+  std::vector<int64_t> shape = like.sizes().vec();
+  shape.front() = rows;
+  return like.new_empty(shape);
+}
+
+}  // namespace
+
+const Tensor& Pending::wait() {
+  if (work_) std::exchange(work_, nullptr)->wait();
+  return output_;
+}
+
+Group::Group(std::string name, const std::vector<int>& ranks, Transport& transport,
+             Features& features)
+    : name_(std::move(name)),
+      rank_(static_cast<int>(std::ranges::find(ranks, transport.rank()) - ranks.begin())),
+      size_(static_cast<int>(ranks.size())),
+      features_(features),
+      communicator_(size_ > 1 ? transport.connect(name_, ranks) : nullptr) {}
+
+template <typename Call>
+Pending Group::start(const Call& call, Tensor output, const char* overlap) {
+  features_.count(name_);
+  Pending pending(std::move(output), communicator_->start(call, overlap != nullptr));
+  if (overlap) {
+    features_.count(overlap);
+  } else {
+    pending.wait();
+  }
+  return pending;
+}
+
+void Group::sum(const std::string& label, const Tensor& tensor) {
+  start_sum(label, tensor, nullptr);
+}
+
+void Group::max(const std::string& label, const Tensor& tensor) {
+  if (size_ > 1) start(Collective{Collective::Kind::kMax, label, tensor, tensor}, tensor, nullptr);
+}
+
+Pending Group::start_sum(const std::string& label, const Tensor& tensor, const char* overlap) {
+  if (size_ == 1) return Pending(tensor);
+  return start(Collective{Collective::Kind::kSum, label, tensor, tensor}, tensor, overlap);
+}
+
+Pending Group::start_gather(const std::string& label, const Tensor& part, const char* overlap,
+                            Tensor whole) {
+  if (size_ == 1) return Pending(whole.defined() ? whole.copy_(part) : part);
+  if (!whole.defined()) whole = empty_with_rows(part, part.size(0) * size_);
+  return start(Collective{Collective::Kind::kAllGather, label, part, whole}, whole, overlap);
+}
+
+Pending Group::start_reduce_scatter(const std::string& label, const Tensor& whole,
+                                    const char* overlap, Tensor part) {
+  if (size_ == 1) return Pending(part.defined() ? part.copy_(whole) : whole);
+  if (!part.defined()) {
+    part = empty_with_rows(whole, divide_exactly(whole.size(0), size_, "scattered rows / ranks"));
+  }
+  return start(Collective{Collective::Kind::kReduceScatter, label, whole, part}, part, overlap);
+}
+
+Pending Group::start_exchange(const std::vector<Message>& messages, const char* overlap) {
+  return messages.empty() ? Pending() : start(messages, Tensor(), overlap);
+}
+
+}  // namespace reference

@@ -1,0 +1,42 @@
+#include "fp8/recipe.h"
+
+#include <limits>
+
+#include "base/error.h"
+
+namespace reference {
+
+const Recipe& delayed_recipe();
+const Recipe& current_recipe();
+const Recipe& rowwise_recipe();
+const Recipe& block_recipe();
+const Recipe& mxfp8_recipe();
+
+const Recipe& find_recipe(std::string_view name) {
+  std::string names;
+  for (const auto recipe :
+       {delayed_recipe, current_recipe, rowwise_recipe, block_recipe, mxfp8_recipe}) {
+    if (recipe().name == name) return recipe();
+    names += concat(" ", recipe().name);
+  }
+  fail("fp8 is '", name, "'; use one of: off", names);
+}
+
+Tile whole_tensor(TensorKind /*kind*/, const Config& /*config*/) {
+  return {};
+}
+
+Tensor ratio_scale(float limit, const Tensor& amax) {
+  // A scalar over a tensor would be computed as a product with the reciprocal.
+  const Tensor scale = at::full_like(amax, limit).div_(amax);
+  const Tensor unusable = at::eq(amax + amax, amax);  // zero or infinite
+  return scale.clamp_max_(std::numeric_limits<float>::max()).masked_fill_(unusable, 1);
+}
+
+Tensor apply_scale_rounding(const Tensor& scale, const Config& config, bool by_default) {
+  constexpr int32_t kExponent = 0x7F800000;
+  const bool round = config.fp8_scales == "auto" ? by_default : config.fp8_scales == "pow2";
+  return round ? scale.view(at::kInt).bitwise_and(kExponent).view(at::kFloat) : scale;
+}
+
+}  // namespace reference

@@ -1,0 +1,56 @@
+#include "fp8/tiling.h"
+
+#include "base/error.h"
+
+namespace reference {
+namespace {
+
+std::vector<int64_t> tiles_along(const Extent& extent, int64_t tile) {
+  std::vector<int64_t> tiles = extent.indices();
+  for (int64_t& index : tiles) index = tile == 0 ? 0 : index / tile;
+  return tiles;
+}
+
+bool straddles(const Extent& extent, int64_t tile) {
+  return extent.is_split() && (tile == 0 || extent.ranges.front().size % tile != 0);
+}
+
+}  // namespace
+
+Tiling::Tiling(Tile tile, const Placement& placement, const Numerics& numerics)
+    : tile_(tile), placement_(placement) {
+  map_.row_tiles = tiles_along(placement.rows, tile.rows);
+  map_.col_tiles = tiles_along(placement.cols, tile.cols);
+  if (tile.rows > 0) map_.grid_rows = divide_up(placement.rows.global, tile.rows);
+  if (tile.cols > 0) map_.grid_cols = divide_up(placement.cols.global, tile.cols);
+  for (int64_t col = 0; col < std::ssize(map_.col_tiles); ++col) {
+    if (col == 0 || map_.col_tiles[col] != map_.col_tiles[col - 1]) {
+      map_.col_runs.push_back({col, col, map_.col_tiles[col]});
+    }
+    ++map_.col_runs.back().end;
+  }
+  if (tile.rows > 0) row_tiles_ = numerics.upload(map_.row_tiles);
+  if (tile.cols > 0) col_tiles_ = numerics.upload(map_.col_tiles);
+}
+
+bool Tiling::straddles_ranks() const {
+  return straddles(placement_.rows, tile_.rows) || straddles(placement_.cols, tile_.cols);
+}
+
+Tensor Tiling::spread(const Tensor& grid) const {
+  const Tensor by_row = row_tiles_.defined() ? grid.index_select(0, row_tiles_) : grid;
+  return col_tiles_.defined() ? by_row.index_select(1, col_tiles_) : by_row;
+}
+
+Tensor Tiling::tile_max(const Tensor& values) const {
+  if (is_per_tensor()) return values.amax({0, 1}, /*keepdim=*/true);
+  const Tensor by_col = col_tiles_.defined()
+                            ? values.new_zeros({values.size(0), map_.grid_cols})
+                                  .scatter_reduce_(1, col_tiles_.expand_as(values), values, "amax")
+                            : values.amax(1, /*keepdim=*/true);
+  if (!row_tiles_.defined()) return by_col.amax(0, /*keepdim=*/true);
+  return values.new_zeros({map_.grid_rows, map_.grid_cols})
+      .scatter_reduce_(0, row_tiles_.unsqueeze(1).expand_as(by_col), by_col, "amax");
+}
+
+}  // namespace reference

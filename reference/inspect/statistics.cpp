@@ -1,0 +1,152 @@
+#include "inspect/statistics.h"
+
+#include <cmath>
+
+namespace reference {
+namespace {
+
+using Totals = std::map<std::string, double>;
+
+constexpr Tile kRangeBlock{1, 32};
+
+// The largest of these gives the smallest magnitude that is not zero.
+Tensor inverses(const Tensor& magnitudes) {
+  return magnitudes.reciprocal().masked_fill_(magnitudes.eq(0), 0);
+}
+
+double log_ratio(double ratio) {
+  return ratio > 1 ? std::log2(ratio) : 0;
+}
+
+void derive_value_statistics(const Totals& totals, Totals& values) {
+  const double count = totals.at("count");
+  const double mean = totals.at("sum") / count;
+  const double amax = std::max(totals.at("max"), totals.at("-min"));
+  const double deviations = std::max(0.0, totals.at("squares") - count * mean * mean);
+  values.insert({{"min", -totals.at("-min")},
+                 {"max", totals.at("max")},
+                 {"mean", mean},
+                 {"std", count > 1 ? std::sqrt(deviations / (count - 1)) : 0},
+                 {"l1_norm", totals.at("magnitudes")},
+                 {"l2_norm", std::sqrt(totals.at("squares"))},
+                 {"cur_amax", amax},
+                 {"dynamic_range", log_ratio(amax * totals.at("1/smallest"))},
+                 {"max_blockwise_dynamic_range", log_ratio(totals.at("block ratio"))}});
+}
+
+Totals derive_statistics(const Totals& totals) {
+  Totals values;
+  if (totals.contains("count")) derive_value_statistics(totals, values);
+  for (const std::string suffix : {"", "_columnwise"}) {
+    const auto derive = [&](const char* name, const char* total, double factor) {
+      if (totals.contains(total + suffix))
+        values[name + suffix] = factor * totals.at(total + suffix);
+    };
+    derive("scale_inv_max", "scale_inv", 1);
+    derive("scale_inv_min", "-scale_inv", -1);
+    if (!totals.contains("count")) continue;
+    derive("underflows%", "underflows", 100 / totals.at("count"));
+    derive("overflows%", "overflows", 100 / totals.at("count"));
+    derive("mse", "errors", 1 / totals.at("count"));
+  }
+  return values;
+}
+
+}  // namespace
+
+void Statistics::Partials::add(const std::string& name, const Tensor& value) {
+  Tensor& total = sums[name];
+  total = total.defined() ? total + value : value.to(at::kDouble);
+}
+
+void Statistics::Partials::raise(const std::string& name, const Tensor& value) {
+  Tensor& largest = maxima[name];
+  largest = largest.defined() ? at::maximum(largest, value) : value.to(at::kDouble);
+}
+
+bool Statistics::wants(const Config& config, const Site& site, int64_t step) {
+  return config.inspect && step >= config.inspect_start &&
+         (config.inspect_end == 0 || step <= config.inspect_end) &&
+         (step - config.inspect_start) % config.inspect_freq == 0 &&
+         config.inspect_tensors.has(name_of(site.kind)) && config.inspect_layers.matches(site.name);
+}
+
+void Statistics::on_tensor(const Site& site, const Tensor& values, const Operands& operands,
+                           const Microbatch& /*batch*/) {
+  if (!wants(rank_.config, site, step_)) return;
+  rank_.features.count("inspect");
+  Partials& partials = entries_.try_emplace(site.name, Entry{&site}).first->second.partials;
+  const Tensor x = values.defined() ? values.to(at::kDouble) : values;
+  if (x.defined()) measure_values(site, x, partials);
+  measure_cast(x, operands.rowwise, "", partials);
+  if (operands.columnwise.cast != operands.rowwise.cast)
+    measure_cast(x, operands.columnwise, "_columnwise", partials);
+}
+
+void Statistics::measure_values(const Site& site, const Tensor& x, Partials& partials) {
+  const Tensor magnitudes = x.abs();
+  partials.add("count", x.new_full({}, x.numel()));
+  partials.add("sum", x.sum());
+  partials.add("squares", (x * x).sum());
+  partials.add("magnitudes", magnitudes.sum());
+  partials.raise("max", x.max());
+  partials.raise("-min", x.min().neg_());
+
+  const Tiling& blocks =
+      blocks_.try_emplace(site.name, kRangeBlock, site.placement, rank_.numerics).first->second;
+  const Tensor extremes =
+      at::stack({blocks.tile_max(magnitudes), blocks.tile_max(inverses(magnitudes))});
+  if (blocks.straddles_ranks()) rank_.tp.max(site.name + " block extremes", extremes);
+  partials.raise("1/smallest", extremes[1].max());
+  partials.raise("block ratio", (extremes[0] * extremes[1]).max());
+}
+
+void Statistics::measure_cast(const Tensor& x, const Operand& operand, const std::string& suffix,
+                              Partials& partials) {
+  if (!operand.cast) return;
+  // Spreading leaves out the grid's entries for other ranks' tiles.
+  const Tensor scale_inv = operand.tiling->spread(operand.scales.scale_inv).to(at::kDouble);
+  partials.raise("scale_inv" + suffix, scale_inv.max());
+  partials.raise("-scale_inv" + suffix, scale_inv.min().neg_());
+  if (!x.defined()) return;
+  const Tensor nonzero_codes = operand.data.bitwise_and(0x7F).count_nonzero();  // 0x80 is zero too
+  partials.add("underflows" + suffix, x.count_nonzero() - nonzero_codes);
+  partials.add("errors" + suffix, operand.dequantized(at::kDouble).sub_(x).square_().sum());
+  const CastRule& rule = operand.cast->rule();
+  if (rule.recipe->is_delayed)
+    partials.add("overflows" + suffix, x.abs().gt(scale_inv * rule.format->max).sum());
+}
+
+bool Statistics::counts_here(const Site& site) const {
+  return (site.placement.is_split() || rank_.tp.rank() == 0) &&
+         (site.kind != TensorKind::kWeight || rank_.dp.rank() == 0);
+}
+
+std::vector<Statistics::Report> Statistics::finish_step() {
+  if (entries_.empty()) return {};
+  const Tensor zero = at::zeros({}, rank_.numerics.options(at::kDouble));
+  std::vector<Tensor> sums{zero};  // never empty
+  std::vector<Tensor> maxima;
+  for (const auto& [tensor, entry] : entries_) {
+    for (const auto& [name, sum] : entry.partials.sums)
+      sums.push_back(counts_here(*entry.site) ? sum : zero);
+    for (const auto& [name, largest] : entry.partials.maxima) maxima.push_back(largest);
+  }
+  std::vector<Tensor> packed{at::stack(sums), at::stack(maxima)};
+  rank_.stage.sum("statistics' sums", packed[0]);
+  rank_.stage.max("statistics' maxima", packed[1]);
+  packed = to_host(std::move(packed));
+
+  const double* next_sum = packed[0].const_data_ptr<double>() + 1;
+  const double* next_largest = packed[1].const_data_ptr<double>();
+  std::vector<Report> reports;
+  for (const auto& [tensor, entry] : std::exchange(entries_, {})) {
+    Totals totals;
+    for (const auto& [name, sum] : entry.partials.sums) totals[name] = *next_sum++;
+    for (const auto& [name, largest] : entry.partials.maxima) totals[name] = *next_largest++;
+    reports.push_back({entry.site, derive_statistics(totals)});
+  }
+  return reports;
+}
+
+}  // namespace reference

@@ -1,0 +1,89 @@
+#include "model/attention.h"
+
+#include <cmath>
+#include <limits>
+
+namespace reference {
+namespace {
+
+// A group's queries are stacked, so that they meet their one key in one product.
+Tensor by_group(const Tensor& heads) {
+  return heads.contiguous().view({heads.size(0) * heads.size(1), -1, heads.size(4)});
+}
+
+// Each TP rank norms its own heads, so the weights' gradients are always partial.
+std::optional<Norm> head_norm(ModelState& state, const std::string& name, int64_t order,
+                              int64_t size) {
+  if (!state.rank.config.qk_norm) return std::nullopt;
+  return Norm(state, name, order, size, /*sums_over_tp=*/true);
+}
+
+}  // namespace
+
+Attention::Attention(ModelState& state, const std::string& prefix, int64_t layer, int64_t order)
+    : rank_(state.rank),
+      layout_(rank_),
+      score_scale_(1 / std::sqrt(static_cast<double>(layout_.size()))),
+      keeps_probabilities_(rank_.config.recompute != "selective"),
+      qkv_(state, {prefix + "qkv", layer, order, rank_.config.hidden, layout_.fused_features(),
+                   Split::kColumn}),
+      q_norm_(head_norm(state, prefix + "q_norm", order + 1, layout_.size())),
+      k_norm_(head_norm(state, prefix + "k_norm", order + 1, layout_.size())),
+      dropout_(Dropout::of_heads(rank_, prefix + "attention_dropout")),
+      proj_(state, {prefix + "proj", layer, order + 2, rank_.config.hidden, rank_.config.hidden,
+                    Split::kRow}) {
+  const int64_t seq = rank_.config.seq;
+  const Tensor hidden =
+      at::full({seq, seq}, -std::numeric_limits<double>::infinity(), rank_.numerics.wide);
+  causal_mask_ = rank_.numerics.upload(hidden.triu(1).repeat({layout_.queries(), 1}));
+  if (rank_.config.position == "rope") rope_.emplace(rank_.numerics, seq, layout_.size());
+}
+
+Tensor Attention::forward(const Tensor& x, const Pass& pass) {
+  Heads heads = layout_.unpack(qkv_.forward(x, pass));
+  if (q_norm_) heads.q = q_norm_->forward(heads.q, pass);
+  if (k_norm_) heads.k = k_norm_->forward(heads.k, pass);
+  if (rope_) heads = {rope_->forward(heads.q), rope_->forward(heads.k), heads.v};
+  return proj_.forward(layout_.to_tokens(attend(heads, pass)), pass);
+}
+
+Tensor Attention::backward(const Tensor& dy, const Pass& pass) {
+  Heads gradients = attend_backward(layout_.to_heads(proj_.backward(dy, pass)), pass);
+  if (rope_) gradients = {rope_->backward(gradients.q), rope_->backward(gradients.k), gradients.v};
+  if (k_norm_) gradients.k = k_norm_->backward(gradients.k, pass);
+  if (q_norm_) gradients.q = q_norm_->backward(gradients.q, pass);
+  return qkv_.backward(layout_.pack(gradients), pass);
+}
+
+Tensor Attention::probabilities(const Tensor& q, const Tensor& k) const {
+  return at::bmm(q, k.mT()).mul_(score_scale_).add_(causal_mask_).softmax(-1);
+}
+
+Tensor Attention::attend(const Heads& heads, const Pass& pass) {
+  const Heads grouped{by_group(heads.q), by_group(heads.k), by_group(heads.v)};
+  const Tensor p = probabilities(grouped.q, grouped.k);
+  if (keeps_probabilities_) pass.save(p);
+  for (const Tensor& tensor : {grouped.q, grouped.k, grouped.v}) pass.save(tensor);
+  return at::bmm(dropout_(p, pass), grouped.v);
+}
+
+Heads Attention::attend_backward(const Tensor& d_context, const Pass& pass) {
+  const Tensor v = pass.take();
+  const Tensor k = pass.take();
+  const Tensor q = pass.take();
+  if (!keeps_probabilities_) rank_.features.count("recompute.selective");
+  const Tensor p = keeps_probabilities_ ? pass.take() : probabilities(q, k);
+
+  const Tensor d_out = by_group(d_context);
+  const Tensor d_p = dropout_(at::bmm(d_out, v.mT()), pass);
+  const Tensor d_scores =
+      at::_softmax_backward_data(d_p, p, -1, p.scalar_type()).mul_(score_scale_);
+  const auto by_head = [&](const Tensor& grouped) {
+    return grouped.view(
+        {d_context.size(0), d_context.size(1), -1, d_context.size(3), d_context.size(4)});
+  };
+  return {by_head(at::bmm(d_scores, k)), by_head(at::bmm(d_scores.mT(), q)),
+          by_head(at::bmm(dropout_(p, pass).mT(), d_out))};
+}
+
+}  // namespace reference

@@ -1,0 +1,66 @@
+#include "model/heads.h"
+
+#include "base/error.h"
+
+namespace reference {
+
+HeadLayout::HeadLayout(Rank& rank)
+    : rank_(rank),
+      size_(divide_exactly(rank.config.hidden, rank.config.heads, "hidden / heads")),
+      fused_features_((rank.config.heads + 2 * rank.config.query_groups()) * size_),
+      queries_(divide_exactly(rank.config.heads, rank.config.query_groups(), "heads / kv_heads")) {
+  const Config& config = rank.config;
+  const int64_t own_heads = divide_exactly(config.heads, config.tp, "heads / tp");
+  if (config.query_groups() >= config.tp) {
+    groups_ = divide_exactly(config.query_groups(), config.tp, "kv_heads / tp");
+    return;
+  }
+  const int64_t sharers = divide_exactly(config.tp, config.query_groups(), "tp / kv_heads");
+  const int64_t group = rank.tp.rank() / sharers * (queries_ + 2) * size_;
+  const int64_t own = group + rank.tp.rank() % sharers * own_heads * size_;
+  const int64_t key = group + queries_ * size_;
+  own_features_ = rank.numerics.upload(
+      at::cat({at::arange(own, own + own_heads * size_), at::arange(key, key + 2 * size_)}));
+  queries_ = own_heads;
+}
+
+Heads HeadLayout::unpack(const Tensor& fused) const {
+  Tensor own = fused;
+  if (own_features_.defined()) {
+    rank_.features.count("shared_kv");
+    own = rank_.tp.start_gather("qkv", fused.t().contiguous())
+              .wait()
+              .index_select(0, own_features_)
+              .t();
+  }
+  const Tensor all = to_heads(own);
+  return {all.narrow(2, 0, queries_), all.narrow(2, queries_, 1), all.narrow(2, queries_ + 1, 1)};
+}
+
+// The reduce-scatter also sums the gradients of a key and value that several ranks used.
+Tensor HeadLayout::pack(const Heads& gradients) const {
+  Tensor own = to_tokens(at::cat({gradients.q, gradients.k, gradients.v}, 2));
+  if (!own_features_.defined()) return own;
+  const Tensor all =
+      own.new_zeros({fused_features_, own.size(0)}).index_copy_(0, own_features_, own.t());
+  return rank_.tp.start_reduce_scatter("qkv gradient", all).wait().t().contiguous();
+}
+
+Tensor HeadLayout::to_tokens(const Tensor& by_head) const {
+  const Config& config = rank_.config;
+  return by_head.view({config.micro_batch, groups_, -1, config.seq, size_})
+      .permute({0, 3, 1, 2, 4})
+      .to(rank_.numerics.model)
+      .contiguous()
+      .view({config.tokens(), -1});
+}
+
+Tensor HeadLayout::to_heads(const Tensor& by_token) const {
+  const Config& config = rank_.config;
+  return by_token.reshape({config.micro_batch, config.seq, groups_, -1, size_})
+      .permute({0, 2, 3, 1, 4})
+      .to(rank_.numerics.wide)
+      .contiguous();
+}
+
+}  // namespace reference

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "model/linear.h"
+
+namespace reference {
+
+// fc2(gelu(fc1(x))), or with SwiGLU fc2(silu(gate) * up), where fc1 gives [gate, up].
+class Mlp {
+ public:
+  Mlp(ModelState& state, const std::string& prefix, int64_t layer, int64_t order);
+
+  Tensor forward(const Tensor& x, const Pass& pass);
+  Tensor backward(const Tensor& dy, const Pass& pass);
+
+ private:
+  const Numerics& numerics_;
+  bool is_gated_;
+  Linear fc1_;
+  Linear fc2_;
+};
+
+}  // namespace reference

@@ -1,0 +1,35 @@
+#include "model/parameter.h"
+
+#include <bit>
+
+#include "base/random.h"
+
+namespace reference {
+
+Tensor initial_values(const Parameter& parameter, Range elements, const Config& config) {
+  // Biases and norm weights are random too, so that a fault in their handling shows at step 1.
+  constexpr double kDeviation = 0.02;
+  constexpr uint32_t kBf16Ulp = 1U << 16;
+  const Random values(config.seed, parameter.name);
+  const Random directions(config.perturb, parameter.name + " perturbed");
+  Tensor tensor = at::empty({elements.size}, at::kFloat);
+  auto* next = tensor.data_ptr<float>();
+  for (const Piece& piece : parameter.placement.pieces(elements)) {
+    for (int64_t i = piece.run.begin; i < piece.run.end(); ++i) {
+      const int64_t row = piece.rows.begin + i / piece.cols.size;
+      const int64_t position =
+          row * parameter.placement.cols.global + piece.cols.begin + i % piece.cols.size;
+      auto value =
+          static_cast<float>(parameter.initial_mean + kDeviation * values.normal(position));
+      if (config.perturb > 0 && value != 0) {
+        const auto bits = std::bit_cast<uint32_t>(value);
+        value = std::bit_cast<float>(directions.below(2, position) == 0 ? bits - kBf16Ulp
+                                                                        : bits + kBf16Ulp);
+      }
+      *next++ = value;
+    }
+  }
+  return tensor;
+}
+
+}  // namespace reference

@@ -1,0 +1,67 @@
+#include "optim/fragment_cast.h"
+
+#include "fp8/cast.h"
+
+namespace reference {
+namespace {
+
+// The fragment at its place in the local weight, among zeros, which raise no tile's amax.
+Tensor among_zeros(const Fragment& fragment, const Tensor& weights) {
+  Tensor matrix = weights.new_zeros(fragment.parameter->shape());
+  slice_of(matrix.view({-1}), fragment.elements).copy_(fragment.in(weights));
+  return matrix;
+}
+
+// One packed reduction for all of `amaxes`, which become views of its result.
+void reduce_amaxes(Group& group, const std::vector<Tensor*>& amaxes) {
+  if (amaxes.empty() || group.size() == 1) return;
+  std::vector<Tensor> flat;
+  flat.reserve(amaxes.size());
+  for (const Tensor* amax : amaxes) flat.push_back(amax->view({-1}));
+  const Tensor packed = at::cat(flat);
+  group.max("weight amaxes", packed);
+  int64_t offset = 0;
+  for (Tensor* amax : amaxes) {
+    *amax = packed.narrow(0, offset, amax->numel()).view(amax->sizes());
+    offset += amax->numel();
+  }
+}
+
+}  // namespace
+
+std::vector<FragmentCast> cast_fragments(Rank& rank, const BucketLayout& layout,
+                                         const Tensor& weights, const AmaxHistory& history) {
+  std::vector<FragmentCast> casts;
+  for (const Fragment& fragment : layout.fragments()) {
+    const Quantizer* quantizer = fragment.parameter->stored_by;
+    if (!quantizer) continue;
+    if (fragment.elements.size == 0) rank.features.count("fp8_param_gather.empty_fragment");
+    const Tensor matrix = among_zeros(fragment, weights);
+    const auto add = [&](const Cast* cast, bool is_columnwise) {
+      casts.push_back({&fragment,
+                       is_columnwise,
+                       {matrix, {}, cast, &cast->tiling(), amax_of(matrix, cast->tiling())}});
+    };
+    add(quantizer->rowwise(), false);
+    if (quantizer->columnwise() != quantizer->rowwise()) add(quantizer->columnwise(), true);
+  }
+
+  std::vector<Tensor*> all;
+  std::vector<Tensor*> across_tp;
+  for (FragmentCast& cast : casts) {
+    all.push_back(&cast.operand.amax);
+    if (cast.operand.tiling->straddles_ranks()) across_tp.push_back(&cast.operand.amax);
+  }
+  reduce_amaxes(rank.dp, all);
+  reduce_amaxes(rank.tp, across_tp);
+
+  for (auto& [fragment, is_columnwise, operand] : casts) {
+    operand.scales =
+        operand.cast->choose_scales(operand.amax, {history.scales(), /*records_amax=*/true});
+    operand.data =
+        slice_of(operand.cast->encode(operand.data, operand.scales).view({-1}), fragment->elements);
+  }
+  return casts;
+}
+
+}  // namespace reference

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "optim/buckets.h"
+
+namespace reference {
+
+// The flat gradient buffer, and every reduction of it. The loss is already divided by the global
+// token count, so all of them are plain sums.
+class Gradients {
+ public:
+  // Points each parameter's `grad` into the buffer.
+  Gradients(Rank& rank, const BucketLayout& layout);
+
+  void begin_step();
+
+  // With overlap, starts a bucket's reduction once all its gradients are complete.
+  void mark_complete(const Parameter& parameter);
+
+  // Sums over DP, then partial gradients over TP, then the tied weight over its two stages.
+  void finish();
+
+  // Laid out as the optimizer's flat state.
+  const Tensor& owned() const { return owned_; }
+
+  // This rank's share of the global squared norm, in which every element counts once; float64.
+  Tensor squared_norm() const;
+
+ private:
+  void start_reduction(size_t index, const char* overlap);
+
+  Rank& rank_;
+  const BucketLayout& layout_;
+  Tensor buffer_;
+  Tensor owned_;
+  Tensor counted_;               // 1 for the owned elements that enter the norm here
+  Tensor tp_partial_;            // indices of the owned elements that are summed over TP
+  std::vector<int> incomplete_;  // by bucket
+  std::vector<Pending> reductions_;
+};
+
+}  // namespace reference

@@ -1,0 +1,82 @@
+#include "train/data.h"
+
+#include <fstream>
+#include <iterator>
+
+#include "base/error.h"
+
+namespace reference {
+namespace {
+
+std::string read_text(const Config& config) {
+  std::ifstream file(config.data, std::ios::binary);
+  if (!file || std::filesystem::is_directory(config.data)) {
+    fail("cannot read the data file ", config.data, "; give the path of a text file");
+  }
+  std::string text(std::istreambuf_iterator<char>(file), {});
+  if (config.vocab < 256)
+    fail("data is read as bytes, but vocab is ", config.vocab, "; set it to 256 or more");
+  if (std::ssize(text) <= config.seq) {
+    fail(config.data, " has ", text.size(), " bytes, and one sample needs ", config.seq + 1,
+         "; use a longer text or a smaller seq");
+  }
+  return text;
+}
+
+}  // namespace
+
+Dataset::Dataset(const Config& config, const std::string& split)
+    : config_(config),
+      tokens_(config.seed, split + " tokens"),
+      lengths_(config.seed, split + " lengths"),
+      text_(config.data.empty() ? "" : read_text(config)) {}
+
+std::vector<int64_t> Dataset::sample(int64_t number) const {
+  std::vector<int64_t> tokens(config_.seq + 1);
+  if (!text_.empty()) {
+    const int64_t start = tokens_.below(std::ssize(text_) - config_.seq, number);
+    for (int64_t i = 0; i <= config_.seq; ++i)
+      tokens[i] = static_cast<unsigned char>(text_[start + i]);
+    return tokens;
+  }
+  for (int64_t i = 0; i <= config_.seq; ++i) {
+    const int64_t position = 2 * (number * (config_.seq + 1) + i);
+    const bool is_free = i == 0 || tokens_.below(8, position) == 0;
+    tokens[i] = is_free ? tokens_.below(config_.vocab, position + 1)
+                        : (5 * tokens[i - 1] + 1) % config_.vocab;
+  }
+  return tokens;
+}
+
+int64_t Dataset::length(int64_t number) const {
+  return config_.masked ? 1 + lengths_.below(config_.seq, number) : config_.seq;
+}
+
+std::vector<Microbatch> Dataset::microbatches(Rank& rank, int64_t step) const {
+  const int64_t origin = (step - 1) * config_.global_batch;
+  int64_t counted = 0;
+  for (int64_t i = 0; i < config_.global_batch; ++i) counted += length(origin + i);
+
+  std::vector<Microbatch> batches;
+  for (int64_t own = 0; own < config_.microbatches(); ++own) {
+    const int64_t index = own * rank.dp.size() + rank.dp.rank();
+    const int64_t first_sample = origin + index * config_.micro_batch;
+    std::vector<int64_t> inputs;
+    std::vector<int64_t> targets;
+    std::vector<double> weights;
+    for (int64_t number = first_sample; number < first_sample + config_.micro_batch; ++number) {
+      const std::vector<int64_t> tokens = sample(number);
+      inputs.insert(inputs.end(), tokens.begin(), tokens.end() - 1);
+      targets.insert(targets.end(), tokens.begin() + 1, tokens.end());
+      weights.insert(weights.end(), length(number), 1 / static_cast<double>(counted));
+      weights.resize(targets.size(), 0);
+    }
+    const Numerics& numerics = rank.numerics;
+    batches.push_back({index, first_sample, own == 0, own == config_.microbatches() - 1,
+                       numerics.upload(inputs), numerics.upload(targets),
+                       numerics.upload(weights).to(numerics.wide).unsqueeze(1)});
+  }
+  return batches;
+}
+
+}  // namespace reference

@@ -1,0 +1,157 @@
+#include "train/trainer.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "train/saved_state.h"
+
+namespace reference {
+namespace {
+
+std::deque<Chunk> build_chunks(ModelState& model) {
+  const Rank& rank = model.rank;
+  std::deque<Chunk> chunks;
+  for (int64_t chunk = 0; chunk < rank.config.vpp; ++chunk) {
+    chunks.emplace_back(model, chunk * rank.config.pp + rank.pp.rank());
+  }
+  model.forward_history.allocate();
+  model.backward_history.allocate();
+  return chunks;
+}
+
+}  // namespace
+
+Trainer::Trainer(Rank& rank, Transport& transport, Record& record)
+    : rank_(rank),
+      config_(rank.config),
+      transport_(transport),
+      record_(record),
+      model_(rank),
+      chunks_(build_chunks(model_)),
+      layout_(rank, model_.parameters),
+      gradients_(rank, layout_),
+      optimizer_(rank, layout_),
+      weights_(rank, layout_, model_.forward_history),
+      pipeline_(rank, /*forward_only=*/false),
+      data_(config_, "training"),
+      capture_(rank, record),
+      scale_log_(rank, record),
+      statistics_(rank) {
+  model_.before_use = [this](const Parameter& parameter) { weights_.require(parameter); };
+  model_.after_last_gradient = [this](const Parameter& parameter) {
+    gradients_.mark_complete(parameter);
+  };
+  model_.observers = {&capture_, &scale_log_, &statistics_};
+}
+
+void Trainer::run() {
+  int64_t done = 0;
+  if (config_.phase == "resume") {
+    done = load_state(model_, layout_, optimizer_);
+    if (done != config_.resume_at) {
+      fail("the checkpoint is of step ", done, ", but resume_at is ", config_.resume_at,
+           "; make them agree");
+    }
+  }
+  weights_.publish(optimizer_.state().master);
+  if (config_.eval_first && done == 0) evaluate(0);
+
+  const int64_t last = config_.phase == "save" ? config_.resume_at : config_.steps;
+  for (int64_t step = done + 1; step <= last; ++step) {
+    train_step(step);
+    if (step == config_.eval_at) evaluate(step);
+  }
+  weights_.synchronize();
+  if (config_.phase == "save") save_state(model_, layout_, optimizer_, last);
+}
+
+void Trainer::train_step(int64_t step) {
+  capture_.begin_step(step);
+  statistics_.begin_step(step);
+  gradients_.begin_step();
+  const Tensor loss =
+      run_microbatches(pipeline_, data_.microbatches(rank_, step), PassMode::kTrain);
+  gradients_.finish();
+  if (!config_.te_scaling) {
+    scale_log_.update(model_.forward_history);
+    scale_log_.update(model_.backward_history);
+  }
+  Tensor totals = at::stack({loss, gradients_.squared_norm()});
+  rank_.world.sum("loss and squared norm", totals);
+  capture_state(step);
+
+  // The step's first wait for the device.
+  totals = totals.cpu();
+  const double norm = reported(std::sqrt(totals[1].item<double>()));
+  transport_.check();
+  write_statistics(step);
+  scale_log_.finish_step(step);
+  capture_.finish_step();
+  record_.write("step", {{"step", step},
+                         {"metrics",
+                          {{"loss", record_number(reported(totals[0].item<double>()))},
+                           {"grad_norm", record_number(norm)}}}});
+  record_.flush();
+
+  optimizer_.step(gradients_.owned(), norm);
+  weights_.publish(optimizer_.state().master);
+}
+
+void Trainer::evaluate(int64_t step) {
+  rank_.features.count("eval");
+  weights_.synchronize();
+  Pipeline pipeline(rank_, /*forward_only=*/true);
+  const Tensor loss = run_microbatches(
+      pipeline, Dataset(config_, "validation").microbatches(rank_, 1), PassMode::kEvaluate);
+  rank_.world.sum("validation loss", loss);
+  record_.write("eval", {{"step", step},
+                         {"metrics", {{"loss", record_number(reported(loss.item<double>()))}}}});
+}
+
+Tensor Trainer::run_microbatches(Pipeline& pipeline, const std::vector<Microbatch>& batches,
+                                 PassMode mode) {
+  Tensor loss = at::zeros({}, rank_.numerics.options(at::kDouble));
+  pipeline.run([&](const Action& action, const Tensor& input) {
+    Chunk& chunk = chunks_[action.block / config_.pp];
+    const Microbatch& batch = batches[action.microbatch];
+    Tensor output =
+        action.is_forward ? chunk.forward(input, batch, mode) : chunk.backward(input, batch);
+    if (action.is_forward && chunk.has_head() && rank_.tp.rank() == 0) loss.add_(output);
+    // TransformerEngine updates delayed scales after each chunk's forward and backward pass.
+    if (config_.te_scaling && mode == PassMode::kTrain) {
+      scale_log_.update(action.is_forward ? model_.forward_history : model_.backward_history);
+    }
+    return output;
+  });
+  return loss;
+}
+
+// The moments are taken once: a fault in them stays until the last step.
+void Trainer::capture_state(int64_t step) {
+  const AdamW::State& state = optimizer_.state();
+  capture_.add_state("master", layout_, state.master);
+  capture_.add_state("grad", layout_, gradients_.owned());
+  if (step < config_.steps) return;
+  capture_.add_state("adam_m", layout_, state.exp_avg);
+  capture_.add_state("adam_v", layout_, state.exp_avg_sq);
+}
+
+void Trainer::write_statistics(int64_t step) {
+  for (const auto& [site, values] : statistics_.finish_step()) {
+    if (rank_.stage.rank() != 0) continue;
+    const bool is_weight = site->kind == TensorKind::kWeight;
+    nlohmann::json line{
+        {"step", step}, {"name", site->name}, {"role", is_weight ? "master" : name_of(site->kind)}};
+    if (is_weight && !config_.exact()) line["via"] = "BF16";
+    for (const auto& [name, value] : values) line["values"][name] = record_number(value);
+    record_.write("stats", std::move(line));
+  }
+}
+
+// The norm is summed in float64. Rounding it to fp32 in native numerics hides the order of that
+// sum, which the layout of the buckets would otherwise bring into the clipped gradients' bits.
+double Trainer::reported(double value) const {
+  return config_.exact() ? value : static_cast<float>(value);
+}
+
+}  // namespace reference
