@@ -1,0 +1,62 @@
+// Element types, and the harness's own FP8 codec. It shares no code with any trainer.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace fp8check {
+
+enum class Dtype : uint8_t { kF64, kF32, kBf16, kF16, kE4M3, kE5M2, kE8M0, kOther };
+
+// By safetensors' names; U8 is read as E8M0.
+Dtype dtype_named(std::string_view name);
+// "E4M3" or "E5M2", in any case.
+std::optional<Dtype> fp8_format_named(std::string_view name);
+std::string_view name_of(Dtype dtype);
+int64_t width_of(Dtype dtype);  // in bytes; 0 for kOther
+
+constexpr bool is_fp8(Dtype dtype) {
+  return dtype == Dtype::kE4M3 || dtype == Dtype::kE5M2;
+}
+constexpr float largest_of(Dtype format) {
+  return format == Dtype::kE4M3 ? 448.0F : 57344.0F;
+}
+
+// Rounds to nearest even and saturates; NaN gives 0x7F with its sign. Has no branches, so that loops
+// over it vectorize.
+constexpr uint8_t encode_fp8(float value, Dtype format) {
+  const int32_t dropped = format == Dtype::kE4M3 ? 20 : 21;  // mantissa bits
+  const int32_t rebias = format == Dtype::kE4M3 ? 120 : 112;
+  const auto bits = std::bit_cast<int32_t>(value);
+  const int32_t magnitude = bits & 0x7FFFFFFF;
+  const int32_t clamped = std::min(magnitude, std::bit_cast<int32_t>(largest_of(format)));
+  const int32_t half = (1 << (dropped - 1)) - 1 + ((clamped >> dropped) & 1);
+  const int32_t normal = (clamped + half - (rebias << 23)) >> dropped;
+  // In a sum with this power of two, one ulp is the format's smallest subnormal.
+  const int32_t anchor = (rebias + 1 + dropped) << 23;
+  const int32_t subnormal =
+      std::bit_cast<int32_t>(std::bit_cast<float>(clamped) + std::bit_cast<float>(anchor)) - anchor;
+  const int32_t is_subnormal = -static_cast<int32_t>(clamped < (rebias + 1) << 23);
+  const int32_t is_nan = -static_cast<int32_t>(magnitude > 0x7F800000);
+  return static_cast<uint8_t>((subnormal & is_subnormal) | (normal & ~is_subnormal) |
+                              (is_nan & 0x7F) | ((bits >> 24) & 0x80));
+}
+
+// `format` is E4M3, E5M2 or E8M0.
+float decode_fp8(uint8_t code, Dtype format);
+float decode_f16(uint16_t bits);
+
+constexpr float round_to_bf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const uint32_t rounded = (bits + 0x7FFFU + ((bits >> 16U) & 1U)) & 0xFFFF0000U;
+  return std::bit_cast<float>((bits & 0x7FFFFFFFU) > 0x7F800000U ? bits : rounded);
+}
+float round_to_f16(float value);
+
+// To fp32, and from there to `via` if that is BF16 or F16.
+float round_via(double value, Dtype via);
+
+}  // namespace fp8check

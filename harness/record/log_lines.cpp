@@ -1,0 +1,125 @@
+#include "harness/record/log_lines.h"
+
+#include <fmt/format.h>
+
+#include <cctype>
+#include <cmath>
+#include <limits>
+
+#include "harness/base/text.h"
+#include "harness/record/mapped_file.h"
+
+namespace fp8check {
+namespace {
+
+constexpr size_t kLongestLogLine = size_t{64} << 10U;
+
+std::optional<int> parse_step(std::string_view text) {
+  std::string digits(trim(text));
+  std::erase(digits, ',');
+  const std::optional<int64_t> step = parse_integer(digits);
+  if (!step || *step < 0 || *step > INT32_MAX / 2) return std::nullopt;
+  return static_cast<int>(*step);
+}
+
+Strings words_of(std::string_view text) {
+  std::string spaced(text);
+  std::replace(spaced.begin(), spaced.end(), '\t', ' ');
+  Strings words = split(spaced, ' ');
+  std::erase(words, "");
+  return words;
+}
+
+}  // namespace
+
+// "iteration   26/  100 | consumed samples: 208 | lm loss: 6.246640E+00 | grad norm: 2.164 |"
+std::optional<LoggedStep> parse_megatron_line(std::string_view line) {
+  constexpr std::string_view kWord = "iteration ";
+  const size_t word = line.find(kWord);
+  if (word == line.npos) return std::nullopt;
+  const Strings fields = split(line.substr(word + kWord.size()), '|');
+  const Strings progress = split(fields[0], '/');
+  if (fields.size() < 2 || progress.size() != 2 || !parse_step(progress[1])) return std::nullopt;
+  LoggedStep logged{parse_step(progress[0])};
+  if (!logged.step) return std::nullopt;
+  // What follows the last bar may be cut short, or come from another rank.
+  for (size_t i = 1; i + 1 < fields.size(); ++i) {
+    const size_t colon = fields[i].rfind(':');
+    if (colon == std::string::npos) continue;
+    if (const auto reading = parse_reading(std::string_view(fields[i]).substr(colon + 1))) {
+      logged.values[metric_name(fields[i].substr(0, colon))] = *reading;
+    }
+  }
+  // Megatron leaves out a loss that is NaN or not above 0. The loss scale comes after its place.
+  if (logged.values.contains("loss_scale")) {
+    logged.values.try_emplace("loss", Reading{std::numeric_limits<double>::quiet_NaN()});
+  }
+  return logged;
+}
+
+// "step:  1  loss:  8.0277  grad_norm:  1.4604  memory: 1.2GiB(1.5%)  tps: 1,234"
+std::optional<LoggedStep> parse_torchtitan_line(std::string_view line) {
+  const size_t word = line.find("step:");
+  if (word == line.npos || trim(line.substr(0, word)).ends_with("validate")) return std::nullopt;
+  const Strings fields = split(line.substr(word), ':');
+  LoggedStep logged;
+  std::string name = "step";
+  for (size_t i = 1; i < fields.size(); ++i) {
+    Strings words = words_of(fields[i]);
+    if (words.empty()) break;
+    std::erase(words[0], ',');
+    if (i == 1) {
+      logged.step = parse_step(words[0]);
+    } else if (const auto reading = parse_reading(words[0])) {
+      logged.values[metric_name(name)] = *reading;
+    }
+    name = words.back();
+  }
+  const auto loss = logged.values.find("loss");
+  if (!logged.step || loss == logged.values.end()) return std::nullopt;
+  // Pipeline stages without the loss print -1, or a sum of those.
+  if (const double value = loss->second.value;
+      std::isfinite(value) && value < 0 && value == std::floor(value)) {
+    logged.values.erase(loss);
+  }
+  return logged;
+}
+
+std::optional<LoggedStep> parse_with_patterns(const std::vector<Regex>& patterns,
+                                              std::string_view line) {
+  std::optional<LoggedStep> logged;
+  for (const Regex& pattern : patterns) {
+    const std::optional<Regex::Groups> groups = pattern.search(line);
+    if (!groups) continue;
+    if (!logged) logged.emplace();
+    for (const auto& [name, text] : *groups) {
+      if (name == "step") {
+        logged->step = parse_step(text);
+        if (!logged->step) return std::nullopt;
+      } else if (const auto reading = parse_reading(text)) {
+        logged->values[metric_name(name)] = *reading;
+      }
+    }
+  }
+  return logged;
+}
+
+void read_log(const Path& path, const LineParser& parse, MetricLog& log) {
+  std::optional<int> step;
+  for_each_line_of(path, [&](std::string_view line, int number) {
+    line = line.substr(0, kLongestLogLine);
+    const auto logged = line.find('\x1b') == line.npos ? parse(line) : parse(printable(line));
+    if (logged && logged->step) step = logged->step;
+    if (!logged || !step) return;
+    for (const auto& [name, reading] : logged->values) {
+      const double first = log.metrics[name].emplace(*step, reading).first->second.value;
+      if (same_number(first, reading.value) || log.conflicts.contains(name)) continue;
+      log.conflicts[name] = {
+          {display_path(path), number},
+          fmt::format("step {} has two values of {}: {} and {}", *step, name, first, reading.value),
+          "read one run, and only the lines with values for the whole batch"};
+    }
+  });
+}
+
+}  // namespace fp8check

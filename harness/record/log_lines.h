@@ -1,0 +1,36 @@
+// Metrics from the lines that trainers print.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "harness/base/files.h"
+#include "harness/record/metrics.h"
+#include "harness/record/regex.h"
+
+namespace fp8check {
+
+struct LoggedStep {
+  std::optional<int> step;  // absent where the line belongs to the last step that was named
+  std::map<std::string, Reading> values;
+};
+
+// Lines come without colour codes. Each gives nothing for a line that reports no training step.
+using LineParser = std::function<std::optional<LoggedStep>(std::string_view line)>;
+std::optional<LoggedStep> parse_megatron_line(std::string_view line);
+std::optional<LoggedStep> parse_torchtitan_line(std::string_view line);
+std::optional<LoggedStep> parse_with_patterns(const std::vector<Regex>& patterns,
+                                              std::string_view line);
+
+struct MetricLog {
+  Metrics metrics;
+  // For a metric that has two different values at one step, the first such place.
+  std::map<std::string, Problem> conflicts;
+};
+
+void read_log(const Path& path, const LineParser& parse, MetricLog& log);
+
+}  // namespace fp8check

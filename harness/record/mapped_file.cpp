@@ -1,0 +1,61 @@
+#include "harness/record/mapped_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+
+namespace fp8check {
+
+MappedFile::MappedFile(const Path& path) {
+  const auto refusal = [&](const std::string& reason) {
+    return InputError({display_path(path)}, "cannot read the file: " + reason,
+                      "check the path and its permissions");
+  };
+  // O_NONBLOCK, since opening a pipe would otherwise wait for a writer.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status {};
+  if (!file || fstat(file.get(), &status) != 0) {
+    throw refusal(std::generic_category().message(errno));
+  }
+  if (!S_ISREG(status.st_mode)) throw refusal("it is not a regular file");
+  if (status.st_size == 0) return;
+  void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (start == MAP_FAILED) throw refusal(std::generic_category().message(errno));
+  start_ = start;
+  size_ = status.st_size;
+}
+
+MappedFile::~MappedFile() {
+  if (start_ != nullptr) munmap(start_, size_);
+}
+
+void for_each_line(std::string_view text, const LineVisitor& visit) {
+  text = without_bom(text);
+  size_t feed = text.find('\n');
+  int number = 0;
+  for (size_t start = 0; start < text.size();) {
+    if (feed < start) feed = text.find('\n', start);
+    std::string_view line = text.substr(start, std::min(feed, text.size()) - start);
+    line = line.substr(0, line.find('\r'));
+    visit(line, ++number);
+    start += line.size();
+    start += text.substr(start, 2) == "\r\n" ? 2 : 1;
+  }
+}
+
+void for_each_line_of(const Path& path, const LineVisitor& visit) {
+  const MappedFile file(path);
+  if (file.bytes().starts_with("\xFF\xFE") || file.bytes().starts_with("\xFE\xFF")) {
+    for_each_line(read_text(path, size_t{1} << 30U), visit);
+  } else {
+    for_each_line(file.bytes(), visit);
+  }
+}
+
+}  // namespace fp8check

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "harness/base/files.h"
+
+namespace fp8check {
+
+// A regular file, mapped read-only. InputError for anything else.
+class MappedFile {
+ public:
+  explicit MappedFile(const Path& path);
+  ~MappedFile();
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  std::string_view bytes() const { return {static_cast<const char*>(start_), size_}; }
+
+ private:
+  void* start_ = nullptr;
+  size_t size_ = 0;
+};
+
+// Lines end in LF, CRLF or CR, and are numbered from 1. A byte-order mark is skipped.
+using LineVisitor = std::function<void(std::string_view line, int number)>;
+void for_each_line(std::string_view text, const LineVisitor& visit);
+// Streams the file. One that was saved as UTF-16 is converted first.
+void for_each_line_of(const Path& path, const LineVisitor& visit);
+
+}  // namespace fp8check

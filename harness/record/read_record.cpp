@@ -1,0 +1,232 @@
+// Reads the ranks' JSON lines.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "harness/record/record.h"
+#include "harness/record/tensor_line.h"
+
+namespace fp8check {
+namespace {
+
+constexpr size_t kLongestRecordLine = size_t{16} << 20U;
+constexpr size_t kMostNotes = 100;
+constexpr std::string_view kRecordPage = "docs/record.md";
+
+std::map<int, Path> rank_files(const Path& folder) {
+  constexpr std::string_view kPrefix = "rank-";
+  std::map<int, Path> files;
+  std::error_code missing;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, missing)) {
+    const std::string stem = entry.path().stem().string();
+    if (!stem.starts_with(kPrefix) || entry.path().extension() != ".jsonl") continue;
+    const std::optional<int64_t> rank = parse_integer(stem.substr(kPrefix.size()));
+    if (rank && *rank >= 0 && *rank < INT32_MAX) files[static_cast<int>(*rank)] = entry.path();
+  }
+  return files;
+}
+
+// Python's json module writes NaN and Infinity bare. They must fail as such, and not as bad JSON.
+std::string with_quoted_non_finite(std::string_view line) {
+  std::string text;
+  bool in_string = false;
+  for (size_t i = 0; i < line.size(); ++i) {
+    const std::string_view rest = line.substr(i);
+    const size_t word = rest.starts_with("NaN")         ? 3
+                        : rest.starts_with("Infinity")  ? 8
+                        : rest.starts_with("-Infinity") ? 9
+                                                        : 0;
+    if (!in_string && word > 0) {
+      text += fmt::format("\"{}\"", rest.substr(0, word));
+      i += word - 1;
+      continue;
+    }
+    text += line[i];
+    if (line[i] == '"') in_string = !in_string;
+    if (line[i] == '\\' && i + 1 < line.size()) text += line[++i];
+  }
+  return text;
+}
+
+class RankReader {
+ public:
+  RankReader(int rank, Record& record, TensorLines& tensors)
+      : rank_(rank), record_(record), own_(record.phases.back().ranks[rank]), tensors_(tensors) {}
+
+  void read(const Path& path) {
+    Location where{display_path(path)};
+    try {
+      if (std::filesystem::is_symlink(path)) {
+        throw InputError(where, "a record cannot be a link", "write it into $FP8CHECK_OUT");
+      }
+      for_each_line_of(path, [&](std::string_view text, int number) {
+        where.line = number;
+        if (!trim(text).empty()) read_line(text, where);
+      });
+    } catch (const InputError& error) {
+      own_.damage = error.what();
+    }
+  }
+
+ private:
+  void read_line(std::string_view text, const Location& where) {
+    if (text.size() > kLongestRecordLine) {
+      throw InputError(where, "the line is longer than the limit of 16 MiB", "split it");
+    }
+    const bool bare = text.find("NaN") != text.npos || text.find("Infinity") != text.npos;
+    const Json json =
+        bare ? parse_json(with_quoted_non_finite(text), where) : parse_json(text, where);
+    const Fields line(json, "the line", where, kRecordPage);
+    const std::string type = line.text("type");
+    if (type == "start") {
+      require_version(json, kRecordVersion, "record", where);
+      return read_start(line);
+    }
+    if (type == "error") return read_error(line);
+    if (type == "unsupported") return read_unsupported(line);
+    if (!started_) line.refuse("the record does not begin with a `start` line");
+    if (type == "step") return read_step(line);
+    if (type == "eval") return read_metrics(line, step_of(line, 0), own_.evaluations);
+    if (type == "tensor") return read_tensor(line);
+    if (type == "scales") return read_scales(line);
+    if (type == "stats") return read_statistics(line);
+    if (type == "note") return read_note(line);
+    if (type == "end") return read_end(line);
+  }
+
+  static int step_of(const Fields& line, int least = 1) {
+    return static_cast<int>(line.integer("step", least));
+  }
+
+  void read_start(const Fields& line) {
+    if (std::exchange(started_, true)) {
+      line.refuse("a second `start` line: the rank was started twice, or two ranks share a number");
+    }
+    for (const auto& [name, version] : line.object("environment")) {
+      if (!record_.environment.contains(name)) record_.environment[name] = version;
+    }
+  }
+
+  void read_error(const Fields& line) {
+    StatedError error{std::nullopt, line.text("message"), line.text("signature", "")};
+    if (line.has("step")) error.step = step_of(line, 0);
+    own_.errors.push_back(std::move(error));
+  }
+
+  // A trainer that gives up half way has failed.
+  void read_unsupported(const Fields& line) {
+    if (own_.steps.empty()) {
+      own_.unsupported = line.text("reason");
+    } else {
+      own_.errors.push_back({own_.steps.back() + 1, line.text("reason")});
+    }
+  }
+
+  void read_step(const Fields& line) {
+    const int step = step_of(line);
+    if (own_.ended) line.refuse("a step follows the `end` line");
+    if (own_.steps.empty() || own_.steps.back() != step) own_.steps.push_back(step);
+    read_metrics(line, step, own_.metrics);
+  }
+
+  static void read_metrics(const Fields& line, int step, Metrics& metrics) {
+    for (const auto& [name, value] : line.object("metrics")) {
+      if (value.is_null()) continue;
+      const double number = line.number_in(value, name);
+      if (!same_number(metrics[name].emplace(step, Reading{number}).first->second.value, number)) {
+        line.refuse(fmt::format("step {} has a second, different `{}`", step, name));
+      }
+    }
+  }
+
+  void read_tensor(const Fields& line) {
+    TensorKey key = tensors_.add(line, rank_);
+    own_.sent[key.step].emplace(std::move(key.name), std::move(key.role));
+  }
+
+  void read_scales(const Fields& line) {
+    QuantizerEntry entry{.step = step_of(line), .rank = rank_};
+    entry.group = static_cast<uint32_t>(stable_hash(line.text("group", "")));
+    for (const auto& [name, state] : line.object("quantizers")) {
+      const bool shaped = state.is_array() && state.size() >= 3 && state[0].is_string();
+      const auto format = fp8_format_named(shaped ? state[0].get<std::string>() : "");
+      if (!format) line.refuse(fmt::format("`{}` must be [\"E4M3\" or \"E5M2\", amax, scale]", name));
+      entry.format = *format;
+      entry.amax = static_cast<float>(line.number_in(state[1], name));
+      entry.has_scale = !state[2].is_null();
+      entry.scale = entry.has_scale ? static_cast<float>(line.number_in(state[2], name)) : 0;
+      QuantizerEntries& entries = record_.quantizers[name];
+      const bool follows =
+          !entries.empty() && entries.back().rank == rank_ && entries.back().step == entry.step;
+      entry.turn = follows ? entries.back().turn + 1 : 0;
+      entries.push_back(entry);
+    }
+  }
+
+  void read_statistics(const Fields& line) {
+    StatedStatistics stated{
+        {step_of(line), line.text("name"), line.text("role")}, rank_, via_field(line)};
+    if (line.has("block")) stated.block = tile_field(line, "block");
+    for (const auto& [name, value] : line.object("values")) {
+      stated.values[name] = line.number_in(value, name);
+    }
+    record_.statistics.push_back(std::move(stated));
+  }
+
+  void read_note(const Fields& line) {
+    Strings& notes = record_.notes;
+    const std::string note = printable(line.text("text"));
+    if (notes.size() < kMostNotes && std::find(notes.begin(), notes.end(), note) == notes.end()) {
+      notes.push_back(note);
+    }
+  }
+
+  void read_end(const Fields& line) {
+    constexpr double kLargestCount = 1e15;
+    own_.ended = true;
+    for (const auto& [name, value] : line.object("features")) {
+      const double count = value.is_boolean() ? value.get<bool>() : line.number_in(value, name);
+      if (!(count >= 0 && count <= kLargestCount) || count != std::floor(count)) {
+        line.refuse(fmt::format("the feature `{}` must be a count, not {}", name, count));
+      }
+      own_.features[name] = static_cast<int64_t>(count);
+    }
+  }
+
+  int rank_;
+  Record& record_;
+  RankRecord& own_;
+  TensorLines& tensors_;
+  bool started_ = false;
+};
+
+// The lowest rank's value stands; `replicas` tells if the others differ.
+void pool_metrics(const Metrics& of_rank, Metrics& pooled) {
+  for (const auto& [name, readings] : of_rank) pooled[name].insert(readings.begin(), readings.end());
+}
+
+}  // namespace
+
+Record read_record(const Path& folder) {
+  Record record;
+  PhaseRecord& phase = record.phases.emplace_back();
+  TensorLines tensors(folder, record);
+  for (const auto& [rank, path] : rank_files(folder)) RankReader(rank, record, tensors).read(path);
+  for (const auto& [rank, own] : phase.ranks) {
+    phase.steps.insert(own.steps.begin(), own.steps.end());
+    pool_metrics(own.metrics, phase.metrics);
+    pool_metrics(own.evaluations, record.evaluations);
+  }
+  record.metrics = phase.metrics;
+  for (auto& [key, tensor] : record.tensors) tensor.survey();
+  Record sorted;
+  sorted.append(std::move(record));
+  return sorted;
+}
+
+bool holds_record(const Path& folder) {
+  return !rank_files(folder).empty();
+}
+
+}  // namespace fp8check

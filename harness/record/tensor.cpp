@@ -1,0 +1,114 @@
+#include "harness/record/tensor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace fp8check {
+namespace {
+
+std::vector<float> load_scales(const StoredScales& wanted, const StoredScales& other,
+                               int64_t count) {
+  const StoredScales& stored = wanted.data != nullptr ? wanted : other;
+  std::vector<float> scales(count);
+  Chunk<double> values;
+  for_each_chunk(count, [&](int64_t first, int64_t length) {
+    widen(stored.dtype, stored.data + first * width_of(stored.dtype), length, values.data());
+    narrow(values.data(), length, Dtype::kF32, scales.data() + first);
+  });
+  if (wanted.data == nullptr) {
+    for (float& scale : scales) scale = std::min(1 / scale, std::numeric_limits<float>::max());
+  }
+  return scales;
+}
+
+}  // namespace
+
+std::vector<float> Piece::scales() const {
+  return load_scales(scale, scale_inv, tiles.count());
+}
+
+std::vector<float> Piece::inverse_scales() const {
+  return load_scales(scale_inv, scale, tiles.count());
+}
+
+void Tensor::survey() {
+  for (size_t index = 0; index < pieces.size(); ++index) {
+    const auto same_place = [&](size_t other) { return pieces[other].place == pieces[index].place; };
+    if (std::none_of(distinct.begin(), distinct.end(), same_place)) distinct.push_back(index);
+  }
+  TensorReader reader(*this);
+  for (int64_t global = 0, end = count(); global < end;) {
+    const std::optional<Stretch> stretch = reader.seek(global);
+    if (!stretch) {
+      gap = global;
+      return;
+    }
+    global += stretch->length;
+  }
+  Chunk<double> values;
+  double squares = 0;
+  for_each_chunk(count(), [&](int64_t global, int64_t length) {
+    reader.values(global, length, values.data());
+    largest = max_or_nan(largest, largest_magnitude(values.data(), length));
+    squares += sum_of_squares(values.data(), length);
+  });
+  norm = std::sqrt(squares);
+}
+
+std::optional<Stretch> TensorReader::seek(int64_t global) {
+  for (size_t tried = 0; tried < tensor_.distinct.size(); ++tried) {
+    if (const auto stretch = tensor_.pieces[current()].place.at_global(global)) return stretch;
+    cursor_ = (cursor_ + 1) % tensor_.distinct.size();
+  }
+  return std::nullopt;
+}
+
+int TensorReader::rank_at(int64_t global) {
+  cursor_ = 0;
+  seek(global);
+  return tensor_.pieces[current()].rank;
+}
+
+template <typename Visit>
+void TensorReader::for_each_part(int64_t global, int64_t length, Visit visit) {
+  for (int64_t done = 0; done < length;) {
+    std::optional<Stretch> part = seek(global + done);
+    if (!part) throw std::logic_error("a tensor with a gap was read");
+    part->length = std::min(part->length, length - done);
+    visit(tensor_.pieces[current()], *part, done);
+    done += part->length;
+  }
+}
+
+void TensorReader::expand_inverses(const Stretch& part, float* out) {
+  const Piece& piece = tensor_.pieces[current()];
+  std::vector<float>& inverses = inverses_[current()];
+  if (inverses.empty()) inverses = piece.inverse_scales();
+  piece.tiles.expand(inverses, piece.place.first + part.local, part.length, out);
+}
+
+void TensorReader::values(int64_t global, int64_t length, double* out) {
+  for_each_part(global, length, [&](const Piece& piece, const Stretch& part, int64_t done) {
+    widen(piece.dtype, piece.at(part.local), part.length, out + done);
+    if (!is_fp8(piece.dtype)) return;
+    Chunk<float> inverses;
+    expand_inverses(part, inverses.data());
+    multiply(inverses.data(), part.length, out + done);
+  });
+}
+
+void TensorReader::singles(int64_t global, int64_t length, Dtype via, float* out) {
+  Chunk<double> wide;
+  values(global, length, wide.data());
+  narrow(wide.data(), length, via, out);
+}
+
+void TensorReader::codes(int64_t global, int64_t length, uint8_t* out, float* inverses) {
+  for_each_part(global, length, [&](const Piece& piece, const Stretch& part, int64_t done) {
+    std::copy_n(piece.at(part.local), part.length, out + done);
+    expand_inverses(part, inverses + done);
+  });
+}
+
+}  // namespace fp8check

@@ -1,0 +1,104 @@
+// A global tensor, as the pieces that the ranks sent. Nothing is copied out of the mapped files.
+#pragma once
+
+#include <compare>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/record/geometry.h"
+#include "harness/record/kernels.h"
+
+namespace fp8check {
+
+// One number for each tile. Null where the piece does not name it.
+struct StoredScales {
+  Dtype dtype = Dtype::kF32;
+  const uint8_t* data = nullptr;
+};
+
+struct Piece {
+  int rank = 0;
+  Placement place;
+  Dtype dtype = Dtype::kF32;
+  const uint8_t* data = nullptr;
+
+  // Of an FP8 piece.
+  Dtype via = Dtype::kF32;
+  TileGrid tiles;
+  StoredScales scale;
+  StoredScales scale_inv;
+
+  const uint8_t* at(int64_t local) const { return data + local * width_of(dtype); }
+  // For each tile. Each is the reciprocal of the other where the piece does not name it.
+  std::vector<float> scales() const;
+  std::vector<float> inverse_scales() const;
+};
+
+struct TensorKey {
+  int step = 0;
+  std::string name;
+  std::string role;
+  int microbatch = -1;
+
+  auto operator<=>(const TensorKey&) const = default;
+  TensorKey in_role(std::string other) const { return {step, name, std::move(other), microbatch}; }
+};
+
+struct Tensor {
+  Extents shape;
+  std::vector<Piece> pieces;  // by rank; none is empty
+
+  // The rest is set by survey().
+  std::vector<size_t> distinct;  // the first piece with each placement
+  std::optional<int64_t> gap;    // the first element that no piece holds
+  // Of the values, so after `scale_inv`. NaN if one is NaN; 0 if there is a gap.
+  double largest = 0;
+  double norm = 0;
+
+  int64_t count() const { return product(shape); }
+  bool holds_fp8() const { return !pieces.empty() && is_fp8(pieces[0].dtype); }
+  void survey();
+};
+
+// Reads a tensor without gaps by global index, at most kChunk elements at a time.
+class TensorReader {
+ public:
+  explicit TensorReader(const Tensor& tensor) : tensor_(tensor), inverses_(tensor.pieces.size()) {}
+
+  // FP8 codes are multiplied by their `scale_inv`.
+  void values(int64_t global, int64_t length, double* out);
+  // The values, rounded to fp32 and then to `via`.
+  void singles(int64_t global, int64_t length, Dtype via, float* out);
+  // Of an FP8 tensor: the codes as stored, and each one's `scale_inv`.
+  void codes(int64_t global, int64_t length, uint8_t* out, float* inverses);
+
+  int rank_at(int64_t global);
+  // Moves to a piece that holds this element.
+  std::optional<Stretch> seek(int64_t global);
+
+ private:
+  template <typename Visit>
+  void for_each_part(int64_t global, int64_t length, Visit visit);
+  size_t current() const { return tensor_.distinct[cursor_]; }
+  void expand_inverses(const Stretch& part, float* out);
+
+  const Tensor& tensor_;
+  size_t cursor_ = 0;
+  std::vector<std::vector<float>> inverses_;  // of each piece, once needed
+};
+
+// visit(global, length) for each chunk of `count` elements.
+template <typename Visit>
+void for_each_chunk(int64_t count, Visit visit) {
+  for (int64_t global = 0; global < count; global += kChunk) {
+    visit(global, std::min(kChunk, count - global));
+  }
+}
+
+// The greater, or NaN if either is.
+inline double max_or_nan(double a, double b) {
+  return a > b || a != a ? a : b;
+}
+
+}  // namespace fp8check
