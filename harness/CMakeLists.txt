@@ -38,6 +38,9 @@ harness_layer(cases USES base LIBRARIES yaml-cpp::yaml-cpp)
 harness_layer(plan USES cases)
 harness_layer(launch USES plan)
 harness_layer(record USES launch LIBRARIES ZLIB::ZLIB)
+# The loops over every element are vectorized in every kind of build.
+set_source_files_properties(record/kernels.cpp PROPERTIES
+  COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 harness_layer(checks USES record)
 harness_layer(import USES checks)
 harness_layer(report USES checks)

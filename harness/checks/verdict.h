@@ -32,7 +32,8 @@ struct CheckResult {
 
 struct Verdict {
   std::vector<CheckResult> checks;
-  // The id of a baseline or twin that itself failed, so that this run could not be compared with it.
+  // The id of a baseline or twin that itself failed, so that this run could not be compared with
+  // it.
   std::string blocked_by;
   // Why the trainer itself said that it cannot run this case. `completed` has then failed.
   std::string unsupported;

@@ -25,8 +25,8 @@ constexpr float largest_of(Dtype format) {
   return format == Dtype::kE4M3 ? 448.0F : 57344.0F;
 }
 
-// Rounds to nearest even and saturates; NaN gives 0x7F with its sign. Has no branches, so that loops
-// over it vectorize.
+// Rounds to nearest even and saturates; NaN gives 0x7F with its sign. Has no branches, so that
+// loops over it vectorize.
 constexpr uint8_t encode_fp8(float value, Dtype format) {
   const int32_t dropped = format == Dtype::kE4M3 ? 20 : 21;  // mantissa bits
   const int32_t rebias = format == Dtype::kE4M3 ? 120 : 112;

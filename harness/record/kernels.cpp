@@ -72,6 +72,12 @@ FP8CHECK_VECTORIZED void narrow(const double* values, int64_t count, Dtype via, 
   }
 }
 
+FP8CHECK_VECTORIZED void round_in_place(double* values, int64_t count, Dtype via) {
+  Chunk<float> singles;
+  narrow(values, count, via, singles.data());
+  std::copy_n(singles.data(), count, values);
+}
+
 FP8CHECK_VECTORIZED void cast_to_fp8(const float* singles, const float* scales, int64_t count,
                                      Dtype format, uint8_t* codes) {
   if (format == Dtype::kE4M3) {

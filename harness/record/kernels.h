@@ -16,6 +16,8 @@ using Chunk = std::array<Element, kChunk>;
 void widen(Dtype dtype, const uint8_t* stored, int64_t count, double* values);
 // round_via of each value.
 void narrow(const double* values, int64_t count, Dtype via, float* singles);
+// The same, of at most kChunk values, widened again.
+void round_in_place(double* values, int64_t count, Dtype via);
 void cast_to_fp8(const float* singles, const float* scales, int64_t count, Dtype format,
                  uint8_t* codes);
 void fill(float value, int64_t count, float* singles);

@@ -151,7 +151,8 @@ class RankReader {
     for (const auto& [name, state] : line.object("quantizers")) {
       const bool shaped = state.is_array() && state.size() >= 3 && state[0].is_string();
       const auto format = fp8_format_named(shaped ? state[0].get<std::string>() : "");
-      if (!format) line.refuse(fmt::format("`{}` must be [\"E4M3\" or \"E5M2\", amax, scale]", name));
+      if (!format)
+        line.refuse(fmt::format("`{}` must be [\"E4M3\" or \"E5M2\", amax, scale]", name));
       entry.format = *format;
       entry.amax = static_cast<float>(line.number_in(state[1], name));
       entry.has_scale = !state[2].is_null();
@@ -203,7 +204,8 @@ class RankReader {
 
 // The lowest rank's value stands; `replicas` tells if the others differ.
 void pool_metrics(const Metrics& of_rank, Metrics& pooled) {
-  for (const auto& [name, readings] : of_rank) pooled[name].insert(readings.begin(), readings.end());
+  for (const auto& [name, readings] : of_rank)
+    pooled[name].insert(readings.begin(), readings.end());
 }
 
 }  // namespace

@@ -75,7 +75,8 @@ void choose_metrics(const Fields& fields, Reader& reader) {
   if (fields.has("names") && fields.at("names").is_object()) {
     listed.clear();
     for (const auto& [ours, theirs] : fields.object("names")) {
-      if (!theirs.is_string()) fields.refuse(fmt::format("`names.{}` must be a field or tag", ours));
+      if (!theirs.is_string())
+        fields.refuse(fmt::format("`names.{}` must be a field or tag", ours));
       reader.names[ours] = metric_name(theirs.get<std::string>());
     }
   } else if (fields.has("names")) {

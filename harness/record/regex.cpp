@@ -101,7 +101,8 @@ std::optional<Regex::Groups> Regex::search(std::string_view text) const {
     for (size_t group = 0; group < program_.names.size(); ++group) {
       const int begin = search.slots()[2 * group];
       const int end = search.slots()[2 * group + 1];
-      if (begin >= 0 && end >= begin) groups[program_.names[group]] = text.substr(begin, end - begin);
+      if (begin >= 0 && end >= begin)
+        groups[program_.names[group]] = text.substr(begin, end - begin);
     }
     return groups;
   }

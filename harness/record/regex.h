@@ -34,7 +34,8 @@ class Regex {
  public:
   using Groups = std::map<std::string, std::string_view>;
 
-  Regex(std::string_view pattern, const Location& where) : program_(compile_regex(pattern, where)) {}
+  Regex(std::string_view pattern, const Location& where)
+      : program_(compile_regex(pattern, where)) {}
 
   // The named groups that took part in the first match within the first 64 KiB of `text`.
   std::optional<Groups> search(std::string_view text) const;

@@ -69,7 +69,8 @@ class RegexCompiler {
 
   Code sequence(int depth) {
     Code code;
-    while (!rest_.empty() && rest_[0] != '|' && rest_[0] != ')') extend(code, repeated(atom(depth)));
+    while (!rest_.empty() && rest_[0] != '|' && rest_[0] != ')')
+      extend(code, repeated(atom(depth)));
     return code;
   }
 

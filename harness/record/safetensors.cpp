@@ -29,8 +29,8 @@ StoredArray parse_stored_array(const std::string& key, const Fields& entry, std:
   }
   const auto needed = static_cast<uint64_t>(array.count * width_of(array.dtype));
   if (array.dtype != Dtype::kOther && end - begin != needed) {
-    entry.refuse(fmt::format("`{}` has {} bytes, but its shape and type take {}", key, end - begin,
-                             needed));
+    entry.refuse(
+        fmt::format("`{}` has {} bytes, but its shape and type take {}", key, end - begin, needed));
   }
   array.data = reinterpret_cast<const uint8_t*>(data.data()) + begin;
   return array;

@@ -34,7 +34,9 @@ std::vector<float> Piece::inverse_scales() const {
 
 void Tensor::survey() {
   for (size_t index = 0; index < pieces.size(); ++index) {
-    const auto same_place = [&](size_t other) { return pieces[other].place == pieces[index].place; };
+    const auto same_place = [&](size_t other) {
+      return pieces[other].place == pieces[index].place;
+    };
     if (std::none_of(distinct.begin(), distinct.end(), same_place)) distinct.push_back(index);
   }
   TensorReader reader(*this);

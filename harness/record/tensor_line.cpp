@@ -102,8 +102,9 @@ TensorKey TensorLines::add(const Fields& line, int rank) {
   Piece piece{rank, placement_of(line, array), array.dtype, array.data};
   const bool is_cast = !source_role(key.role).empty();
   if (array.count > 0 && (is_cast != is_fp8(array.dtype) || array.dtype == Dtype::kE8M0)) {
-    line.refuse(fmt::format("the role `{}` cannot have the type of `{}`", key.role, line.text("key")),
-                "store FP8 roles as F8_E4M3 or F8_E5M2, and the others as F64, F32, BF16 or F16");
+    line.refuse(
+        fmt::format("the role `{}` cannot have the type of `{}`", key.role, line.text("key")),
+        "store FP8 roles as F8_E4M3 or F8_E5M2, and the others as F64, F32, BF16 or F16");
   }
   if (is_cast && array.count > 0) read_quantization(line, arrays, piece);
   if (line.has("order") && std::isfinite(line.number("order"))) {

@@ -66,7 +66,8 @@ class ProtoMessage {
 
  private:
   [[noreturn]] void refuse() const {
-    throw InputError(where_, "a record holds no TensorBoard event", "check that this is an event file");
+    throw InputError(where_, "a record holds no TensorBoard event",
+                     "check that this is an event file");
   }
 
   std::string_view take(uint64_t length) {
@@ -144,7 +145,8 @@ void parse_events(std::string_view bytes, const Location& where, Metrics& metric
     const bool whole = length <= rest.size() - kEventHeader - kEventFooter;
     if (!is_event_file(rest) || (whole && !has_checksum(rest.substr(kEventHeader), length))) {
       throw InputError(
-          where, fmt::format("the record at byte {} fails its checksum", bytes.size() - rest.size()),
+          where,
+          fmt::format("the record at byte {} fails its checksum", bytes.size() - rest.size()),
           "the file is damaged, or is no TensorBoard file");
     }
     if (!whole) return;

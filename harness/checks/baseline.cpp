@@ -1,0 +1,20 @@
+// `baseline`: the run agrees with the same case with its baseline keys reset.
+#include "harness/checks/comparison.h"
+#include "harness/checks/curves.h"
+#include "harness/checks/relatives.h"
+
+namespace fp8check {
+
+Answer check_baseline(const Inquiry& inquiry) {
+  const Trial* baseline = inquiry.relatives.baseline;
+  if (baseline == nullptr) return Answer::not_implied("the case is its own baseline");
+  if (const auto blocked = blocked_by(*baseline, "baseline", inquiry)) return *blocked;
+  const Limits limits = limits_across_runs(inquiry.relatives.band, inquiry);
+  Comparison comparison("baseline", limits, inquiry.findings);
+  comparison.records(inquiry.record, *baseline->record);
+  comparison.conclude(inquiry.verdict.evidence);
+  draw_beside("baseline", baseline->record->metrics, limits, inquiry.verdict.evidence);
+  return {.basis = limits.basis(), .note = limits.description()};
+}
+
+}  // namespace fp8check

@@ -1,0 +1,77 @@
+// Compares a run with another, or with a golden. `baseline`, `twin`, `golden` and the command
+// `compare` differ only in the other side and in the limits.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "harness/checks/findings.h"
+#include "harness/checks/limits.h"
+#include "harness/checks/summary.h"
+
+namespace fp8check {
+
+// What happens to a value that only one side has.
+enum class Unmatched {
+  kFails,     // both ran the same steps, and report alike
+  kOursPass,  // theirs may be sparse or older, but all of it must be matched
+  kAllPass,
+};
+
+class Comparison {
+ public:
+  // `other` names that side in messages: "baseline".
+  Comparison(std::string other, const Limits& limits, Findings& findings)
+      : other_(std::move(other)), limits_(limits), findings_(findings) {}
+
+  void metrics(const Metrics& ours, const Metrics& theirs, Unmatched unmatched);
+  // Only where both have them: a baseline may evaluate at other steps.
+  void evaluations(const Metrics& ours, const Metrics& theirs);
+  // All that two records hold.
+  void records(const Record& ours, const Record& theirs, Unmatched unmatched = Unmatched::kFails);
+  void summaries(const RunSummary& ours, const RunSummary& theirs, Unmatched unmatched);
+
+  int64_t compared() const { return compared_; }
+  // Fails a comparison that compared nothing; after any failure, draws the map of divergence.
+  void conclude(Json& evidence);
+
+ private:
+  void series(const std::string& label, const Readings& ours, const Readings& theirs,
+              const Limit& limit);
+  void tensors(const Record& ours, const Record& theirs, Unmatched unmatched);
+  void values(const TensorKey& key, const Tensor& ours, const Tensor& theirs, double size);
+  void codes(const TensorKey& key, const Tensor& ours, const Tensor& theirs);
+  void quantizers(const Record& ours, const Record& theirs, Unmatched unmatched);
+  void statistics(const Record& ours, const Record& theirs);
+  void one_sided(const TensorKey& key, bool ours);
+  void plot(const TensorKey& key, double error, double limit);
+  std::string with_hint(const std::string& message) const;
+
+  struct DivergenceRow {
+    std::map<int, double> errors;
+    double limit = 0;
+  };
+
+  std::string other_;
+  const Limits& limits_;
+  Findings& findings_;
+  int64_t compared_ = 0;
+  std::map<std::pair<std::string, std::string>, DivergenceRow> rows_;  // by name and role
+};
+
+double largest_reading(const Readings& readings);
+
+// How two series differ over the steps that they share.
+struct SeriesDifference {
+  int shared = 0;
+  int beyond = 0;  // steps outside the limit
+  int first_step = 0;
+  double allowed_at_first = 0;  // relative, as the next
+  double largest = 0;
+  int largest_step = 0;
+};
+
+SeriesDifference series_difference(const Readings& ours, const Readings& theirs,
+                                   const Limit& limit);
+
+}  // namespace fp8check

@@ -1,0 +1,153 @@
+#include "harness/checks/crash.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <map>
+
+#include "harness/base/text.h"
+#include "harness/record/mapped_file.h"
+#include "harness/record/regex.h"
+
+namespace fp8check {
+namespace {
+
+constexpr size_t kLongestCrashLine = 400;
+
+bool follows_from_another(const std::string& summary) {
+  constexpr std::array kSigns{"childfailederror",   "signalexception", "closed by peer",
+                              "reset by peer",      "broken pipe",     "remote process exited",
+                              "ncclremoteerror",    "failed to recv",  "processexitedexception",
+                              "calledprocesserror", "another rank"};
+  const std::string text = lower(summary);
+  return std::any_of(kSigns.begin(), kSigns.end(),
+                     [&](const char* sign) { return text.find(sign) != std::string::npos; });
+}
+
+struct CrashPatterns {
+  // As torch, torchrun's --tee and srun's --label write it.
+  Regex prefix{R"(^(\[(rank|default)(?<rank>\d{1,6})\]: ?| *(?<rank>\d{1,6}): )+(?<rest>.*))", {}};
+  Regex python_frame{R"re(^\s+File "(?<file>.*)", line (?<line>\d+)(, in (?<function>.*))?)re", {}};
+  Regex uncaught{
+      R"(terminat(e called after throwing an instance of '|ing .*of type )(?<type>[\w:<>]*\w))",
+      {}};
+  Regex cpp_frame{R"(^Exception raised from (?<function>\S+) at (?<file>\S+):(?<line>\d+))", {}};
+  Regex stated{R"(^\S+: rank (?<rank>\d{1,6}): (?<cause>.+))", {}};
+  Regex launcher{R"(failed \(exitcode: (?<code>-?\d+)\) local_rank: (?<rank>\d{1,6}))", {}};
+};
+
+std::optional<int> rank_in(const Regex::Groups& groups) {
+  return static_cast<int>(parse_integer(groups.at("rank")).value_or(0));
+}
+
+std::string frame_in(const Regex::Groups& groups) {
+  const std::string place =
+      fmt::format("{}:{}", Path(groups.at("file")).filename().string(), groups.at("line"));
+  return groups.contains("function") ? fmt::format("{} in {}", place, groups.at("function"))
+                                     : place;
+}
+
+class CrashScanner {
+ public:
+  explicit CrashScanner(const CrashPatterns& patterns) : patterns_(patterns) {}
+
+  void scan(std::string_view line) {
+    std::optional<int> rank;
+    if (const auto prefixed = patterns_.prefix.search(line)) {
+      rank = rank_in(*prefixed);
+      line = prefixed->at("rest");
+    }
+    if (!scan_python(line, rank)) scan_native(line, rank);
+  }
+
+  // Of the rank that crashed first, its last crash: earlier ones were caught, or chained to it.
+  std::optional<Crash> result() {
+    for (Crash& crash : crashes_) crash.secondary = follows_from_another(crash.summary);
+    const auto first = std::find_if(crashes_.begin(), crashes_.end(),
+                                    [](const Crash& crash) { return !crash.secondary; });
+    if (first == crashes_.end()) {
+      return launched_ || crashes_.empty() ? launched_ : crashes_.front();
+    }
+    Crash crash = *std::find_if(crashes_.rbegin(), crashes_.rend(), [&](const Crash& other) {
+      return !other.secondary && other.rank == first->rank;
+    });
+    if (!crash.rank && launched_) crash.rank = launched_->rank;
+    return crash;
+  }
+
+ private:
+  bool scan_python(std::string_view line, std::optional<int> rank) {
+    if (const auto frame = patterns_.python_frame.search(line)) {
+      open_frames_[rank] = frame_in(*frame);
+      return true;
+    }
+    const auto open = open_frames_.find(rank);
+    if (open == open_frames_.end() || line.empty() || line[0] == ' ') return false;
+    const std::string_view type = line.substr(0, line.find(':'));
+    const auto in_name = [](unsigned char c) {
+      return std::isalnum(c) != 0 || c == '.' || c == '_';
+    };
+    if (!std::all_of(type.begin(), type.end(), in_name)) return false;
+    crashes_.push_back(
+        {std::string(trim(line)), open->second, fmt::format("{} at {}", type, open->second), rank});
+    open_frames_.erase(open);
+    return true;
+  }
+
+  void scan_native(std::string_view line, std::optional<int> rank) {
+    constexpr std::string_view kWhat = "what():";
+    if (const auto uncaught = patterns_.uncaught.search(line)) {
+      cpp_type_ = uncaught->at("type");
+      crashes_.push_back({cpp_type_, "", cpp_type_, rank});
+    } else if (!cpp_type_.empty() && trim(line).starts_with(kWhat)) {
+      Crash& crash = crashes_.back();
+      crash.summary = fmt::format("{}: {}", cpp_type_, trim(trim(line).substr(kWhat.size())));
+      crash.signature = without_numbers(crash.summary);
+    } else if (const auto frame = patterns_.cpp_frame.search(line); frame && !cpp_type_.empty()) {
+      crashes_.back().frame = frame_in(*frame);
+      crashes_.back().signature =
+          fmt::format("{} at {}", std::exchange(cpp_type_, ""), frame_in(*frame));
+    } else if (const auto stated = patterns_.stated.search(line)) {
+      const std::string cause(stated->at("cause"));
+      crashes_.push_back({cause, "", without_numbers(cause), rank_in(*stated)});
+    } else if (const auto ended = patterns_.launcher.search(line); ended && !launched_) {
+      const std::string cause = fmt::format("its launcher saw exit code {}", ended->at("code"));
+      launched_ = {cause, "", cause, rank_in(*ended)};
+    }
+  }
+
+  const CrashPatterns& patterns_;
+  std::vector<Crash> crashes_;
+  std::map<std::optional<int>, std::string> open_frames_;  // of tracebacks that are under way
+  std::string cpp_type_;
+  std::optional<Crash> launched_;
+};
+
+}  // namespace
+
+std::optional<Crash> find_crash(std::string_view log) {
+  static const CrashPatterns patterns;
+  CrashScanner scanner(patterns);
+  for_each_line(printable(log), [&](std::string_view line, int /*number*/) {
+    scanner.scan(line.substr(0, kLongestCrashLine));
+  });
+  return scanner.result();
+}
+
+std::string without_numbers(std::string_view text) {
+  std::string result;
+  const auto is_digit = [&](size_t at) {
+    return at < text.size() && text[at] >= '0' && text[at] <= '9';
+  };
+  for (size_t at = 0; at < text.size(); ++at) {
+    // The 8 of "fp8" is part of a word.
+    const bool in_word = at > 0 && std::isalpha(static_cast<unsigned char>(text[at - 1])) != 0;
+    result += is_digit(at) && !in_word ? 'N' : text[at];
+    while (!in_word && is_digit(at) && is_digit(at + 1)) ++at;
+  }
+  return result;
+}
+
+}  // namespace fp8check

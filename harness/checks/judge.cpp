@@ -1,0 +1,119 @@
+#include "harness/checks/judge.h"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "harness/checks/check.h"
+#include "harness/checks/curves.h"
+#include "harness/checks/limits.h"
+#include "harness/checks/recipe.h"
+#include "harness/record/reader.h"
+
+namespace fp8check {
+namespace {
+
+struct CheckRow {
+  const char* name;
+  Answer (*run)(const Inquiry&);
+  bool compares;  // with another run or a golden; these come last
+};
+
+constexpr std::array kChecks{
+    CheckRow{"completed", check_completed, false},
+    CheckRow{"features", check_features, false},
+    CheckRow{"replicas", check_replicas, false},
+    CheckRow{"quantization", check_quantization, false},
+    CheckRow{"baseline", check_baseline, true},
+    CheckRow{"twin", check_twin, true},
+    CheckRow{"golden", check_golden, true},
+};
+
+// A run that only turned non-finite is still checked: that may show the cause.
+bool left_whole_output(const Verdict& verdict) {
+  if (verdict.checks.empty()) return true;
+  const std::vector<Failure>& failures = verdict.checks.front().failures;
+  return std::all_of(failures.begin(), failures.end(),
+                     [](const Failure& failure) { return !failure.role.empty(); });
+}
+
+CheckResult run_check(const CheckRow& check, const Trial& trial, const Relatives& relatives,
+                      Verdict& verdict) {
+  Findings findings(check.name, *trial.record);
+  Answer answer = Answer::not_implied("the run did not complete");
+  try {
+    if (left_whole_output(verdict)) {
+      answer = check.run({trial.spec, trial.outcome, *trial.record, relatives, findings, verdict});
+    }
+  } catch (const InputError& error) {
+    answer = {};
+    findings.add({.message = error.what()});
+  }
+  if (answer.kind == Answer::Kind::kNoEvidence && trial.spec.required_checks.contains(check.name)) {
+    findings.add({.message = fmt::format("the manifest requires this check, but {}", answer.note)});
+  }
+  if (!findings.picture().is_null() && !verdict.evidence.contains("bytes")) {
+    verdict.evidence["bytes"] = findings.picture();
+  }
+  const Status status = !findings.empty()                     ? Status::kFail
+                        : answer.kind == Answer::Kind::kHolds ? Status::kPass
+                                                              : Status::kNotApplicable;
+  return {check.name, status, answer.basis, printable(answer.note), findings.failures()};
+}
+
+}  // namespace
+
+Strings check_names() {
+  Strings names;
+  for (const CheckRow& check : kChecks) names.emplace_back(check.name);
+  return names;
+}
+
+void validate_expectations(const RunSpec& spec) {
+  Problems problems;
+  problems.attempt([&] { std::ignore = Reader(spec.metrics, spec.manifest); });
+  problems.attempt([&] { std::ignore = Recipe(spec.recipe, spec.manifest); });
+  problems.attempt([&] { std::ignore = Tolerances(spec.tolerance, spec.manifest); });
+  for (const FeatureRule& feature : spec.features) {
+    problems.attempt([&] { compile_regex(feature.log_pattern, spec.manifest); });
+  }
+  const Strings known = check_names();
+  for (const std::string& name : spec.required_checks) {
+    if (std::find(known.begin(), known.end(), name) == known.end()) {
+      problems.add(spec.manifest, fmt::format("there is no check `{}`", name),
+                   suggest(name, known));
+    }
+  }
+  problems.throw_if_any();
+}
+
+bool needs_noise_band(const RunSpec& spec) {
+  return !spec.exact && Tolerances(spec.tolerance, spec.manifest).stated.empty() &&
+         Reader(spec.metrics, spec.manifest).reads_record();
+}
+
+Trial examine(RunSpec spec, RunOutcome outcome) {
+  const Reader reader(spec.metrics, spec.manifest);
+  auto record = std::make_shared<Record>();
+  for (const PhaseOutcome& phase : outcome.phases) record->append(reader.read(phase));
+
+  Trial trial{std::move(spec), std::move(outcome), record};
+  Verdict& verdict = trial.own;
+  verdict.notes = record->notes;
+  verdict.environment = record->environment;
+  for (const CheckRow& check : kChecks) {
+    if (!check.compares) verdict.checks.push_back(run_check(check, trial, {}, verdict));
+  }
+  return trial;
+}
+
+Verdict judge(const Trial& trial, const Relatives& relatives) {
+  Verdict verdict = trial.own;
+  draw_curves(trial.record->metrics, verdict.evidence);
+  for (const CheckRow& check : kChecks) {
+    if (check.compares) verdict.checks.push_back(run_check(check, trial, relatives, verdict));
+  }
+  return verdict;
+}
+
+}  // namespace fp8check

@@ -1,0 +1,83 @@
+// How far two runs may differ: stated tolerances, measured noise, and the rules of `exact`.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "harness/base/json.h"
+#include "harness/record/metrics.h"
+
+namespace fp8check {
+
+// The three terms add up. For a tensor, both shares are of its size: see size_of().
+struct Limit {
+  double of_value = 0;
+  double absolute = 0;
+  double of_largest = 0;  // a metric's largest value over the run
+
+  bool is_zero() const { return of_value == 0 && absolute == 0 && of_largest == 0; }
+};
+
+// A manifest's `tolerance`.
+struct Tolerances {
+  Tolerances() = default;
+  // InputError at `where` for a value that makes no sense.
+  Tolerances(const Json& tolerance, const Location& where);
+
+  std::map<std::string, Limit> stated;
+  std::set<std::string> ignored;
+  bool repeatable = true;  // `bitwise: off` says that two runs of one case differ
+};
+
+// The largest differences between a baseline and its perturbed runs, as shares of the largest
+// value.
+struct NoiseBand {
+  std::map<std::string, double> metrics;  // pooled over steps
+  std::map<std::string, double> roles;    // at step 1, pooled over tensors
+
+  // False for a trainer that ignores `perturb`.
+  bool moved() const;
+};
+
+class Limits {
+ public:
+  static Limits bitwise(Tolerances tolerances);
+  static Limits exact(Tolerances tolerances);
+  // By the stated tolerances, else by the band; with neither, bitwise.
+  static Limits native(Tolerances tolerances, const NoiseBand* band);
+
+  // Absent for what is not compared.
+  std::optional<Limit> for_metric(const std::string& name) const;
+  std::optional<Limit> for_tensor(const std::string& role, int step) const;
+  // Whether FP8 bytes, amaxes and statistics are compared.
+  bool is_strict() const { return mode_ == Mode::kBitwise || mode_ == Mode::kExact; }
+  bool is_bitwise() const { return mode_ == Mode::kBitwise; }
+  bool ignores(const std::string& name) const { return tolerances_.ignored.contains(name); }
+
+  std::string basis() const { return is_bitwise() ? "bitwise" : "tolerance"; }
+  std::string description() const;
+  // A line for a failure's message, where the limits themselves may be the cause.
+  const std::string& hint() const { return hint_; }
+
+ private:
+  enum class Mode { kBitwise, kExact, kStated, kBand };
+
+  Limits(Mode mode, Tolerances tolerances) : mode_(mode), tolerances_(std::move(tolerances)) {}
+  std::optional<Limit> limit_of(const std::string& name, const std::map<std::string, double>& noise,
+                                bool usual) const;
+
+  Mode mode_;
+  Tolerances tolerances_;
+  NoiseBand band_;
+  std::string hint_;
+};
+
+// The size against which a difference is measured. A tensor whose true value is 0, such as the key
+// bias's gradient, holds only noise, so it is measured against the largest in its role.
+inline double size_of(double own, double largest_in_role) {
+  return std::max(own, 1e-3 * largest_in_role);
+}
+
+}  // namespace fp8check

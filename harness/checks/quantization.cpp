@@ -1,0 +1,160 @@
+// `quantization`: FP8 bytes are the harness's own cast of their source, and scales and statistics
+// follow the requested recipe.
+#include "harness/checks/quantization.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/checks/check.h"
+
+namespace fp8check {
+namespace {
+
+bool lists(const Strings& words, const std::string& word) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+// Whether it could be compared with its source.
+bool check_fp8_tensor(const TensorKey& key, const Tensor& cast, const Quantization& rule,
+                      const Inquiry& inquiry) {
+  Findings& findings = inquiry.findings;
+  const int rank = cast.pieces[0].rank;
+  if (rule.is(Scaling::Kind::kNone) || lists(rule.forbid, key.role)) {
+    findings.add(key, rank,
+                 fmt::format("there are `{}` bytes, but the recipe asks for none", key.role));
+    return true;
+  }
+  if (rule.format && cast.pieces[0].dtype != *rule.format) {
+    findings.add(key, rank,
+                 fmt::format("`{}` is {}, but the recipe asks for {}", key.role,
+                             name_of(cast.pieces[0].dtype), name_of(*rule.format)));
+    return true;
+  }
+  if (rule.is(Scaling::Kind::kDelayed) && !inquiry.record.quantizers.contains(key.name)) {
+    findings.add(key, rank,
+                 "delayed scaling cannot be replayed: no `scales` line names this tensor\n"
+                 "write those lines, or say `scaling: any` in the recipe");
+  }
+  const TensorKey source_key = key.in_role(source_role(key.role));
+  const Tensor* source = inquiry.record.whole_tensor(source_key);
+  if (source != nullptr && source->shape == cast.shape) {
+    check_cast(key, cast, *source, rule, findings);
+    return true;
+  }
+  if (source != nullptr) {
+    findings.add(key, rank,
+                 fmt::format("`{}` has the shape {}, but its `{}` has {}\nrecord both in the "
+                             "same orientation",
+                             key.role, extents_text(cast.shape), source_key.role,
+                             extents_text(source->shape)));
+  } else if (!inquiry.record.tensors.contains(source_key) &&
+             (!rule.is(Scaling::Kind::kAny) ||
+              inquiry.spec.required_checks.contains("quantization"))) {
+    findings.add(key, rank,
+                 fmt::format("`{}` has no `{}` to be checked against", key.role, source_key.role));
+  }
+  return false;
+}
+
+void require_entries(const std::string& name, const Inquiry& inquiry) {
+  std::set<int> steps;
+  if (inquiry.record.quantizers.contains(name)) {
+    for (const QuantizerEntry& entry : inquiry.record.quantizers.at(name)) steps.insert(entry.step);
+  }
+  for (const PhaseRecord& phase : inquiry.record.phases) {
+    for (const int step : phase.steps) {
+      if (steps.contains(step)) continue;
+      return inquiry.findings.add(
+          {step, name, kAmaxRole}, std::nullopt,
+          "the recipe asks for FP8, but no `scales` line names this quantizer");
+    }
+  }
+}
+
+void require_evidence_for(const std::string& name, const std::set<int>& captured, Recipe& recipe,
+                          const Inquiry& inquiry) {
+  const Quantization& rule = recipe.of(name);
+  if (rule.is(Scaling::Kind::kNone)) return;
+  for (const std::string& wanted : rule.require) {
+    if (!wanted.starts_with("fp8")) {
+      const std::string quantizer = wanted == "scales" ? name : layer_of(name) + "." + wanted;
+      if (!recipe.of(quantizer).is(Scaling::Kind::kNone)) require_entries(quantizer, inquiry);
+      continue;
+    }
+    for (const int step : captured) {
+      const auto cast = inquiry.record.tensors.find({step, name, wanted});
+      if (lists(rule.forbid, wanted) || (cast != inquiry.record.tensors.end() && !cast->second.gap))
+        continue;
+      inquiry.findings.add(
+          {step, name, wanted}, std::nullopt,
+          fmt::format("the recipe asks for FP8, but `{}` bytes are missing", wanted));
+      break;
+    }
+  }
+}
+
+void require_evidence(const std::set<int>& captured, Recipe& recipe, const Inquiry& inquiry) {
+  std::set<std::string> masters;
+  for (const auto& [key, tensor] : inquiry.record.tensors) {
+    if (key.role == "master") masters.insert(key.name);
+  }
+  for (const std::string& rule : recipe.idle_requirements(masters)) {
+    inquiry.findings.add(
+        {.message =
+             fmt::format("no master weight in the record is selected by this recipe rule\n{}{}",
+                         rule, masters.empty() ? "" : "\nnames look like " + *masters.rbegin())});
+  }
+  for (const std::string& name : masters) require_evidence_for(name, captured, recipe, inquiry);
+}
+
+// A rule that names a scaling asks for FP8 somewhere, even with no `require`.
+bool asks_for_fp8(Recipe& recipe, const Record& record) {
+  const auto quantized = [&](const std::string& name) {
+    const Quantization& rule = recipe.of(name);
+    return (rule.is(Scaling::Kind::kFromAmax) || rule.is(Scaling::Kind::kDelayed)) &&
+           rule.require.empty() && rule.forbid.empty();
+  };
+  // Where some rule has a `require`, those rules say all that must be there.
+  if (!recipe.idle_requirements({}).empty()) return false;
+  return record.tensors.empty()
+             ? quantized("")
+             : std::any_of(record.tensors.begin(), record.tensors.end(),
+                           [&](const auto& entry) { return quantized(entry.first.name); });
+}
+
+}  // namespace
+
+Answer check_quantization(const Inquiry& inquiry) {
+  const Record& record = inquiry.record;
+  Recipe recipe(inquiry.spec.recipe, inquiry.spec.manifest);
+  const std::set<int> captured = record.captured_steps();
+  int casts = 0;
+  for (const auto& [key, tensor] : record.tensors) {
+    if (tensor.holds_fp8() && check_fp8_tensor(key, tensor, recipe.of(key.name), inquiry)) ++casts;
+  }
+  for (const auto& [name, entries] : record.quantizers) {
+    check_quantizer(name, record, recipe.of(name), inquiry.findings);
+  }
+  require_evidence(captured, recipe, inquiry);
+  check_statistics(record, captured, inquiry.spec.exact, inquiry.findings);
+
+  if (casts > 0) {
+    return {
+        .basis = "bitwise",
+        .note = recipe.empty() ? "the manifest has no `recipe`, so scales were not checked" : ""};
+  }
+  if (!record.quantizers.empty() && !recipe.empty()) {
+    return {.basis = "bitwise", .note = "only scales were recorded, and no FP8 weights"};
+  }
+  if (asks_for_fp8(recipe, record)) {
+    inquiry.findings.add({.message = "the recipe asks for FP8, but the record has no FP8 tensors"});
+  }
+  if (!record.statistics.empty() && !captured.empty() &&
+      !inquiry.spec.required_checks.contains("quantization")) {
+    return {.basis = "tolerance", .note = "only statistics were recorded"};
+  }
+  return Answer::no_evidence("the record has no FP8 tensor with its source");
+}
+
+}  // namespace fp8check

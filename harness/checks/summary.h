@@ -1,0 +1,28 @@
+// What a golden keeps of a run.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "harness/record/record.h"
+
+namespace fp8check {
+
+struct TensorSummary {
+  double norm = 0;
+  std::string digest;  // for FP8 weights, which have no norm
+};
+
+struct RunSummary {
+  Metrics metrics;
+  Metrics evaluations;
+  std::map<TensorKey, TensorSummary> tensors;
+
+  std::set<int> captured_steps() const;
+};
+
+// Weights, their FP8 bytes and their gradients, at these steps.
+RunSummary summarize(const Record& record, const std::set<int>& steps);
+
+}  // namespace fp8check
