@@ -1,6 +1,7 @@
 // One FP8 tensor against its source.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -9,22 +10,41 @@
 namespace fp8check {
 namespace {
 
-// The scales that the rule gives for each tile of `region`.
+// The scales that the rule gives: for each tile of the tensor or, under `amax_over: piece`, of the
+// piece's box.
 struct ExpectedScales {
   TileGrid tiles;
   std::vector<float> amax;
   std::vector<float> scales;
 };
 
-ExpectedScales expected_scales(const Tensor& source, const Placement& region, const Piece& piece,
+// The regions over which the amax of `piece` is taken.
+std::vector<Region> amax_regions(const Tensor& cast, const Piece& piece, bool one_tile,
+                                 const Quantization& rule) {
+  if (!rule.amax_per_piece) return {Region::whole(cast.shape)};
+  std::vector<Region> regions{piece.place};
+  for (const Piece& other : cast.pieces) {
+    const bool same_box =
+        other.place.offset == piece.place.offset && other.place.size == piece.place.size;
+    if (!piece.group.empty() && other.group == piece.group && (one_tile || same_box) &&
+        std::find(regions.begin(), regions.end(), other.place) == regions.end()) {
+      regions.push_back(other.place);
+    }
+  }
+  return regions;
+}
+
+ExpectedScales expected_scales(const Tensor& cast, const Piece& piece, const Tensor& source,
                                Tile tile, const Quantization& rule) {
-  ExpectedScales expected{TileGrid(region.size, tile)};
+  ExpectedScales expected{TileGrid(rule.amax_per_piece ? piece.place.size : cast.shape, tile)};
   expected.amax.resize(expected.tiles.count());
-  if (expected.tiles.count() == 1 && region.count == source.count()) {
-    expected.amax[0] = round_via(source.largest, piece.via);
-  } else {
-    TensorReader reader(source);
-    Chunk<float> singles;
+  TensorReader reader(source);
+  Chunk<float> singles;
+  for (const Region& region : amax_regions(cast, piece, tile == Tile{0, 0}, rule)) {
+    if (expected.tiles.count() == 1 && region.count == source.count()) {
+      expected.amax[0] = round_via(source.largest, piece.via);
+      continue;
+    }
     region.for_each_stretch(kChunk, [&](const Stretch& part) {
       reader.singles(part.global, part.length, piece.via, singles.data());
       expected.tiles.fold(singles.data(), region.first + part.local, part.length, expected.amax);
@@ -165,9 +185,7 @@ void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& source,
     }
     if (misfit.empty() && rule.is(Scaling::Kind::kFromAmax)) {
       if (!expected || rule.amax_per_piece) {
-        expected = expected_scales(source,
-                                   rule.amax_per_piece ? piece.place : Placement::whole(cast.shape),
-                                   piece, rule.tile_for(key.role), rule);
+        expected = expected_scales(cast, piece, source, rule.tile_for(key.role), rule);
       }
       misfit = misfit_of_scales(piece, *expected, rule);
     }

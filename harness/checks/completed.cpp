@@ -22,8 +22,10 @@ struct StepRange {
 
 StepRange expected_steps(const PhaseSpec& phase, const PhaseRecord& record, int previous_last) {
   StepRange range{phase.first_step > 0 ? phase.first_step : previous_last + 1, phase.last_step};
-  if (phase.first_step == 0 && previous_last == 0 && !record.steps.empty()) {
-    range.first = *record.steps.begin();
+  // A phase that repeats steps, and does not say which, may begin at any but the first.
+  const bool repeats = range.last > 0 && previous_last >= range.last;
+  if (phase.first_step == 0 && (previous_last == 0 || repeats)) {
+    range.first = std::max(record.steps.empty() ? 1 : *record.steps.begin(), repeats ? 2 : 1);
   }
   if (range.last == 0) {
     range.last = std::max(range.first, record.steps.empty() ? 0 : *record.steps.rbegin());

@@ -8,11 +8,11 @@
 
 namespace fp8check {
 
-Placement Placement::whole(const Extents& shape) {
+Region Region::whole(const Extents& shape) {
   return {shape, Extents(shape.size(), 0), shape, 0, product(shape)};
 }
 
-int64_t Placement::length_from(int64_t local) const {
+int64_t Region::length_from(int64_t local) const {
   int64_t contiguous = 1;
   for (size_t axis = shape.size(); axis-- > 0;) {
     contiguous *= size[axis];
@@ -21,7 +21,7 @@ int64_t Placement::length_from(int64_t local) const {
   return std::min(contiguous - (first + local) % contiguous, count - local);
 }
 
-Stretch Placement::at_local(int64_t local) const {
+Stretch Region::at_local(int64_t local) const {
   int64_t rest = first + local;
   int64_t global = 0;
   int64_t stride = 1;
@@ -33,7 +33,7 @@ Stretch Placement::at_local(int64_t local) const {
   return {global, local, length_from(local)};
 }
 
-std::optional<Stretch> Placement::at_global(int64_t global) const {
+std::optional<Stretch> Region::at_global(int64_t global) const {
   int64_t rest = global;
   int64_t local = -first;
   int64_t stride = 1;

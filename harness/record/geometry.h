@@ -18,15 +18,15 @@ struct Stretch {
 };
 
 // A piece holds `count` elements of the box (`offset`, `size`), from the box's element `first` on.
-struct Placement {
+struct Region {
   Extents shape;  // of the tensor
   Extents offset;
   Extents size;
   int64_t first = 0;
   int64_t count = 0;
 
-  static Placement whole(const Extents& shape);
-  bool operator==(const Placement&) const = default;
+  static Region whole(const Extents& shape);
+  bool operator==(const Region&) const = default;
 
   // The longest stretch that starts at the piece's element `local`.
   Stretch at_local(int64_t local) const;

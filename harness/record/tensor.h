@@ -19,12 +19,13 @@ struct StoredScales {
 
 struct Piece {
   int rank = 0;
-  Placement place;
+  Region place;
   Dtype dtype = Dtype::kF32;
   const uint8_t* data = nullptr;
 
   // Of an FP8 piece.
   Dtype via = Dtype::kF32;
+  std::string group;  // of pieces that share an amax; may be empty
   TileGrid tiles;
   StoredScales scale;
   StoredScales scale_inv;

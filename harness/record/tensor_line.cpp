@@ -17,8 +17,8 @@ const StoredArray& array_named(const Fields& line, const char* field, const Stor
   return found->second;
 }
 
-Placement placement_of(const Fields& line, const StoredArray& array) {
-  Placement place = Placement::whole(line.extents("shape"));
+Region placement_of(const Fields& line, const StoredArray& array) {
+  Region place = Region::whole(line.extents("shape"));
   place.count = array.count;
   if (array.count == 0) return place;
   if (line.has("offset")) place.offset = line.extents("offset");
@@ -66,6 +66,7 @@ void read_quantization(const Fields& line, const StoredArrays& arrays, Piece& pi
     line.refuse("an FP8 piece must name its `scale` or its `scale_inv`");
   }
   piece.via = via_field(line);
+  piece.group = line.text("group", "");
   piece.tiles = TileGrid(piece.place.size, tile, inset);
   piece.scale = scales_named(line, "scale", arrays, piece.tiles);
   piece.scale_inv = scales_named(line, "scale_inv", arrays, piece.tiles);

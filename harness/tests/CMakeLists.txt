@@ -1,4 +1,4 @@
-add_library(harness_test_support STATIC support/scratch.cpp)
+add_library(harness_test_support STATIC support/scratch.cpp support/record_files.cpp)
 target_link_libraries(harness_test_support PUBLIC harness_base GTest::gtest_main GTest::gmock)
 
 # The tests of one layer are the files in the folder of its name.
