@@ -12,6 +12,7 @@ std::optional<Answer> blocked_by(const Trial& relative, const char* kind, const 
     // A run with a failure of its own is to blame for that, whatever became of its relatives.
     if (inquiry.verdict.passed()) {
       inquiry.verdict.blocked_by = relative.spec.id;
+      inquiry.verdict.unsupported = relative.own.unsupported;
       inquiry.findings.add({.message = fmt::format("{}\n{}: {}", note, result.check,
                                                    split(result.failures.at(0).message, '\n')[0])});
     }
