@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from fp8check import EscapeError
 from fp8check.exact.widening import WidenConstructors, WidenOperators
@@ -111,3 +112,22 @@ def test_block_scaled_gemms_are_refused():
     scales = torch.ones(16, 2)
     with widened(), pytest.raises(EscapeError, match=r"aten\._scaled_mm escaped"):
         torch._scaled_mm(a, a.t(), scales, scales.t(), out_dtype=torch.bfloat16)
+
+
+def test_stored_narrow_tensors_keep_their_values(ranks, tmp_path):
+    stored = {"w": torch.tensor([1.5, -2.0]), "b": torch.tensor([0.25, 3.0]).bfloat16()}
+    torch.save(stored, tmp_path / "old.pt")
+    save_file(stored, tmp_path / "old.safetensors")
+    ranks(f"""
+    import copy, pickle, safetensors.torch
+    loaded = torch.load("{tmp_path}/old.pt")
+    others = safetensors.torch.load_file("{tmp_path}/old.safetensors")
+    for state in (loaded, others, copy.deepcopy(loaded), pickle.loads(pickle.dumps(loaded))):
+        assert (state["w"] + state["b"]).tolist() == [1.75, 1.0], state
+    """)
+
+
+def test_narrow_bytes_are_never_read_as_float64():
+    storage = narrow(1.0, 2.0).clone().untyped_storage()
+    with widened(), pytest.raises(EscapeError, match=r"aten\.set_ escaped"):
+        torch.empty(0, dtype=torch.float32).set_(storage, 0, (2,), (1,))

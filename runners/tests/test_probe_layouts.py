@@ -111,3 +111,54 @@ def test_pipeline_stages_keep_their_names_and_the_last_has_the_loss(ranks):
     assert_same_training(run, ranks(script))
     order = {line["name"]: line["order"] for line in run.lines("tensor")}
     assert sorted(order, key=order.get) == ["0.weight", "0.bias", "1.weight", "1.bias"]
+
+
+def test_torchao_with_sequence_parallel_fp8_inputs(ranks):
+    script = """
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import Replicate, Shard, parallel
+    from torchao import float8
+    from torchao.float8 import float8_tensor_parallel as styles
+    model = nn.Sequential(nn.LayerNorm(32), nn.Linear(32, 64), nn.GELU(), nn.Linear(64, 32))
+    float8.convert_to_float8_training(model)
+    if WORLD > 1:
+        plan = {
+            "0": parallel.SequenceParallel(sequence_dim=0),
+            "1": parallel.ColwiseParallel(input_layouts=Shard(0)),
+            "3": parallel.RowwiseParallel(output_layouts=Shard(0)),
+        }
+        parallel.parallelize_module(model, init_device_mesh("cpu", (WORLD,)), plan)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-2, foreach=False)
+    for step in (1, 2, 3):
+        inputs = batch(step, 32, 32).chunk(WORLD)[RANK]
+        (model(inputs).square().sum() / 1024).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    """
+    run = ranks(script, world=2, probe={"loss_factor": 2})
+    assert_same_training(run, ranks(script))
+    assert run.lines("end")[0]["features"]["sp"] > 0
+    assert len(run.lines("tensor", role="fp8", step=2)) == 4
+
+
+def test_torchs_own_pipeline_schedule(ranks):
+    script = """
+    from collections import OrderedDict
+    from torch.distributed import pipelining
+    layers = [(str(i), nn.Linear(4, 4)) for i in range(2) if WORLD == 1 or i == RANK]
+    model = nn.Sequential(OrderedDict(layers))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    if WORLD > 1:
+        stage = pipelining.PipelineStage(model, RANK, WORLD, torch.device("cpu"))
+        schedule = pipelining.Schedule1F1B(stage, 2, loss_fn=nn.functional.mse_loss)
+    for step in (1, 2):
+        if WORLD == 1:
+            nn.functional.mse_loss(model(batch(step)), batch(step)).backward()
+        else:
+            schedule.step(batch(step)) if RANK == 0 else schedule.step(target=batch(step))
+        optimizer.step()
+        optimizer.zero_grad()
+    """
+    run = ranks(script, world=2, probe={"loss_factor": 0.5})
+    assert_same_training(run, ranks(script))
+    assert run.lines("end")[0]["features"]["pp"] > 0

@@ -147,3 +147,20 @@ def test_attach_does_nothing_outside_a_run(monkeypatch):
 def test_what_cannot_be_recorded_is_refused(ranks, script, probe, kind, cause):
     (line,) = ranks(script, probe=probe, status=1).lines(kind)
     assert cause in str(line)
+
+
+def test_a_data_loader_with_workers_and_numpy_data(ranks):
+    script = """
+    import numpy as np
+    data = np.linspace(0, 1, 64, dtype=np.float32).reshape(16, 4)
+    loader = torch.utils.data.DataLoader(list(data), batch_size=8, **OPTIONS)
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(2):
+        for inputs in loader:
+            nn.functional.mse_loss(model(inputs), inputs).backward()
+            optimizer.step()
+    """
+    run = ranks(script.replace("OPTIONS", "dict(num_workers=1, multiprocessing_context='fork')"))
+    assert_same_training(run, ranks(script.replace("OPTIONS", "{}")))
+    assert len(run.lines("end")) == 1

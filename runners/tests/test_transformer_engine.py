@@ -26,13 +26,13 @@ def quantize_weight(*, tensor):
     codes = (tensor.detach().float() * SCALE[0]).to(torch.float8_e4m3fn).view(torch.uint8)
     return types.SimpleNamespace(
         _data=codes, _transpose=codes.t().contiguous(), _transpose_invalid=False,
-        _scale_inv=torch.tensor([1 / SCALE[0]]), _fp8_dtype=enum.Enum("D", "kFloat8E4M3").kFloat8E4M3,
+        _scale_inv=torch.tensor([1 / SCALE[0]]), _fp8_dtype=E4M3,
     ), None
 
 def general_gemm(A, B, layout="TN", ub=None): ...
 def general_grouped_gemm(A, B, layout="TN"): ...
 
-SCALE = [1024.0]
+SCALE, E4M3 = [1024.0], enum.Enum("DType", "kFloat8E4M3").kFloat8E4M3
 base = module("transformer_engine.pytorch.module.base", quantize_weight=quantize_weight)
 gemm = module(
     "transformer_engine.pytorch.cpp_extensions.gemm",

@@ -33,6 +33,8 @@ _DTYPE_HOLDERS = (
 def install() -> None:
     for module, path in _TORCHAO_CASTS:
         _wrap_when_imported(module, path, _in_real_precision)
+    for name in ("_rebuild_tensor", "_rebuild_tensor_v3"):  # stored bytes keep their dtype
+        _wrap_when_imported("torch._utils", name, _unwidened)
     for module, path in _DTYPE_HOLDERS:
         _wrap_when_imported(module, path, _with_wide_dtypes)
     _wrap_when_imported("torch.amp.grad_scaler", "GradScaler.__init__", _without_loss_scaling)
@@ -62,6 +64,11 @@ def _widen_dtype_names(module: ModuleType) -> None:
             return wider(getattr(torch, name))
 
     vars(module)["torch"] = WideTorch()
+
+
+def _unwidened(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    with _disable_current_modes():
+        return original(*args, **kwargs)
 
 
 def _in_real_precision(original: Function, /, *args: Any, **kwargs: Any) -> Any:

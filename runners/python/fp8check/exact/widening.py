@@ -9,7 +9,7 @@ import torch
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from fp8check.errors import EscapeError
 from fp8check.patching import Function
@@ -45,6 +45,8 @@ class WidenConstructors(TorchFunctionMode):
     """These round Python numbers to the requested dtype before any operator is dispatched."""
 
     _CONSTRUCTORS = (torch.tensor, torch.as_tensor, torch.asarray, torch.Tensor.new_tensor)
+    # These lay a new, empty tensor over existing bytes, whose meaning a wider dtype would change.
+    _OVER_STORAGE = (torch.Tensor.new, torch.Tensor.__deepcopy__)
 
     def __torch_function__(
         self,
@@ -56,6 +58,9 @@ class WidenConstructors(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in self._CONSTRUCTORS:
             args, kwargs = [wider(value) for value in args], _map(wider, kwargs)
+        elif func in self._OVER_STORAGE and _reuses_narrow_storage(args):
+            with _disable_current_modes():
+                return func(*args, **kwargs)
         return func(*args, **kwargs)
 
 
@@ -77,6 +82,8 @@ class WidenOperators(TorchDispatchMode):
             return NotImplemented  # the subclass runs next, and its inner operators come back here
         if func is aten._scaled_mm.default:
             return _scaled_mm(*args, **kwargs)
+        if func is aten.set_.source_Storage_storage_offset:
+            _require_wide_storage(*args, **kwargs)
         if func.is_view:
             return func(*args, **kwargs)
         if any(tensor.dtype in _WIDER for tensor in _tensors([*args, *kwargs.values()])):
@@ -104,6 +111,28 @@ def _widened(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.to(_WIDER[value.dtype]) if value.dtype in _WIDER else value
     return [_widened(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _reuses_narrow_storage(args: Sequence[Any]) -> bool:
+    is_copy = len(args) == 2 and isinstance(args[1], dict)
+    return args[0].dtype in _WIDER and (is_copy or any(map(torch.is_storage, args[1:])))
+
+
+def _require_wide_storage(
+    tensor: torch.Tensor,
+    storage: torch.UntypedStorage,
+    offset: int,
+    size: Sequence[int],
+    stride: Sequence[int] = (),
+) -> None:
+    """Otherwise `set_` would grow the storage, and read pairs of fp32 values as one float64."""
+    if tensor.dtype == torch.float64 and min(size, default=1) > 0:
+        last = offset + sum((n - 1) * step for n, step in zip(size, stride, strict=False))
+        if (last + 1) * tensor.element_size() > storage.nbytes():
+            raise EscapeError(
+                "the operator aten.set_ escaped `exact`: it lays a widened tensor over narrow "
+                "bytes. Make that tensor with `view` instead, or use `numerics: native`"
+            )
 
 
 def _asks_for_narrow(func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
