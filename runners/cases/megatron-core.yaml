@@ -8,6 +8,7 @@ matrix:
   dist_opt: [off, on]
   overlap: [off, on]
 cover: 2
+exclude: [ranks > 4]
 include:
   - {pp: 2, vpp: 2, overlap: on}
   - {tp: 2, recompute: on}

@@ -28,6 +28,8 @@ def install() -> None:
         setattr(torch.cuda.nvtx, name, _constant(None))
     for name in ("init_process_group", "new_group"):
         wrap(dist.distributed_c10d, name, _over_gloo)
+    setattr(torch.Tensor, "is_cuda", property(_believes_in_cuda))  # noqa: B010
+    wrap(torch, "Tensor.record_stream", _constant(None))
     wrap(torch, "Tensor.type", _cuda_type_name)
     wrap(torch, "Tensor.cuda", _to_device)
     wrap(torch, "Tensor.pin_memory", _to_device)
@@ -47,7 +49,7 @@ class _Idle:
     def __getattr__(self, name: str) -> Callable[..., object]:
         if name.startswith("_"):
             raise AttributeError(name)
-        return _constant(0.0)
+        return _constant(0.0 if name == "elapsed_time" else self)
 
 
 def _cuda_functions() -> dict[str, object]:
@@ -69,7 +71,7 @@ def _cuda_functions() -> dict[str, object]:
     generator = torch.default_generator
     return {
         **{name: _constant(value) for name, value in constants.items()},
-        "is_available": _is_available,
+        "is_available": _believes_in_cuda,
         "Stream": _Idle,
         "Event": _Idle,
         "manual_seed": generator.manual_seed,
@@ -80,7 +82,7 @@ def _cuda_functions() -> dict[str, object]:
     }
 
 
-def _is_available() -> bool:
+def _believes_in_cuda(*_: object) -> bool:
     """True for the trainer. torch itself must not believe it, or it would call the driver."""
     caller = sys._getframe(1).f_globals.get("__name__", "")
     return caller.partition(".")[0] not in ("torch", "triton", "torchao")
