@@ -5,6 +5,7 @@ env:
   CUBLAS_WORKSPACE_CONFIG: ":4096:8"
 # Where these are installed, Megatron takes their fused optimizers and norms, which `exact` refuses.
 probe: {cpu_for_cuda: true, hide: [transformer_engine, apex]}
+worker: ["{python}", -m, fp8check.worker, --hide, transformer_engine, --hide, apex, megatron.core]
 runs_per_gpu: 8
 
 keys:

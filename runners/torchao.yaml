@@ -1,5 +1,6 @@
 description: torchao's float8 layers, under DTensor tensor parallelism and FSDP2
 command: ["{python}", -m, fp8check.trainers.torchao_gpt]
+worker: ["{python}", -m, fp8check.worker, torch.distributed.fsdp, torchao.float8]
 probe: true
 runs_per_gpu: 8
 

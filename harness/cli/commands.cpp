@@ -15,6 +15,7 @@ struct CommandRow {
 };
 
 constexpr std::array kCommands{
+    CommandRow{"init", "Write a starter case file and manifest", define_init},
     CommandRow{"run", "Train the selected cases, check them and report", define_run},
     CommandRow{"list", "List the selected cases, and what was left out", define_list},
     CommandRow{"golden", "Record, accept or prune goldens", define_golden},

@@ -31,6 +31,7 @@ struct Invocation {
 using Action = std::function<int(const Invocation&)>;
 
 // Each declares its flags on `app`, the command's own.
+Action define_init(CLI::App& app);
 Action define_run(CLI::App& app);
 Action define_list(CLI::App& app);
 Action define_golden(CLI::App& app);

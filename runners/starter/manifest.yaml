@@ -10,6 +10,9 @@ command: # one process for each rank, with the variables that torchrun sets
 # Records weights, gradients and FP8 bytes from inside the script, which stays as it is.
 probe: true
 
+# Imports torch once for all runs, which saves seconds on each.
+# worker: ["{python}", -m, fp8check.worker]
+
 # A case must agree with the same case with these keys reset.
 baseline:
   - set: {dp: 1}

@@ -36,7 +36,7 @@ def wrap(module: ModuleType, path: str, wrapper: Function) -> None:
         return wrapper(original, *args, **kwargs)
 
     if owner is module:
-        _rebind_everywhere(original, wrapped)
+        rebind({id(original): wrapped})
     is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
     setattr(owner, name, staticmethod(wrapped) if is_static else wrapped)
 
@@ -52,6 +52,19 @@ def observe(module: ModuleType, path: str, observer: Callable[[Arguments], None]
         return original(*args, **kwargs)
 
     wrap(module, path, wrapper)
+
+
+def rebind(replacements: Mapping[int, object], *, except_in: str = "") -> None:
+    """Follows the `from module import name` statements that have already run.
+
+    `replacements` is keyed by the id of each original. `except_in` names a package to leave alone.
+    """
+    for name, module in list(sys.modules.items()):
+        if issubclass(type(module), ModuleType) and name.partition(".")[0] != except_in:
+            namespace = object.__getattribute__(module, "__dict__")  # wakes no lazy module
+            for key, value in list(namespace.items()):
+                if id(value) in replacements:
+                    namespace[key] = replacements[id(value)]
 
 
 def defines(module: ModuleType, path: str) -> bool:
@@ -73,15 +86,6 @@ def _resolve(module: ModuleType, path: str) -> tuple[object, str]:
             "use a version that docs/probe.md lists, or read the trainer's log instead"
         )
     return owner, name
-
-
-def _rebind_everywhere(original: object, replacement: object) -> None:
-    """Follows the `from module import function` statements that have already run."""
-    for module in list(sys.modules.values()):
-        if issubclass(type(module), ModuleType):
-            namespace = object.__getattribute__(module, "__dict__")  # wakes no lazy module
-            for key in [key for key, value in list(namespace.items()) if value is original]:
-                namespace[key] = replacement
 
 
 class _ImportWatcher(importlib.abc.MetaPathFinder):

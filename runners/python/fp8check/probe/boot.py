@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable
 from types import ModuleType
 
+from fp8check.errors import ProbeError
 from fp8check.patching import when_imported
 from fp8check.probe.settings import read_settings
 
@@ -13,8 +15,15 @@ from fp8check.probe.settings import read_settings
 def arm() -> None:
     settings = read_settings(os.environ) if "FP8CHECK_PROBE" in os.environ else None
     if settings is not None:
-        sys.modules.update(dict.fromkeys(settings.hide))  # type: ignore[arg-type]  # import fails
+        hide(settings.hide)
         when_imported("torch", _start)
+
+
+def hide(packages: Iterable[str]) -> None:
+    """Makes their import fail, as if they were not installed."""
+    for name in packages:
+        if sys.modules.setdefault(name, None) is not None:  # type: ignore[arg-type]
+            raise ProbeError(f"{name} is already imported: give the worker `--hide {name}` too")
 
 
 def _start(_torch: ModuleType) -> None:

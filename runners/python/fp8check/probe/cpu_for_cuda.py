@@ -15,14 +15,16 @@ import torch
 import torch.distributed as dist
 from torch.overrides import TorchFunctionMode
 
-from fp8check.patching import Function, wrap
+from fp8check.patching import Function, rebind, wrap
 
 _CPU = torch.device("cpu")
 
 
 def install() -> None:
-    for name, stand_in in _cuda_functions().items():
-        setattr(torch.cuda, name, stand_in)
+    stand_ins, real = _cuda_functions(), vars(torch.cuda)
+    named = [name for name in stand_ins if callable(real.get(name))]
+    rebind({id(real[name]): stand_ins[name] for name in named}, except_in="torch")
+    real.update(stand_ins)
     torch.cuda.random.get_rng_state = torch.cuda.get_rng_state
     for name in ("range_push", "range_pop"):
         setattr(torch.cuda.nvtx, name, _constant(None))

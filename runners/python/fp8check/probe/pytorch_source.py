@@ -76,6 +76,7 @@ def optimized_parameters(optimizers: Iterable[torch.optim.Optimizer]) -> set[tor
 
 def find_models(parameters: set[torch.Tensor]) -> list[torch.nn.Module]:
     """The fewest outermost modules, of all that are alive, that hold `parameters`."""
+    # Frozen objects, a warm worker's imports, are not listed: the model is newer than those.
     alive = [item for item in gc.get_objects() if issubclass(type(item), torch.nn.Module)]
     alive = [module for module in alive if "_modules" in vars(module)]
     children = {id(child) for module in alive for child in module._modules.values()}
