@@ -102,7 +102,9 @@ class Project:
         found = {}
         for entry in Path("/proc").glob("[0-9]*"):
             try:
-                if f"TOY_PROJECT={self.path}".encode() in (entry / "environ").read_bytes().split(b"\0"):
+                if f"TOY_PROJECT={self.path}".encode() in (entry / "environ").read_bytes().split(
+                    b"\0"
+                ):
                     found[int(entry.name)] = (entry / "cmdline").read_text()
             except OSError:
                 continue

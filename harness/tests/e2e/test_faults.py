@@ -1,0 +1,156 @@
+"""Ranks and harnesses that die badly. The `project` fixture asserts that no process is left."""
+
+import json
+import os
+import random
+import resource
+import signal
+import subprocess
+
+import pytest
+
+WIDE = "toy/dp=3"
+SLOW = {"TOY_PAUSE": "0.1"}
+
+
+def run_with(project, fault, env=None, **fields):
+    project.case_file(fault=("dp == 3", fault), matrix={"dp": [3]}, **fields)
+    return project("run", env=env)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("crash", "ValueError: the toy trainer was asked"), ("killed", "SIGKILL")],
+)
+def test_the_rank_that_died_is_named_with_its_last_step_and_log(project, fault, message):
+    run = run_with(project, fault)
+    failure = run.cases[WIDE]["failures"][0]
+    assert (run.code, failure["check"], failure["rank"]) == (1, "completed", 2), run
+    assert message in run.stdout and "step 1" in failure["message"]
+    assert not run.cases[WIDE].get("retries")
+
+
+@pytest.mark.parametrize("fault", ["hang", "early_exit", "half_record"])
+def test_a_stall_is_found_before_the_timeout(project, fault):
+    run = run_with(project, fault, stall=3, timeout=500)
+    assert run.code == 1 and run.cases[WIDE]["checks"]["completed"] == "fail", run
+    assert "timed out" not in run.stdout and "step 1" in run.stdout
+
+
+@pytest.mark.parametrize("fault", ["early_exit", "half_record"])
+def test_exit_status_0_is_not_enough(project, fault):
+    project.case_file(matrix={"dp": [1]})
+    assert project("run", env={"TOY_FAULT": fault}).outcomes == {"toy/dp=1": "fail"}
+
+
+def test_a_timeout_ends_a_rank_that_ignores_sigterm(project):
+    run = run_with(project, "hang", stall=False, timeout=4)
+    assert run.code == 1 and "timed out after 4 s" in run.stdout, run
+
+
+def test_a_child_that_left_the_process_group_ends_with_its_rank(project):
+    assert run_with(project, "orphan").code == 0
+    assert not project.processes()
+
+
+def test_a_flooded_log_keeps_both_ends(project):
+    run = run_with(project, "flood")
+    log = run.log(WIDE, 2)
+    assert run.code == 0 and len(log) < 17 << 20
+    assert log.startswith("environment") and log.endswith("the last words\n")
+
+
+def test_a_port_in_use_is_retried_and_reported(project):
+    run = run_with(project, "port", env={"TOY_MARKER": str(project.path / "tried")})
+    assert run.code == 0 and len(run.cases[WIDE]["retries"]) == 1, run
+    assert "port was in use" in run.stdout
+
+
+def test_output_that_cannot_be_stored_is_no_pass(project):
+    project.case_file(fault=("dp == 3", "flood"), matrix={"dp": [3]})
+    run = project(
+        "run", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    )
+    assert run.code == 1 and "could not be written" in run.stdout, run
+
+
+def test_a_full_disk_leaves_valid_results_and_no_pass(project):
+    disk = project.path / "disk"
+    disk.mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=512k", "tmpfs", disk], check=False
+    ).returncode:
+        pytest.skip("this user cannot mount a small disk")
+    try:
+        project.case_file(fault=("dp == 3", "flood"), matrix={"dp": [3]})
+        run = project("run", "--out", disk)
+        assert run.code in (1, 3) and "No space left" in run.text, run
+        assert run.outcomes[WIDE] != "pass"
+    finally:
+        subprocess.run(["umount", disk], check=True)
+
+
+def saved_outcomes(out):
+    path = out / "results.json"
+    return (
+        [case["outcome"] for case in json.loads(path.read_text())["cases"]] if path.exists() else []
+    )
+
+
+@pytest.mark.parametrize(
+    ("stop", "code"), [(signal.SIGINT, 2), (signal.SIGTERM, 2), (signal.SIGKILL, -9)]
+)
+def test_a_stopped_run_keeps_its_results_and_can_be_continued(project, stop, code):
+    wedged = {"env": {"TOY_FAULT": {"when": "seed == 1", "value": "{env.WEDGE}"}}}
+    project.case_file(trainer=wedged, matrix={"seed": [0, 1]}, stall=False)
+    out = project.path / "out"
+    harness = project.start("run", "--out", out, "--jobs", "1", env={"WEDGE": "hang"})
+    project.wait_until(lambda: "pass" in saved_outcomes(out))
+    assert project("run", "--out", out, env={"WEDGE": "none"}).code == 4  # the folder is in use
+    harness.send_signal(stop)
+    harness.communicate()
+    assert harness.returncode == code
+    project.wait_until(lambda: not project.processes())
+    assert saved_outcomes(out) == ["pass", "not-run"]
+    assert "<error" in (out / "junit.xml").read_text()
+
+    before = json.loads((out / "results.json").read_text())["cases"][0]["seconds"]
+    run = project("run", "--out", out, "--continue", env={"WEDGE": "none"})
+    assert run.code == 0 and run.cases["toy/seed=0"]["seconds"] == before, run
+    assert project("run", "--out", out, "--continue", "--set", "steps=2").code == 4
+
+
+def test_two_runs_at_once_in_one_checkout_pass(project):
+    project.case_file()
+    runs = [project.start("run", env=SLOW) for _ in range(2)]
+    outputs = [run.communicate()[0] for run in runs]
+    assert [run.returncode for run in runs] == [0, 0], outputs
+    assert len(list(project.path.glob("fp8check-out/run-*/results.json"))) == 2
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FP8CHECK_KILL_RUNS", 6))))
+def test_a_kill_at_a_random_moment_gives_no_false_green_and_no_damaged_file(project, seed):
+    chance = random.Random(seed)
+    project.case_file(golden=True, matrix={"seed": [0, 1], "dp": [1, 2]})
+    out = project.path / "out"
+    harness = project.start("golden", "record", "--out", out, env={"TOY_PAUSE": "0.02"})
+    try:
+        harness.wait(chance.uniform(0, 0.7))
+    except subprocess.TimeoutExpired:
+        victim = chance.choice(
+            [harness.pid, *project.processes()]
+        )  # a rank, a keeper or the harness
+        subprocess.run(["kill", "-KILL", str(victim)], check=False)
+    harness.communicate()
+    project.wait_until(lambda: not project.processes())
+
+    for golden in project.path.glob("golden/**/*.json"):
+        assert json.loads(golden.read_text())["version"] == 1
+    cases = json.loads((out / "results.json").read_text())["cases"] if saved_outcomes(out) else []
+    for case in (case for case in cases if case["outcome"] == "pass"):
+        records = [path.read_text() for path in (out / case["folder"]).rglob("rank-*.jsonl")]
+        assert [text.count('"type": "step"') for text in records if '"end"' in text] == [4] * case[
+            "ranks"
+        ]
+    assert harness.returncode != 0 or saved_outcomes(out) == ["pass"] * 4
+    assert project("golden", "record", "--out", out).code == 0
