@@ -72,7 +72,8 @@ void print_listing_json(const Listing& listing, std::ostream& out) {
 Action define_list(CLI::App& app) {
   const auto flags = std::make_shared<RunFlags>();
   flags->declare_selection(app);
-  const CLI::Option* json = app.add_flag("--json", "Print the cases with their configs, as JSON");
+  const CLI::Option* json =
+      app.add_flag("--json")->description("Print the cases with their configs, as JSON");
   flags->declare_execution(app);
   flags->declare_verdict(app);
   return [flags, json](const Invocation& invocation) {
