@@ -52,9 +52,9 @@ trainer:
     pp: {type: int, default: 1, min: 1}
     fp8: {type: bool, default: off}
   invalid:
-    - when: resume_at % 3 != 0 or resume_at >= steps
+    - when: resume_at % 3 != 0 or resume_at > steps
       reason: NeMo saves when it validates, every 3 steps
-      remedy: make resume_at a multiple of 3 below steps
+      remedy: make resume_at a multiple of 3, up to steps
   requires:
     - {packages: {nemo-toolkit: ">=2.0,<2.2", transformer-engine: ""}, gpus: ranks}
     - {when: fp8, compute_capability: 8.9}

@@ -7,6 +7,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from runner_support.records import Record
+
 RUNNERS = Path(__file__).resolve().parents[2]
 PACKAGE = RUNNERS / "python" / "fp8check"
 
@@ -44,6 +46,9 @@ class Harness:
 
     def results(self, out="out"):
         return json.loads((self.folder / out / "results.json").read_text())
+
+    def record(self, case):
+        return Record(next((self.folder / "out" / case["folder"]).rglob("rank-0.jsonl")).parent)
 
     def _python(self, module, *arguments):
         return subprocess.run(
