@@ -63,7 +63,7 @@ def train():
     saved = Path(config["scratch"]) / "state.json"
     start = 1 + config.get("perturb", 0) / 256 + config.get("seed", 0)
     first, weight = json.loads(saved.read_text()) if config.get("load") else (1, [start, 2, 3, 4])
-    print("environment", json.dumps(dict(os.environ)), "arguments", sys.argv[1:], flush=True)
+    os.write(1, f"environment {json.dumps(dict(os.environ))} arguments {sys.argv[1:]}\n".encode())
 
     with (out / f"rank-{rank}.jsonl").open("a", buffering=1) as record:
 

@@ -1,0 +1,85 @@
+"""--launcher slurm, through a real one-machine Slurm that listens on loopback only."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+CONFIGURATION = """
+ClusterName=fp8check
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+MailProg=/bin/true
+MpiDefault=none
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=sched_interval=1
+SlurmdParameters=config_overrides
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=8
+PartitionName=tests Nodes=localhost Default=YES State=UP
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture
+def slurm(project):
+    if os.geteuid() != 0 or not all(map(shutil.which, ("munged", "slurmctld", "slurmd", "srun"))):
+        pytest.skip("needs root, and the packages slurmctld, slurmd and slurm-client")
+    daemons = []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        host, ports = socket.gethostname().split(".")[0], (free_port(), free_port())
+        (folder / "slurm.conf").write_text(
+            CONFIGURATION.format(host=host, ports=ports, folder=folder)
+        )
+        (folder / "munge.key").write_bytes(os.urandom(128))
+        project.env["SLURM_CONF"] = str(folder / "slurm.conf")
+        env = os.environ | {"SLURM_CONF": project.env["SLURM_CONF"]}
+
+        def start(*command):
+            daemons.append(subprocess.Popen(command, env=env))
+
+        def slurm_says(*command):
+            assert all(daemon.poll() is None for daemon in daemons), "a Slurm daemon ended"
+            return subprocess.run(command, env=env, capture_output=True, text=True).stdout.strip()
+
+        try:
+            files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
+            start("munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files)
+            project.wait_until((folder / "munge.socket").exists)
+            start("slurmctld", "-D")
+            start("slurmd", "-D", "-N", "localhost")
+            project.wait_until(lambda: slurm_says("sinfo", "-h", "-o", "%T") == "idle")
+            yield
+            project.wait_until(lambda: not slurm_says("squeue", "-h"))
+        finally:
+            for daemon in reversed(daemons):
+                daemon.terminate()
+                daemon.wait()
+
+
+def test_slurm_starts_the_ranks_and_a_crash_still_fails(project, slurm):
+    project.case_file(matrix={"dp": [2, 3]}, fault=("dp == 3", "crash"))
+    run = project("run", "--launcher", "slurm", "--launcher-arg=--partition=tests")
+    assert run.outcomes == {"toy/dp=2": "pass", "toy/dp=3": "fail"}, run
+    assert '"MASTER_ADDR": "127.0.0.1"' in run.log("toy/dp=2")
+    assert '"SLURM_JOB_PARTITION": "tests"' in run.log("toy/dp=2")
+    assert "ValueError: the toy trainer" in run.stdout
