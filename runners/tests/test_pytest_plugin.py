@@ -12,8 +12,9 @@ with open("launches", "a") as launches:
 while config["mode"] == "endless":
     time.sleep(1)
 loss = 2.0 if config["mode"] == "wrong" and not os.path.exists("fixed") else 1.0
+step = {"type": "step", "step": 1, "metrics": {"loss": loss}}
 with open(os.environ["FP8CHECK_OUT"] + "/rank-0.jsonl", "w") as record:
-    for line in ({"type": "start", "version": 1}, {"type": "step", "step": 1, "metrics": {"loss": loss}}, {"type": "end"}):
+    for line in ({"type": "start", "version": 1}, step, {"type": "end"}):
         print(json.dumps(line), file=record)
 """
 MANIFEST = """
