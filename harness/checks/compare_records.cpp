@@ -40,21 +40,25 @@ auto microbatch_count(const Record& record, TensorKey key) {
 
 }  // namespace
 
-void Comparison::records(const Record& ours, const Record& theirs, Unmatched unmatched) {
-  metrics(ours.metrics, theirs.metrics, unmatched);
+void Comparison::records(const Record& ours, const Record& theirs) {
+  metrics(ours.metrics, theirs.metrics, Unmatched::kFails);
   evaluations(ours.evaluations, theirs.evaluations);
-  tensors(ours, theirs, unmatched);
+  tensors(ours, theirs);
+}
+
+void Comparison::tensors(const Record& ours, const Record& theirs) {
+  pieces(ours, theirs);
   if (!limits_.is_strict()) return;
-  if (!limits_.ignores(kAmaxRole)) quantizers(ours, theirs, unmatched);
+  if (!limits_.ignores(kAmaxRole)) quantizers(ours, theirs);
   statistics(ours, theirs);
 }
 
-void Comparison::tensors(const Record& ours, const Record& theirs, Unmatched unmatched) {
+void Comparison::pieces(const Record& ours, const Record& theirs) {
   const std::set<int> our_steps = ours.captured_steps();
   const std::set<int> their_steps = theirs.captured_steps();
   // One side may have captured more steps; `replicas` sees that each has those it was asked for.
   const auto must_match = [&](const TensorKey& key, const std::set<int>& other_steps) {
-    return unmatched == Unmatched::kFails && !is_optional_role(key) && !limits_.ignores(key.role) &&
+    return !is_optional_role(key) && !limits_.ignores(key.role) &&
            (other_steps.empty() || other_steps.contains(key.step));
   };
   for (const auto& [key, own] : ours.tensors) {
@@ -100,10 +104,9 @@ void Comparison::values(const TensorKey& key, const Tensor& ours, const Tensor& 
   if (const double ratio = ours.norm / theirs.norm; std::abs(ratio - 1) > 0.01) {
     message += fmt::format("\nthe norm is {:.3g} times the {}'s", ratio, other_);
   }
-  const bool initial = key.step == 1 && key.role == "master";
-  findings_.add(
-      key, TensorReader(ours).rank_at(found.at),
-      initial ? message + "\ninitial weights must not depend on the layout" : with_hint(message));
+  if (key.step == 1 && key.role == "master")
+    message += "\ninitial weights must not depend on the layout";
+  findings_.add(key, TensorReader(ours).rank_at(found.at), with_hint(message));
 }
 
 void Comparison::codes(const TensorKey& key, const Tensor& ours, const Tensor& theirs) {
@@ -138,16 +141,16 @@ void Comparison::codes(const TensorKey& key, const Tensor& ours, const Tensor& t
                 found.codes > 0 ? &picture : nullptr);
 }
 
-void Comparison::quantizers(const Record& ours, const Record& theirs, Unmatched unmatched) {
+void Comparison::quantizers(const Record& ours, const Record& theirs) {
   const std::map<TensorKey, QuantizerEntry> our_amaxes = largest_amaxes(ours);
   const std::map<TensorKey, QuantizerEntry> their_amaxes = largest_amaxes(theirs);
   for (const auto& [key, own] : our_amaxes) {
-    if (unmatched == Unmatched::kFails && !their_amaxes.contains(key)) one_sided(key, true);
+    if (!their_amaxes.contains(key)) one_sided(key, true);
   }
   for (const auto& [key, other] : their_amaxes) {
     const auto own = our_amaxes.find(key);
     if (own == our_amaxes.end()) {
-      if (unmatched == Unmatched::kFails) one_sided(key, false);
+      one_sided(key, false);
       continue;
     }
     const Limit stated = limits_.for_tensor(kAmaxRole, key.step).value_or(Limit{});

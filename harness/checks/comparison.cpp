@@ -20,8 +20,8 @@ double relative_difference(double ours, double theirs) {
 
 // Equal values that were printed alike have equal digits; otherwise each may be off by its
 // rounding.
-double rounding_allowance(const Reading& a, const Reading& b, const Limit& limit) {
-  const bool alike = a.resolution == b.resolution && limit.is_zero();
+double rounding_allowance(const Reading& a, const Reading& b, double tolerated) {
+  const bool alike = a.resolution == b.resolution && tolerated < a.resolution;
   return (alike ? a.resolution : a.resolution + b.resolution) * (1 + 1e-6);
 }
 
@@ -58,8 +58,8 @@ SeriesDifference series_difference(const Readings& ours, const Readings& theirs,
       found.largest_step = step;
     }
     const double difference = std::abs(own->second.value - other.value);
-    const double allowed = floor + limit.of_value * std::abs(other.value) +
-                           rounding_allowance(own->second, other, limit);
+    const double tolerated = floor + limit.of_value * std::abs(other.value);
+    const double allowed = tolerated + rounding_allowance(own->second, other, tolerated);
     if ((std::isfinite(difference) && difference <= allowed) || found.beyond++ > 0) continue;
     found.first_step = step;
     found.allowed_at_first = other.value != 0 ? allowed / std::abs(other.value) : 0;

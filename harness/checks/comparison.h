@@ -27,8 +27,10 @@ class Comparison {
   void metrics(const Metrics& ours, const Metrics& theirs, Unmatched unmatched);
   // Only where both have them: a baseline may evaluate at other steps.
   void evaluations(const Metrics& ours, const Metrics& theirs);
-  // All that two records hold.
-  void records(const Record& ours, const Record& theirs, Unmatched unmatched = Unmatched::kFails);
+  // With their amaxes and statistics.
+  void tensors(const Record& ours, const Record& theirs);
+  // All of the above.
+  void records(const Record& ours, const Record& theirs);
   void summaries(const RunSummary& ours, const RunSummary& theirs, Unmatched unmatched);
 
   int64_t compared() const { return compared_; }
@@ -38,10 +40,10 @@ class Comparison {
  private:
   void series(const std::string& label, const Readings& ours, const Readings& theirs,
               const Limit& limit);
-  void tensors(const Record& ours, const Record& theirs, Unmatched unmatched);
+  void pieces(const Record& ours, const Record& theirs);
   void values(const TensorKey& key, const Tensor& ours, const Tensor& theirs, double size);
   void codes(const TensorKey& key, const Tensor& ours, const Tensor& theirs);
-  void quantizers(const Record& ours, const Record& theirs, Unmatched unmatched);
+  void quantizers(const Record& ours, const Record& theirs);
   void statistics(const Record& ours, const Record& theirs);
   void one_sided(const TensorKey& key, bool ours);
   void plot(const TensorKey& key, double error, double limit);

@@ -95,27 +95,25 @@ std::optional<Failure> flaw_of_ranks(const PhaseRecord& record, int ranks, const
 }
 
 // A record need not use our names, but then it must report something else at every step.
-Strings metrics_of_every_step(const Reader& reader, const Record& record) {
-  Strings names = reader.required;
-  if (!reader.reads_record()) return names;
-  if (record.metrics.contains("loss") || record.metrics.empty()) return {"loss"};
-  return {std::max_element(record.metrics.begin(), record.metrics.end(), [](auto& a, auto& b) {
-            return a.second.size() < b.second.size();
-          })->first};
+std::string metric_of_every_step(const Reader& reader, const Record& record) {
+  if (!reader.reads_record() || record.metrics.contains("loss") || record.metrics.empty())
+    return reader.pace;
+  const auto sparser = [](const auto& a, const auto& b) {
+    return a.second.size() < b.second.size();
+  };
+  return std::max_element(record.metrics.begin(), record.metrics.end(), sparser)->first;
 }
 
-std::optional<Failure> flaw_of_metrics(const PhaseRecord& record, const Strings& names,
+std::optional<Failure> flaw_of_metrics(const PhaseRecord& record, const std::string& name,
                                        const StepRange& range) {
   if (!record.damage.empty()) return Failure{.message = record.damage, .signature = "no metrics"};
   for (const int step : record.steps) {
     if (auto outside = step_outside(step, range)) return outside;
   }
   for (int64_t step = range.from(range.first); step <= range.last; step += range.every) {
-    for (const std::string& name : names) {
-      const auto readings = record.metrics.find(name);
-      if (readings == record.metrics.end() || !readings->second.contains(static_cast<int>(step))) {
-        return step_missing(step, name);
-      }
+    const auto readings = record.metrics.find(name);
+    if (readings == record.metrics.end() || !readings->second.contains(static_cast<int>(step))) {
+      return step_missing(step, name);
     }
   }
   return std::nullopt;
@@ -167,7 +165,7 @@ std::optional<Failure> first_flaw(const Inquiry& inquiry) {
     previous_last = range.last;
     std::optional<Failure> flaw = failed_ending(inquiry.outcome.phases[index], record, phase.ranks);
     if (!flaw && reader.reads_record()) flaw = flaw_of_ranks(record, phase.ranks, range);
-    if (!flaw) flaw = flaw_of_metrics(record, metrics_of_every_step(reader, inquiry.record), range);
+    if (!flaw) flaw = flaw_of_metrics(record, metric_of_every_step(reader, inquiry.record), range);
     if (!flaw) continue;
     flaw->log_tail = log_tail_of(inquiry.outcome.phases[index], flaw->rank);
     if (inquiry.spec.phases.size() > 1)

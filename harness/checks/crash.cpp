@@ -138,14 +138,13 @@ std::optional<Crash> find_crash(std::string_view log) {
 
 std::string without_numbers(std::string_view text) {
   std::string result;
-  const auto is_digit = [&](size_t at) {
-    return at < text.size() && text[at] >= '0' && text[at] <= '9';
-  };
-  for (size_t at = 0; at < text.size(); ++at) {
-    // The 8 of "fp8" is part of a word.
-    const bool in_word = at > 0 && std::isalpha(static_cast<unsigned char>(text[at - 1])) != 0;
-    result += is_digit(at) && !in_word ? 'N' : text[at];
-    while (!in_word && is_digit(at) && is_digit(at + 1)) ++at;
+  bool in_word = false;  // the 8 of "fp8" is no number
+  bool in_number = false;
+  for (const unsigned char c : text) {
+    const bool digit = std::isdigit(c) != 0;
+    if (!digit) in_word = std::isalpha(c) != 0;
+    if (!digit || !in_number) result += digit && !in_word ? 'N' : static_cast<char>(c);
+    in_number = digit && !in_word;
   }
   return result;
 }

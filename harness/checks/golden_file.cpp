@@ -19,15 +19,19 @@ Json metrics_to_json(const Metrics& metrics) {
   for (const auto& [name, readings] : metrics) {
     if (readings.empty()) continue;
     Json& series = json[name];
-    double resolution = 0;
+    std::vector<double> resolutions;
     for (const auto& [step, reading] : readings) {
       series["steps"].push_back(step);
       series["values"].push_back(number_to_json(reading.value));
-      resolution = std::max(resolution, reading.resolution);
+      resolutions.push_back(reading.resolution);
     }
     if (readings.begin()->first == 1 && readings.rbegin()->first == std::ssize(readings))
       series.erase("steps");
-    if (resolution > 0) series["resolution"] = resolution;
+    if (std::count(resolutions.begin(), resolutions.end(), resolutions[0]) < std::ssize(readings)) {
+      series["resolution"] = resolutions;
+    } else if (resolutions[0] > 0) {
+      series["resolution"] = resolutions[0];
+    }
   }
   return json;
 }
@@ -49,14 +53,18 @@ Metrics metrics_from_json(const Json::object_t& json, const Location& where) {
         (steps != nullptr && (!steps->is_array() || steps->size() != values.size()))) {
       series.refuse(fmt::format("`{}` must have a list of `values`, and as many `steps`", name));
     }
-    const double resolution =
-        series.has("resolution") ? finite_number(series, series.at("resolution"), name) : 0;
+    const Json resolutions = entry.value("resolution", Json(0));
     for (size_t i = 0; i < values.size(); ++i) {
       const double step = steps != nullptr ? finite_number(series, (*steps)[i], "steps")
                                            : static_cast<double>(i + 1);
       if (step < 0 || step >= INT32_MAX)
         series.refuse(fmt::format("`{}` has the step {}", name, step));
-      metrics[name][static_cast<int>(step)] = {finite_number(series, values[i], name), resolution};
+      metrics[name][static_cast<int>(step)] = {
+          finite_number(series, values[i], name),
+          finite_number(
+              series,
+              resolutions.is_array() && i < resolutions.size() ? resolutions[i] : resolutions,
+              "resolution")};
     }
   }
   return metrics;

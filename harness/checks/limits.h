@@ -16,8 +16,6 @@ struct Limit {
   double of_value = 0;
   double absolute = 0;
   double of_largest = 0;  // a metric's largest value over the run
-
-  bool is_zero() const { return of_value == 0 && absolute == 0 && of_largest == 0; }
 };
 
 // A manifest's `tolerance`.

@@ -19,6 +19,8 @@ constexpr std::array kCommands{
     CommandRow{"run", "Train the selected cases, check them and report", define_run},
     CommandRow{"list", "List the selected cases, and what was left out", define_list},
     CommandRow{"golden", "Record, accept or prune goldens", define_golden},
+    CommandRow{"compare", "Compare two records, goldens, logs or TensorBoard folders", define_compare},
+    CommandRow{"import", "Turn the tests of another project into cases", define_import},
 };
 
 void refuse_unknown_command(const Strings& arguments) {

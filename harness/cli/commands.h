@@ -35,6 +35,8 @@ Action define_init(CLI::App& app);
 Action define_run(CLI::App& app);
 Action define_list(CLI::App& app);
 Action define_golden(CLI::App& app);
+Action define_compare(CLI::App& app);
+Action define_import(CLI::App& app);
 
 // Parses the command line, runs the command, and turns errors into messages and exit codes.
 int run_command_line(const Invocation& invocation);

@@ -85,7 +85,7 @@ std::optional<LoggedStep> parse_torchtitan_line(std::string_view line) {
   return logged;
 }
 
-std::optional<LoggedStep> parse_with_patterns(const std::vector<Regex>& patterns,
+std::optional<LoggedStep> parse_with_patterns(std::span<const Regex> patterns,
                                               std::string_view line) {
   std::optional<LoggedStep> logged;
   for (const Regex& pattern : patterns) {

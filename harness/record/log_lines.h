@@ -3,7 +3,7 @@
 
 #include <functional>
 #include <optional>
-#include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,7 +22,7 @@ struct LoggedStep {
 using LineParser = std::function<std::optional<LoggedStep>(std::string_view line)>;
 std::optional<LoggedStep> parse_megatron_line(std::string_view line);
 std::optional<LoggedStep> parse_torchtitan_line(std::string_view line);
-std::optional<LoggedStep> parse_with_patterns(const std::vector<Regex>& patterns,
+std::optional<LoggedStep> parse_with_patterns(std::span<const Regex> patterns,
                                               std::string_view line);
 
 struct MetricLog {

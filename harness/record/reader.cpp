@@ -88,6 +88,7 @@ void choose_metrics(const Fields& fields, Reader& reader) {
     reader.names = {{"loss", "loss"}, {"grad_norm", "grad_norm"}};
     reader.required = {"loss"};
   }
+  if (!reader.names.contains("loss")) reader.pace = reader.names.begin()->first;
 }
 
 void take_metrics(const Reader& reader, const MetricLog& log, PhaseRecord& phase) {
@@ -96,7 +97,7 @@ void take_metrics(const Reader& reader, const MetricLog& log, PhaseRecord& phase
     if (!log.metrics.contains(theirs)) continue;
     for (const auto& [step, reading] : log.metrics.at(theirs)) {
       phase.metrics[ours][step + reader.step_offset] = reading;
-      phase.steps.insert(step + reader.step_offset);
+      if (ours == reader.pace) phase.steps.insert(step + reader.step_offset);
     }
   }
   Strings found;

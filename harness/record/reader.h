@@ -23,7 +23,8 @@ struct Reader {
   std::string path;
   std::vector<Regex> patterns;
   std::map<std::string, std::string> names;  // ours to theirs
-  Strings required;                          // those of ours that each reported step must have
+  Strings required;                          // those of ours that the output must hold
+  std::string pace = "loss";  // the one that must be there at each step; the others may be sparser
   int every = 1;
   int step_offset = 0;
 };

@@ -1,0 +1,188 @@
+#include "harness/import/compare.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "harness/checks/comparison.h"
+#include "harness/import/source.h"
+
+namespace fp8check {
+namespace {
+
+struct CompareSide {
+  std::string label;
+  Path path;
+  Source source;
+
+  const Metrics& metrics() const { return source.run.metrics; }
+
+  Strings metric_names() const {
+    Strings names;
+    for (const auto& [name, readings] : metrics()) names.push_back(name);
+    return names;
+  }
+
+  // `name` as this side has it: a record's names are the user's own.
+  std::string spelling_of(const std::string& name) const {
+    return metrics().contains(name) ? name : metric_name(name);
+  }
+};
+
+// Peers also keep timings and memory, so by default only these two are taken from them.
+Strings default_metrics(const CompareSide& a, const CompareSide& b) {
+  Strings shared = a.metric_names();
+  std::erase_if(shared, [&](const std::string& name) { return !b.metrics().contains(name); });
+  Strings chosen = shared;
+  if (!a.source.ours || !b.source.ours) {
+    std::erase_if(chosen,
+                  [](const std::string& name) { return name != "loss" && name != "grad_norm"; });
+  }
+  if (a.metrics().contains("loss") != b.metrics().contains("loss") || chosen.empty()) {
+    throw InputError({display_path((a.metrics().contains("loss") ? b : a).path)},
+                     "this holds no loss",
+                     shared.empty() ? "the two have no metric in common"
+                                    : "choose with --metric among: " + join(shared, ", "));
+  }
+  return chosen;
+}
+
+// The tolerance of each metric to compare: empty where none was given.
+std::map<std::string, std::string> choose_compared(const CompareRequest& request,
+                                                   const CompareSide& a, const CompareSide& b) {
+  std::map<std::string, std::string> chosen;
+  if (request.metrics.empty()) {
+    for (const std::string& name : default_metrics(a, b)) chosen[name] = request.rtol;
+  }
+  for (const std::string& argument : request.metrics) {
+    const size_t equals = argument.rfind('=');
+    chosen[a.spelling_of(argument.substr(0, equals))] =
+        equals == std::string::npos ? request.rtol : argument.substr(equals + 1);
+  }
+  for (const auto& [name, rtol] : chosen) {
+    for (const CompareSide* side : {&a, &b}) {
+      if (side->source.conflicts.contains(name))
+        throw InputError({side->source.conflicts.at(name)});
+      if (side->metrics().contains(name)) continue;
+      throw InputError({display_path(side->path)}, fmt::format("this holds no `{}`", name),
+                       suggest(name, side->metric_names()));
+    }
+  }
+  return chosen;
+}
+
+Limits limits_for(const std::string& rtol) {
+  return rtol.empty() ? Limits::exact({})
+                      : Limits::native(Tolerances(Json{{"default", rtol}}, {"--rtol"}), nullptr);
+}
+
+// Steps that are not shared are not compared, so these faults would otherwise go unseen.
+void check_side(const std::string& name, const CompareSide& side, const CompareSide& other,
+                bool partial, Findings& findings) {
+  const Readings& own = side.metrics().at(name);
+  const Readings& others = other.metrics().at(name);
+  int stride = 1;
+  int previous = own.begin()->first;
+  bool finite = true;
+  for (const auto& [step, reading] : own) {
+    stride = std::max(stride, step - std::exchange(previous, step));
+    if (std::isfinite(reading.value) || !std::exchange(finite, false)) continue;
+    const bool vanished = side.source.kind == "Megatron log" && std::isnan(reading.value);
+    findings.add(
+        {"", step, "", name, std::nullopt,
+         fmt::format("{} is {} in {}", name,
+                     vanished ? "NaN, or missing from its line," : fmt::format("{}", reading.value),
+                     side.label)});
+  }
+  if (!partial && others.rbegin()->first - previous >= stride) {
+    findings.add({"", previous + 1, "", name, std::nullopt,
+                  fmt::format("{} ends at step {} in {}, and at step {} in {}\n--partial compares "
+                              "only the steps that both have",
+                              name, previous, side.label, others.rbegin()->first, other.label)});
+  }
+}
+
+std::string metric_row(const std::string& name, const SeriesDifference& found) {
+  return fmt::format("{:<16} {:>6}  {:<24} {}\n", name, found.shared,
+                     found.largest == 0
+                         ? "0"
+                         : fmt::format("{:.2g} at step {}", found.largest, found.largest_step),
+                     found.beyond > 0 ? std::to_string(found.first_step) : "none");
+}
+
+// Gives how many were compared.
+int64_t compare_tensors(const Source& a, const Source& b, const std::string& rtol,
+                        Findings& findings) {
+  if (!a.ours || !b.ours) return 0;
+  const Limits limits = limits_for(rtol);
+  Comparison comparison("reference", limits, findings);
+  if (a.record && b.record) {
+    comparison.tensors(*a.record, *b.record);
+    return comparison.compared();
+  }
+  const auto tensors_of = [](const Source& source, const Source& other) {
+    return source.record ? summarize(*source.record, other.run.captured_steps()).tensors
+                         : source.run.tensors;
+  };
+  comparison.summaries({.tensors = tensors_of(a, b)}, {.tensors = tensors_of(b, a)},
+                       Unmatched::kOursPass);
+  return comparison.compared();
+}
+
+std::string findings_text(const Findings& findings) {
+  std::string text;
+  for (const Failure& failure : findings.failures()) {
+    text += fmt::format("\n  step {}{}\n", failure.step.value_or(0),
+                        failure.tensor.empty() ? "" : ", " + failure.tensor);
+    for (const std::string& line : split(failure.message, '\n')) text += "    " + line + "\n";
+  }
+  return text;
+}
+
+}  // namespace
+
+CompareResult compare_sources(const CompareRequest& request) {
+  std::vector<Regex> patterns;
+  for (const std::string& pattern : request.patterns)
+    patterns.emplace_back(pattern, Location{"--pattern"});
+  const CompareSide a{"A", request.ours, read_source(request.ours, patterns)};
+  const CompareSide b{"B", request.theirs, read_source(request.theirs, patterns)};
+  std::string text;
+  for (const CompareSide* side : {&a, &b}) {
+    text += fmt::format("{}  {}: {}\n", side->label, display_path(side->path), side->source.kind);
+  }
+  text += fmt::format("\n{:<16} {:>6}  {:<24} first divergent step\n", "metric", "steps",
+                      "largest relative error");
+
+  const Record unordered;
+  Findings findings("compare", a.source.record ? *a.source.record : unordered);
+  for (const auto& [name, rtol] : choose_compared(request, a, b)) {
+    const Limits limits = limits_for(rtol);
+    const Readings& ours = a.metrics().at(name);
+    const Readings& theirs = b.metrics().at(name);
+    const SeriesDifference found =
+        series_difference(ours, theirs, limits.for_metric(name).value_or(Limit{}));
+    if (found.shared == 0) {
+      throw InputError({}, fmt::format("the two have {} at no common step", name),
+                       "check that these are the files you meant");
+    }
+    text += metric_row(name, found);
+    check_side(name, a, b, request.partial, findings);
+    check_side(name, b, a, request.partial, findings);
+    Comparison("reference", limits, findings)
+        .metrics({{name, ours}}, {{name, theirs}}, Unmatched::kAllPass);
+  }
+  if (const int64_t count = request.metrics.empty()
+                                ? compare_tensors(a.source, b.source, request.rtol, findings)
+                                : 0) {
+    text += fmt::format("and {}\n", counted(count, "tensor"));
+  }
+  if (findings.empty()) return {true, printable(text + "\nAGREE\n")};
+  return {false, printable(text +
+                           fmt::format("\nDIFFER from step {}, with B as the reference\n",
+                                       findings.failures().front().step.value_or(0)) +
+                           findings_text(findings))};
+}
+
+}  // namespace fp8check

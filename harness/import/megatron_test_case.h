@@ -1,0 +1,24 @@
+// One of Megatron-LM's functional tests, as a case file of ours.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "harness/base/files.h"
+#include "harness/base/text.h"
+
+namespace fp8check {
+
+struct TranslatedTest {
+  std::string yaml;
+  int steps = 0;
+  Strings metrics;  // by our names
+  Strings dropped;  // what could not be carried over, and what was assumed
+};
+
+// `gpus` is the count that their recipe gives the test, and `environment` is "dev" or "lts".
+// InputError for a test that cannot be carried over at all.
+TranslatedTest translate_megatron_test(const Path& config, const std::string& name, int gpus,
+                                       const std::string& environment);
+
+}  // namespace fp8check
