@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "harness/checks/comparison.h"
+#include "harness/import/logged_means.h"
 #include "harness/import/source.h"
 
 namespace fp8check {
@@ -88,7 +89,7 @@ void check_side(const std::string& name, const CompareSide& side, const CompareS
   for (const auto& [step, reading] : own) {
     stride = std::max(stride, step - std::exchange(previous, step));
     if (std::isfinite(reading.value) || !std::exchange(finite, false)) continue;
-    const bool vanished = side.source.kind == "Megatron log" && std::isnan(reading.value);
+    const bool vanished = side.source.kind == kMegatronLog && std::isnan(reading.value);
     findings.add(
         {"", step, "", name, std::nullopt,
          fmt::format("{} is {} in {}", name,
@@ -101,6 +102,19 @@ void check_side(const std::string& name, const CompareSide& side, const CompareS
                               "only the steps that both have",
                               name, previous, side.label, others.rbegin()->first, other.label)});
   }
+}
+
+// Gives a line that says so, if anything was averaged.
+std::string average_as_logged(const CompareSide& log, CompareSide& other) {
+  if (log.source.kind != kMegatronLog || other.source.kind == kMegatronLog) return "";
+  int changed = 0;
+  for (auto& [name, readings] : other.source.run.metrics) {
+    if (!name.ends_with("loss") || !log.metrics().contains(name)) continue;
+    changed = std::max(changed, match_logged_means(log.metrics().at(name), readings));
+  }
+  if (changed == 0) return "";
+  return fmt::format("at {}, {}'s loss is a mean over several, so {}'s was averaged alike\n",
+                     counted(changed, "step"), log.label, other.label);
 }
 
 std::string metric_row(const std::string& name, const SeriesDifference& found) {
@@ -146,12 +160,13 @@ CompareResult compare_sources(const CompareRequest& request) {
   std::vector<Regex> patterns;
   for (const std::string& pattern : request.patterns)
     patterns.emplace_back(pattern, Location{"--pattern"});
-  const CompareSide a{"A", request.ours, read_source(request.ours, patterns)};
-  const CompareSide b{"B", request.theirs, read_source(request.theirs, patterns)};
+  CompareSide a{"A", request.ours, read_source(request.ours, patterns)};
+  CompareSide b{"B", request.theirs, read_source(request.theirs, patterns)};
   std::string text;
   for (const CompareSide* side : {&a, &b}) {
     text += fmt::format("{}  {}: {}\n", side->label, display_path(side->path), side->source.kind);
   }
+  text += average_as_logged(a, b) + average_as_logged(b, a);
   text += fmt::format("\n{:<16} {:>6}  {:<24} first divergent step\n", "metric", "steps",
                       "largest relative error");
 

@@ -80,8 +80,11 @@ class MegatronImporter {
 
   void import_test(const Path& config, ImportedTest& test) const {
     const std::vector<TheirGolden> goldens = their_goldens(config.parent_path());
-    const TranslatedTest translated = translate_megatron_test(
-        config, test.name, request_.gpus, goldens.empty() ? "dev" : goldens[0].environment);
+    Strings environments{goldens.empty() ? "dev" : goldens.front().environment};
+    if (!goldens.empty() && goldens.back().environment != environments[0])
+      environments.emplace_back("lts");
+    const TranslatedTest translated =
+        translate_megatron_test(config, test.name, request_.gpus, environments);
     const Path path = request_.out / "cases" / "megatron" / (test.name + ".yaml");
     write_unless_changed(path, translated.yaml, request_.force);
     const auto file = load_case_file(path, environment_.home);

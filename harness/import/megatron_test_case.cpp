@@ -47,15 +47,15 @@ class TestTranslator {
     }
   }
 
-  TranslatedTest translate(const std::string& name, int gpus, const std::string& environment) {
+  TranslatedTest translate(const std::string& name, int gpus, const Strings& environments) {
     test_.steps = arguments_.last_step();
     const bool slow =
         type_ == "release" || mentions(config_, "weekly") || mentions(config_, "nightly");
     write("# Imported from a Megatron-LM functional test. MEGATRON_LM_DIR names the checkout.\n");
     write(fmt::format("tier: {}\ntimeout: {}\n", slow ? "L2" : "L1", slow ? 86400 : 3600));
     if (is_set("SKIP_PYTEST")) write("golden: off\n");
-    write(fmt::format("config: {{environment: {}, steps: {}, {}}}\n", dump_json(environment),
-                      test_.steps, take_layout(gpus)));
+    write(fmt::format("config: {{steps: {}, {}}}\n", test_.steps, take_layout(gpus)));
+    write(fmt::format("matrix: {{environment: [{}]}}\n", join(environments, ", ")));
     write(fmt::format("trainer:\n  name: {}\n", dump_json(name)));
     write("  transports: [{name: nccl, devices: [cuda]}]\n  cwd: \"{env.MEGATRON_LM_DIR}\"\n");
     write_variables();
@@ -187,7 +187,7 @@ class TestTranslator {
         continue;
       }
       test_.dropped.push_back(entry.key == "LAUNCHER" ? "LAUNCHER: fp8check starts the ranks"
-                                                      : entry.key);
+                                                      : "the setting " + entry.key);
     }
     if (type_ != "regular" && type_ != "ckpt-resume" && type_ != "frozen-start" &&
         type_ != "release") {
@@ -206,8 +206,8 @@ class TestTranslator {
 }  // namespace
 
 TranslatedTest translate_megatron_test(const Path& config, const std::string& name, int gpus,
-                                       const std::string& environment) {
-  return TestTranslator(config).translate(name, gpus, environment);
+                                       const Strings& environments) {
+  return TestTranslator(config).translate(name, gpus, environments);
 }
 
 }  // namespace fp8check

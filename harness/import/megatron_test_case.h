@@ -16,9 +16,9 @@ struct TranslatedTest {
   Strings dropped;  // what could not be carried over, and what was assumed
 };
 
-// `gpus` is the count that their recipe gives the test, and `environment` is "dev" or "lts".
-// InputError for a test that cannot be carried over at all.
+// `gpus` is the count that their recipe gives the test, and `environments` holds "dev", "lts" or
+// both. InputError for a test that cannot be carried over at all.
 TranslatedTest translate_megatron_test(const Path& config, const std::string& name, int gpus,
-                                       const std::string& environment);
+                                       const Strings& environments);
 
 }  // namespace fp8check

@@ -17,8 +17,7 @@ Source record_source(const Path& folder) {
   Source source{.kind = "record", .record = read_record(folder), .ours = true};
   for (const auto& [rank, own] : source.record->phases[0].ranks) {
     if (!own.damage.empty()) throw InputError({}, own.damage, "");
-    if (own.ended) continue;
-    source.kind = "record, unfinished";
+    if (!own.ended) source.kind = "record, unfinished";
   }
   for (const auto& [key, tensor] : source.record->tensors) {
     if (!tensor.gap) continue;
@@ -99,7 +98,7 @@ Source log_source(const Path& path, const std::vector<Regex>& patterns) {
   };
   for (const auto& [kind, parse] :
        std::vector<std::pair<std::string, LineParser>>{{"log", by_patterns},
-                                                       {"Megatron log", parse_megatron_line},
+                                                       {kMegatronLog, parse_megatron_line},
                                                        {"torchtitan log", parse_torchtitan_line}}) {
     MetricLog log;
     read_log(path, parse, log);

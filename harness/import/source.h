@@ -10,8 +10,10 @@
 
 namespace fp8check {
 
+constexpr const char* kMegatronLog = "Megatron log";
+
 struct Source {
-  std::string kind;  // such as "Megatron log"
+  std::string kind;  // as `compare` prints it
   RunSummary run;    // of a record, only the metrics
   std::optional<Record> record;
   bool ours = false;  // a record or a golden of fp8check

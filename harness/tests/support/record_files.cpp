@@ -64,12 +64,16 @@ void write_test_record(const Path& folder, const std::vector<TestLine>& lines) {
     write_file(folder / fmt::format("rank-{}.jsonl", rank), text);
 }
 
+std::string as_tfrecord(const std::string& content) {
+  return with_checksum(bytes_of<uint64_t>(content.size())) + with_checksum(content);
+}
+
 std::string scalar_event(const std::string& tag, int step, float value, bool as_tensor) {
   const std::string number =
       as_tensor ? nested(8, "\x08\x01" + nested(5, bytes_of(value))) : "\x15" + bytes_of(value);
   const std::string event = "\x09" + bytes_of(1.0) + "\x10" + varint_of(step) +
                             nested(5, nested(1, nested(1, tag) + number));
-  return with_checksum(bytes_of<uint64_t>(event.size())) + with_checksum(event);
+  return as_tfrecord(event);
 }
 
 }  // namespace fp8check

@@ -33,6 +33,8 @@ struct TestLine {
 
 void write_test_record(const Path& folder, const std::vector<TestLine>& lines);
 
+// With its length and checksums.
+std::string as_tfrecord(const std::string& content);
 // One TFRecord that holds an event with one scalar: as `simple_value`, or else as a tensor.
 std::string scalar_event(const std::string& tag, int step, float value, bool as_tensor = false);
 
