@@ -51,6 +51,7 @@ keys:
   bf16_last_layers: {type: int, default: 0, min: 0, aliases: [num_layers_at_end_in_bf16]}
   te_scaling: {type: bool, default: off, help: TransformerEngine's layout-dependent scales}
   fp8_weight_cache: {type: bool, default: on, help: cast each weight once a step}
+  expect_tensor_cores: {type: bool, default: off, help: on a GPU in native numerics an emulated GEMM fails the case}
 
   # Layout
   tp: {type: int, default: 1, min: 1, aliases: [tensor_model_parallel_size], help: tensor-parallel size}
@@ -253,6 +254,7 @@ features:
   eval: eval_at > 0 or eval_first
   inspect: inspect
   dropout: dropout > 0
+  fp8.emulated: {when: expect_tensor_cores and numerics == native and device == cuda, ran: not expect_tensor_cores}
   fake_quant: {when: fake_quant_gemms == on and fake_quant_tensors != off, ran: fake_quant != off}
   # Overrides can take FP8 from any layer. The recipe rules then say which must still have it.
   fp8.fprop:

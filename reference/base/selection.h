@@ -10,7 +10,8 @@ namespace reference {
 // The value of a key such as `overlap`: "off", "on" (everything), or words joined by '+'.
 class Selection {
  public:
-  explicit Selection(const std::string& text = "off");
+  Selection() = default;
+  explicit Selection(const std::string& text);
 
   bool has(std::string_view word) const;
 
@@ -27,7 +28,7 @@ class Selection {
   const std::string& text() const { return text_; }
 
  private:
-  std::string text_;
+  std::string text_ = "off";
   std::vector<std::string> words_;
 };
 

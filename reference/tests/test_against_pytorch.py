@@ -1,0 +1,120 @@
+"""With FP8 off, the core equals a plain float64 PyTorch model, trained by autograd and AdamW."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+TOLERANCE = 1e-12
+SMALL = {"layers": 4, "hidden": 32, "heads": 4, "seq": 8, "vocab": 48, "steps": 3, "global_batch": 12, "clip": 0.5}
+LLAMA = {"norm": "rmsnorm", "activation": "swiglu", "position": "rope", "kv_heads": 2, "tied": False, "bias": False}
+NOISY = {"qk_norm": True, "kv_heads": 1, "label_smoothing": 0.1, "masked": True, "dropout": 0.2, "micro_batch": 2}
+SHARDED = {"tp": 2, "pp": 2, "vpp": 2, "dp": 3, "sp": True, "overlap": "on", "dist_opt": True, "bucket_size": 2000}
+
+
+def splitmix(words):
+    words = words + np.uint64(0x9E3779B97F4A7C15)
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))
+
+
+class PlainGpt:
+    """Takes a whole global batch at once. It shares only the weights' names and the masks' hash."""
+
+    def __init__(self, config, weights):
+        self.option = config.get
+        self.weights = {name: weight.requires_grad_() for name, weight in weights.items()}
+        self.step = 0
+
+    def dropout(self, name, x):
+        probability = self.option("dropout", 0)
+        key = splitmix(np.array([1], dtype=np.uint64))
+        for letter in name.encode():
+            key = splitmix(key + np.uint64(letter))
+        positions = np.arange(self.step * x.numel(), (self.step + 1) * x.numel(), dtype=np.uint64)
+        bits = splitmix(key + positions * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
+        return x * torch.from_numpy(bits >= int(probability * 2**32)).view(x.shape) / (1 - probability)
+
+    def linear(self, name, x):
+        return F.linear(x, self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias"))
+
+    def norm(self, name, x):
+        weight = self.weights[f"{name}.weight"]
+        if self.option("norm") == "rmsnorm":
+            return F.rms_norm(x, weight.shape, weight, 1e-5)
+        return F.layer_norm(x, weight.shape, weight, self.weights.get(f"{name}.bias"), 1e-5)
+
+    @staticmethod
+    def rope(x):
+        half = x.shape[-1] // 2
+        angles = torch.arange(x.shape[-2])[:, None] / 10000 ** (torch.arange(half).double() / half)
+        turned = torch.complex(x[..., :half], x[..., half:]) * torch.exp(1j * angles)
+        return torch.cat([turned.real, turned.imag], -1)
+
+    def attention(self, prefix, x):
+        batch, seq, hidden = x.shape
+        heads = self.option("heads")
+        groups, size = self.option("kv_heads", heads), hidden // heads
+        fused = self.linear(f"{prefix}.qkv", x).view(batch, seq, groups, -1, size)
+        q, k, v = (part.flatten(2, 3).transpose(1, 2) for part in fused.split([heads // groups, 1, 1], 3))
+        if self.option("qk_norm"):
+            q, k = self.norm(f"{prefix}.q_norm", q), self.norm(f"{prefix}.k_norm", k)
+        if self.option("position") == "rope":
+            q, k = self.rope(q), self.rope(k)
+        # With the identity for values, PyTorch's attention returns its probabilities.
+        identity = torch.eye(seq, dtype=x.dtype).expand(batch, groups, seq, seq)
+        p = F.scaled_dot_product_attention(q, k, identity, is_causal=True, enable_gqa=True)
+        context = self.dropout(f"{prefix}.attention_dropout", p) @ v.repeat_interleave(heads // groups, 1)
+        return self.linear(f"{prefix}.proj", context.transpose(1, 2).flatten(2))
+
+    def mlp(self, prefix, x):
+        inner = self.linear(f"{prefix}.fc1", x)
+        gate, up = inner.chunk(2, -1)
+        return self.linear(f"{prefix}.fc2", F.silu(gate) * up if self.option("activation") == "swiglu" else F.gelu(inner))
+
+    def loss(self, tokens, lengths):
+        embedding = self.weights["embedding.weight"]
+        x = F.embedding(tokens[:, :-1], embedding) + self.weights.get("position.weight", 0)
+        x = self.dropout("embedding_dropout", x)
+        for prefix in (f"layers.{index}" for index in range(self.option("layers"))):
+            x = x + self.dropout(f"{prefix}.dropout1", self.attention(prefix, self.norm(f"{prefix}.norm1", x)))
+            x = x + self.dropout(f"{prefix}.dropout2", self.mlp(prefix, self.norm(f"{prefix}.norm2", x)))
+        logits = F.linear(self.norm("final_norm", x), self.weights.get("head.weight", embedding))
+        targets = tokens[:, 1:].masked_fill(torch.arange(x.shape[1]) >= lengths[:, None], -100)
+        return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), label_smoothing=self.option("label_smoothing", 0))
+
+
+def assert_close(ours, theirs):
+    """Against each tensor's largest value, with a floor: the key bias's true gradient is 0."""
+    assert ours.keys() == theirs.keys()
+    floor = 1e-3 * max(tensor.abs().max() for tensor in theirs.values())
+    for name, tensor in theirs.items():
+        assert (ours[name] - tensor).abs().max() <= TOLERANCE * max(tensor.abs().max(), floor), name
+
+
+@pytest.mark.parametrize("layout", [{}, SHARDED | {"recompute": "full"}], ids=["alone", "sharded"])
+@pytest.mark.parametrize("model", [{}, LLAMA, NOISY, LLAMA | NOISY], ids=["gpt", "llama", "noisy", "both"])
+def test_losses_gradients_and_updates(train, run_part, model, layout):
+    config = SMALL | model
+    run = train(**config, **layout, capture=[1, 2, 3])
+    data = run_part("data", config)
+    tokens, lengths = data["tokens"].long().chunk(3), data["lengths"].chunk(3)
+    assert (len(data["lengths"].unique()) > 1) == config.get("masked", False)
+    gpt = PlainGpt(config, run.tensors(1, "master"))
+    assert ("head.weight" not in gpt.weights) == config.get("tied", True)
+    assert ("position.weight" not in gpt.weights) == (config.get("position") == "rope")
+    assert ("layers.0.fc1.bias" in gpt.weights) == config.get("bias", True)
+    groups = [{"params": [weight], "weight_decay": 0.1 * (weight.dim() == 2)} for weight in gpt.weights.values()]
+    optimizer = torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.95), eps=1e-8)
+    for gpt.step in range(3):
+        assert_close(run.tensors(gpt.step + 1, "master"), gpt.weights)
+        optimizer.zero_grad()
+        loss = gpt.loss(tokens[gpt.step], lengths[gpt.step])
+        loss.backward()
+        assert run.metric("loss")[gpt.step] == pytest.approx(loss.item(), rel=TOLERANCE)
+        assert_close(run.tensors(gpt.step + 1, "grad"), {name: w.grad for name, w in gpt.weights.items()})
+        norm = torch.nn.utils.clip_grad_norm_(gpt.weights.values(), config["clip"]).item()
+        assert norm > config["clip"]
+        assert run.metric("grad_norm")[gpt.step] == pytest.approx(norm, rel=TOLERANCE)
+        optimizer.step()
