@@ -1,7 +1,9 @@
 # Every two options together, in bf16: held to twins bit for bit, and to baselines within noise.
 trainer: reference
 tier: L2
-config: {layers: 4, hidden: 32, heads: 4, seq: 16, vocab: 64, steps: 4, global_batch: 12, bucket_size: 4096, numerics: native}
+config:
+  {layers: 4, hidden: 32, heads: 4, seq: 16, vocab: 64, steps: 4, global_batch: 12, bucket_size: 4096, numerics: native,
+   inspect_layers: layers.1.qkv+layers.2, inspect_start: 2, inspect_freq: 2}
 matrix:
   preset: _presets.yaml
   tp: [1, 2]

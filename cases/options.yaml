@@ -1,7 +1,9 @@
-# Every three options together.
+# Every three options together. The nightly file also has selective recompute and a plain resume.
 trainer: reference
 tier: L1
-config: {layers: 4, hidden: 32, heads: 4, seq: 16, vocab: 64, steps: 4, global_batch: 12, bucket_size: 4096}
+config:
+  {layers: 4, hidden: 32, heads: 4, seq: 16, vocab: 64, steps: 4, global_batch: 12, bucket_size: 4096,
+   inspect_layers: layers.1.qkv+layers.2, inspect_start: 2, inspect_freq: 2}
 matrix:
   preset: _presets.yaml
   tp: [1, 2]
@@ -12,11 +14,10 @@ matrix:
   overlap: [off, on]
   dist_opt: [off, on]
   fp8_param_gather: [off, on]
-  recompute: [off, full, selective]
+  recompute: [off, full]
   offload: [off, on]
   resume:
     never: {}
-    same: {resume_at: 2}
     reshard: {resume_at: 2, resume_tp: 4, resume_pp: 1, resume_dp: 1}
   eval_at: [0, 2]
   inspect: [off, on]

@@ -40,7 +40,7 @@ struct Piece {
   bool is_whole() const { return run.size == rows.size * cols.size; }
 };
 
-// Where a rank's matrix lies in the global one. Only the rows may have several ranges.
+// Where a rank's matrix lies in the global one.
 struct Placement {
   static Placement whole(int64_t rows, int64_t cols) {
     return {Extent::whole(rows), Extent::whole(cols)};
@@ -56,7 +56,8 @@ struct Placement {
   // {row, col}, or {row} for a vector.
   std::vector<int64_t> coordinates(int64_t row, int64_t col) const;
 
-  // The pieces that make up `elements` of the flattened local matrix.
+  // The pieces that make up `elements` of the flattened local matrix, which must have one range of
+  // columns.
   std::vector<Piece> pieces(Range elements) const;
 
   Extent rows;

@@ -24,11 +24,18 @@ class Run:
     def __init__(self, folder, config):
         self.folder = folder
         (folder / "config.json").write_text(json.dumps(config))
-        self.variables = {"FP8CHECK_CONFIG": str(folder / "config.json"), "FP8CHECK_OUT": str(folder)}
+        self.variables = {
+            "FP8CHECK_CONFIG": str(folder / "config.json"),
+            "FP8CHECK_OUT": str(folder),
+        }
 
     def launch(self):
         return subprocess.run(
-            [BIN / "fp8check-reference"], env=os.environ | self.variables, capture_output=True, text=True, check=False
+            [BIN / "fp8check-reference"],
+            env=os.environ | self.variables,
+            capture_output=True,
+            text=True,
+            check=False,
         )
 
     def lines(self, kind, rank="*"):
@@ -48,9 +55,13 @@ class Run:
             if line["file"] not in files:
                 files[line["file"]] = load_file(self.folder / line["file"])
             piece = files[line["file"]][line["key"]]
-            whole = found.setdefault(line["name"], torch.full(line["shape"], torch.nan, dtype=piece.dtype))
+            whole = found.setdefault(
+                line["name"], torch.full(line["shape"], torch.nan, dtype=piece.dtype)
+            )
             sizes = line.get("size", piece.shape)
-            box = tuple(slice(at, at + size) for at, size in zip(line["offset"], sizes, strict=True))
+            box = tuple(
+                slice(at, at + size) for at, size in zip(line["offset"], sizes, strict=True)
+            )
             flat = whole[box].flatten()
             flat.narrow(0, line.get("flat_offset", 0), piece.numel()).copy_(piece.flatten())
             whole[box] = flat.view(sizes)
@@ -95,7 +106,9 @@ def run_part(tmp_path):
     def run(part, config, **tensors):
         given, made = tmp_path / "given.safetensors", tmp_path / "made.safetensors"
         save_file(tensors, given)
-        subprocess.run([BIN / "fp8check-reference-proofs", part, json.dumps(config), given, made], check=True)
+        subprocess.run(
+            [BIN / "fp8check-reference-proofs", part, json.dumps(config), given, made], check=True
+        )
         with safe_open(made, "pt") as file:
             return load_file(made) | {"features": json.loads(file.metadata()["features"])}
 

@@ -6,10 +6,42 @@ import torch
 import torch.nn.functional as F
 
 TOLERANCE = 1e-12
-SMALL = {"layers": 4, "hidden": 32, "heads": 4, "seq": 8, "vocab": 48, "steps": 3, "global_batch": 12, "clip": 0.5}
-LLAMA = {"norm": "rmsnorm", "activation": "swiglu", "position": "rope", "kv_heads": 2, "tied": False, "bias": False}
-NOISY = {"qk_norm": True, "kv_heads": 1, "label_smoothing": 0.1, "masked": True, "dropout": 0.2, "micro_batch": 2}
-SHARDED = {"tp": 2, "pp": 2, "vpp": 2, "dp": 3, "sp": True, "overlap": "on", "dist_opt": True, "bucket_size": 2000}
+SMALL = {
+    "layers": 4,
+    "hidden": 32,
+    "heads": 4,
+    "seq": 8,
+    "vocab": 48,
+    "steps": 3,
+    "global_batch": 12,
+    "clip": 0.5,
+}
+LLAMA = {
+    "norm": "rmsnorm",
+    "activation": "swiglu",
+    "position": "rope",
+    "kv_heads": 2,
+    "tied": False,
+    "bias": False,
+}
+NOISY = {
+    "qk_norm": True,
+    "kv_heads": 1,
+    "label_smoothing": 0.1,
+    "masked": True,
+    "dropout": 0.2,
+    "micro_batch": 2,
+}
+SHARDED = {
+    "tp": 2,
+    "pp": 2,
+    "vpp": 2,
+    "dp": 3,
+    "sp": True,
+    "overlap": "on",
+    "dist_opt": True,
+    "bucket_size": 2000,
+}
 
 
 def splitmix(words):
@@ -34,7 +66,9 @@ class PlainGpt:
             key = splitmix(key + np.uint64(letter))
         positions = np.arange(self.step * x.numel(), (self.step + 1) * x.numel(), dtype=np.uint64)
         bits = splitmix(key + positions * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
-        return x * torch.from_numpy(bits >= int(probability * 2**32)).view(x.shape) / (1 - probability)
+        return (
+            x * torch.from_numpy(bits >= int(probability * 2**32)).view(x.shape) / (1 - probability)
+        )
 
     def linear(self, name, x):
         return F.linear(x, self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias"))
@@ -57,7 +91,9 @@ class PlainGpt:
         heads = self.option("heads")
         groups, size = self.option("kv_heads", heads), hidden // heads
         fused = self.linear(f"{prefix}.qkv", x).view(batch, seq, groups, -1, size)
-        q, k, v = (part.flatten(2, 3).transpose(1, 2) for part in fused.split([heads // groups, 1, 1], 3))
+        q, k, v = (
+            part.flatten(2, 3).transpose(1, 2) for part in fused.split([heads // groups, 1, 1], 3)
+        )
         if self.option("qk_norm"):
             q, k = self.norm(f"{prefix}.q_norm", q), self.norm(f"{prefix}.k_norm", k)
         if self.option("position") == "rope":
@@ -65,24 +101,37 @@ class PlainGpt:
         # With the identity for values, PyTorch's attention returns its probabilities.
         identity = torch.eye(seq, dtype=x.dtype).expand(batch, groups, seq, seq)
         p = F.scaled_dot_product_attention(q, k, identity, is_causal=True, enable_gqa=True)
-        context = self.dropout(f"{prefix}.attention_dropout", p) @ v.repeat_interleave(heads // groups, 1)
+        context = self.dropout(f"{prefix}.attention_dropout", p) @ v.repeat_interleave(
+            heads // groups, 1
+        )
         return self.linear(f"{prefix}.proj", context.transpose(1, 2).flatten(2))
 
     def mlp(self, prefix, x):
         inner = self.linear(f"{prefix}.fc1", x)
         gate, up = inner.chunk(2, -1)
-        return self.linear(f"{prefix}.fc2", F.silu(gate) * up if self.option("activation") == "swiglu" else F.gelu(inner))
+        return self.linear(
+            f"{prefix}.fc2",
+            F.silu(gate) * up if self.option("activation") == "swiglu" else F.gelu(inner),
+        )
 
     def loss(self, tokens, lengths):
         embedding = self.weights["embedding.weight"]
         x = F.embedding(tokens[:, :-1], embedding) + self.weights.get("position.weight", 0)
         x = self.dropout("embedding_dropout", x)
         for prefix in (f"layers.{index}" for index in range(self.option("layers"))):
-            x = x + self.dropout(f"{prefix}.dropout1", self.attention(prefix, self.norm(f"{prefix}.norm1", x)))
-            x = x + self.dropout(f"{prefix}.dropout2", self.mlp(prefix, self.norm(f"{prefix}.norm2", x)))
+            x = x + self.dropout(
+                f"{prefix}.dropout1", self.attention(prefix, self.norm(f"{prefix}.norm1", x))
+            )
+            x = x + self.dropout(
+                f"{prefix}.dropout2", self.mlp(prefix, self.norm(f"{prefix}.norm2", x))
+            )
         logits = F.linear(self.norm("final_norm", x), self.weights.get("head.weight", embedding))
         targets = tokens[:, 1:].masked_fill(torch.arange(x.shape[1]) >= lengths[:, None], -100)
-        return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), label_smoothing=self.option("label_smoothing", 0))
+        return F.cross_entropy(
+            logits.flatten(0, 1),
+            targets.flatten(),
+            label_smoothing=self.option("label_smoothing", 0),
+        )
 
 
 def assert_close(ours, theirs):
@@ -94,7 +143,9 @@ def assert_close(ours, theirs):
 
 
 @pytest.mark.parametrize("layout", [{}, SHARDED | {"recompute": "full"}], ids=["alone", "sharded"])
-@pytest.mark.parametrize("model", [{}, LLAMA, NOISY, LLAMA | NOISY], ids=["gpt", "llama", "noisy", "both"])
+@pytest.mark.parametrize(
+    "model", [{}, LLAMA, NOISY, LLAMA | NOISY], ids=["gpt", "llama", "noisy", "both"]
+)
 def test_losses_gradients_and_updates(train, run_part, model, layout):
     config = SMALL | model
     run = train(**config, **layout, capture=[1, 2, 3])
@@ -105,7 +156,10 @@ def test_losses_gradients_and_updates(train, run_part, model, layout):
     assert ("head.weight" not in gpt.weights) == config.get("tied", True)
     assert ("position.weight" not in gpt.weights) == (config.get("position") == "rope")
     assert ("layers.0.fc1.bias" in gpt.weights) == config.get("bias", True)
-    groups = [{"params": [weight], "weight_decay": 0.1 * (weight.dim() == 2)} for weight in gpt.weights.values()]
+    groups = [
+        {"params": [weight], "weight_decay": 0.1 * (weight.dim() == 2)}
+        for weight in gpt.weights.values()
+    ]
     optimizer = torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.95), eps=1e-8)
     for gpt.step in range(3):
         assert_close(run.tensors(gpt.step + 1, "master"), gpt.weights)
@@ -113,7 +167,9 @@ def test_losses_gradients_and_updates(train, run_part, model, layout):
         loss = gpt.loss(tokens[gpt.step], lengths[gpt.step])
         loss.backward()
         assert run.metric("loss")[gpt.step] == pytest.approx(loss.item(), rel=TOLERANCE)
-        assert_close(run.tensors(gpt.step + 1, "grad"), {name: w.grad for name, w in gpt.weights.items()})
+        assert_close(
+            run.tensors(gpt.step + 1, "grad"), {name: w.grad for name, w in gpt.weights.items()}
+        )
         norm = torch.nn.utils.clip_grad_norm_(gpt.weights.values(), config["clip"]).item()
         assert norm > config["clip"]
         assert run.metric("grad_norm")[gpt.step] == pytest.approx(norm, rel=TOLERANCE)

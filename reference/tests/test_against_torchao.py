@@ -30,7 +30,9 @@ def test_operands(run_part, recipe, theirs, numerics):
         (torch.randn(shape) * torch.randn(shape).mul(2).exp() * size).to(dtype)
         for shape, size in [((32, 64), 1), ((48, 64), 0.02), ((32, 48), 1e-4)]
     )
-    ours = run_part("linear", {"fp8": recipe, "numerics": numerics, "bias": False, "seq": 32}, x=x, w=w, dy=dy)
+    ours = run_part(
+        "linear", {"fp8": recipe, "numerics": numerics, "bias": False, "seq": 32}, x=x, w=w, dy=dy
+    )
 
     plain = torch.nn.Linear(64, 48, bias=False)
     plain.weight = torch.nn.Parameter(w)

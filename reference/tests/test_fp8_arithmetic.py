@@ -30,7 +30,9 @@ def test_codecs(run_part, device, name):
     ours = run_part("codecs", {"device": device}, values=torch.from_numpy(values)[None])
     largest = np.float32(ml_dtypes.finfo(dtype).max)
     unclamped = values.astype(dtype)
-    saturated = np.where(np.isfinite(unclamped), unclamped, np.copysign(largest, values).astype(dtype))
+    saturated = np.where(
+        np.isfinite(unclamped), unclamped, np.copysign(largest, values).astype(dtype)
+    )
     for codec in ("fast", "plain"):
         codes = ours[f"{name}.{codec}.codes"][0].numpy()
         np.testing.assert_array_equal(codes[:-1], saturated.view(np.uint8)[:-1])
@@ -52,14 +54,21 @@ def test_native_gemms(run_part, device, recipe):
     torch.manual_seed(1)
     # Each strip has its own magnitude, so that a scale in the wrong place cannot go unseen.
     x, w, dy = (
-        torch.randn(rows, cols) * torch.kron(torch.randint(0, 4, (rows // 128, cols // 128)).exp2(), torch.ones(128, 128))
+        torch.randn(rows, cols)
+        * torch.kron(torch.randint(0, 4, (rows // 128, cols // 128)).exp2(), torch.ones(128, 128))
         * torch.randint(0, 3, (rows, 1)).exp2()
         for rows, cols in [(256, 384), (640, 384), (256, 640)]
     )
     config = {"fp8": recipe, "numerics": "native", "device": device, "bias": False, "seq": 256}
     ours = run_part("linear", config, x=x, w=w, dy=dy)
-    for gemm, equation in {"fprop": "ti,oi->to", "dgrad": "to,oi->ti", "wgrad": "to,ti->oi"}.items():
-        expected = torch.einsum(equation, dequantized(ours, f"{gemm}.a"), dequantized(ours, f"{gemm}.b"))
+    for gemm, equation in {
+        "fprop": "ti,oi->to",
+        "dgrad": "to,oi->ti",
+        "wgrad": "to,ti->oi",
+    }.items():
+        expected = torch.einsum(
+            equation, dequantized(ours, f"{gemm}.a"), dequantized(ours, f"{gemm}.b")
+        )
         assert (ours[gemm] - expected).norm() < 2**-8 * expected.norm(), gemm  # bf16's rounding
     if device == "cuda" and torch.cuda.get_device_capability() == (9, 0):
         assert ours["features"]["fp8.emulated" if recipe == "mxfp8" else "fp8.tensor_cores"] == 3

@@ -48,8 +48,20 @@ SWITCHES = "bias qk_norm tied masked sp sp_fp8_gather dist_opt fp8_weight_cache 
 EXTRAS = [
     [{"dist_opt": "on", "fp8_param_gather": "on"}],
     [{"te_scaling": "on", "fp8": "delayed"}, {"te_scaling": "on", "fp8": "current"}, {}],
-    [{"resume_at": 1}, {"resume_at": 2, "resume_tp": 2, "resume_pp": 1}, {"resume_at": 1, "resume_dp": 2, "resume_pp": 2}, {"resume_at": 1, "resume_optimizer": "off"}],
-    [{"fp8_off_layers": "fc1"}, {"fp8_off_gemms": "fprop"}, {"fp8_off_gemms": "dgrad+wgrad"}, {"current_tensors": "activation+weight"}, {"fake_quant": "e5m2"}, {"fake_quant": "mxfp8_e4m3"}],
+    [
+        {"resume_at": 1},
+        {"resume_at": 2, "resume_tp": 2, "resume_pp": 1},
+        {"resume_at": 1, "resume_dp": 2, "resume_pp": 2},
+        {"resume_at": 1, "resume_optimizer": "off"},
+    ],
+    [
+        {"fp8_off_layers": "fc1"},
+        {"fp8_off_gemms": "fprop"},
+        {"fp8_off_gemms": "dgrad+wgrad"},
+        {"current_tensors": "activation+weight"},
+        {"fake_quant": "e5m2"},
+        {"fake_quant": "mxfp8_e4m3"},
+    ],
 ]
 
 
@@ -74,7 +86,11 @@ def fp8check(binaries, checkout, tmp_path):
         }
         (tmp_path / "random.yaml").write_text(json.dumps(file))
         return subprocess.run(
-            [binaries / "fp8check", command, "random.yaml", *arguments], cwd=tmp_path, capture_output=True, text=True, check=False
+            [binaries / "fp8check", command, "random.yaml", *arguments],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            check=False,
         )
 
     return call
@@ -88,7 +104,9 @@ def test_each_equals_its_baseline(fp8check, tmp_path):
     names = [case["id"].split("=")[1] for case in valid]
     assert len(names) == count
 
-    result = fp8check("run", {name: drawn[name] for name in names}, "--device", "cpu", "--out", "out")
+    result = fp8check(
+        "run", {name: drawn[name] for name in names}, "--device", "cpu", "--out", "out"
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     cases = json.loads((tmp_path / "out/results.json").read_text())["cases"]
     assert [case["checks"]["baseline"] for case in cases] == ["pass"] * count

@@ -21,7 +21,10 @@ SAMPLE = Path(__file__).parent / "samples" / "version-1"
     ids=["float64", "native", "sharded"],
 )
 def test_it_learns(train, options):
-    run = train(**TINY | {"steps": 60, "lr": 1e-2, "micro_batch": 8, "global_batch": 8, "eval_at": 60}, **options)
+    run = train(
+        **TINY | {"steps": 60, "lr": 1e-2, "micro_batch": 8, "global_batch": 8, "eval_at": 60},
+        **options,
+    )
     # One token in eight is random, which alone costs 0.78.
     assert run.metric("loss")[0] == pytest.approx(math.log(32), rel=0.05)
     assert run.lines("eval")[0]["metrics"]["loss"] < 1.1
@@ -30,12 +33,31 @@ def test_it_learns(train, options):
 def test_it_learns_a_text(train, tmp_path):
     text = tmp_path / "text.txt"
     text.write_text("déjà vu, " * 20, encoding="utf-8")
-    assert train(**TINY | {"steps": 40, "lr": 1e-2, "vocab": 256, "data": str(text)}).metric("loss")[-1] < 0.2
+    assert (
+        train(**TINY | {"steps": 40, "lr": 1e-2, "vocab": 256, "data": str(text)}).metric("loss")[
+            -1
+        ]
+        < 0.2
+    )
 
 
 def test_evaluation_is_the_same_in_every_layout(train):
-    config = TINY | {"layers": 4, "fp8": "delayed", "dropout": 0.1, "eval_first": True, "eval_at": 2}
-    layout = {"tp": 2, "pp": 2, "vpp": 2, "dp": 2, "dist_opt": True, "fp8_param_gather": True, "overlap": "on"}
+    config = TINY | {
+        "layers": 4,
+        "fp8": "delayed",
+        "dropout": 0.1,
+        "eval_first": True,
+        "eval_at": 2,
+    }
+    layout = {
+        "tp": 2,
+        "pp": 2,
+        "vpp": 2,
+        "dp": 2,
+        "dist_opt": True,
+        "fp8_param_gather": True,
+        "overlap": "on",
+    }
     alone, sharded = (
         {line["step"]: line["metrics"]["loss"] for line in run.lines("eval", rank=0)}
         for run in (train(**config), train(**config, **layout))
@@ -62,14 +84,24 @@ def test_the_stored_checkpoint_still_resumes(train):
 
 
 def test_a_warm_worker_writes_the_same_bytes(binaries, prepare, train):
-    configs = [TINY | {"fp8": fp8, "tp": 2, "capture": [3]} for fp8 in ("delayed", "block", "delayed")]
+    configs = [
+        TINY | {"fp8": fp8, "tp": 2, "capture": [3]} for fp8 in ("delayed", "block", "delayed")
+    ]
     ours, theirs = socket.socketpair()
     command = ["sh", "-c", 'exec "$0" --serve 3<&0', binaries / "fp8check-reference"]
-    with theirs, subprocess.Popen(command, stdin=theirs) as worker, ours, ours.makefile() as replies:
+    with (
+        theirs,
+        subprocess.Popen(command, stdin=theirs) as worker,
+        ours,
+        ours.makefile() as replies,
+    ):
         theirs.close()
         for config in configs:
             warm = prepare(**config)
-            ours.sendall(json.dumps({"variables": warm.variables, "cwd": os.fspath(warm.folder)}).encode() + b"\n")
+            ours.sendall(
+                json.dumps({"variables": warm.variables, "cwd": os.fspath(warm.folder)}).encode()
+                + b"\n"
+            )
             assert replies.readline() == "0\n"
             for file in train(**config).folder.iterdir():
                 assert (warm.folder / file.name).read_bytes() == file.read_bytes(), file.name
@@ -100,7 +132,12 @@ def test_the_manifest_has_the_trainers_keys_and_defaults(binaries, checkout):
     ours = json.loads(subprocess.check_output([binaries / "fp8check-reference", "--defaults"]))
     declared = yaml.load((checkout / "runners/reference.yaml").read_text(), yaml.BaseLoader)["keys"]
     assert ours.keys() - declared.keys() == {"capture", "device", "perturb", "scratch", "transport"}
-    assert declared.keys() - ours.keys() == {"expect_tensor_cores", "resume_dp", "resume_pp", "resume_tp"}
+    assert declared.keys() - ours.keys() == {
+        "expect_tensor_cores",
+        "resume_dp",
+        "resume_pp",
+        "resume_tp",
+    }
     readers = {"int": int, "float": float, "bool": lambda text: text == "on"}
     for key in ours.keys() & declared.keys():
         assert readers.get(declared[key]["type"], str)(declared[key]["default"]) == ours[key], key

@@ -59,21 +59,27 @@ void Capture::add_state(const char* role, const BucketLayout& layout, const Tens
     const Parameter& parameter = *fragment.parameter;
     if (fragment.elements.size == 0) continue;
     items_.push_back({tensor_line(parameter.name, role, parameter.order),
-                      &parameter.placement,
+                      parameter.placement,
                       fragment.elements,
                       {fragment.in(copy)}});
   }
 }
 
+// An item has one range of columns; the gradient of SwiGLU's gate and up has two.
 void Capture::add(nlohmann::json line, const Placement& placement, const Operand& operand) {
   Operand copy = operand;
-  copy.data = operand.data.clone(at::MemoryFormat::Contiguous).view({-1});
   if (operand.cast) {
     copy.scales = {operand.scales.scale.clone(), operand.scales.scale_inv.clone()};
     if (placement.is_split() && !operand.tiling->placement().is_split())
       line["group"] = concat("tp", rank_.tp.rank());
   }
-  items_.push_back({std::move(line), &placement, {0, placement.size()}, std::move(copy)});
+  const std::vector<Tensor> sections = operand.data.chunk(std::ssize(placement.cols.ranges), -1);
+  for (size_t section = 0; section < sections.size(); ++section) {
+    Placement part = placement;
+    part.cols.ranges = {placement.cols.ranges[section]};
+    copy.data = sections[section].clone(at::MemoryFormat::Contiguous).view({-1});
+    items_.push_back({line, std::move(part), {0, copy.data.numel()}, copy});
+  }
 }
 
 void Capture::on_tensor(const Site& site, const Tensor& values, const Operands& operands,
@@ -128,7 +134,8 @@ void Capture::move_to_host() {
 
 bool Capture::repeats_earlier(size_t index) const {
   const Item& item = items_[index];
-  return item.operand.cast && std::any_of(&items_.front(), &item, [&](const Item& earlier) {
+  return item.operand.cast && !item.line.contains("microbatch") &&
+         std::any_of(&items_.front(), &item, [&](const Item& earlier) {
            return earlier.operand.cast == item.operand.cast && earlier.line == item.line &&
                   earlier.operand.data.equal(item.operand.data) &&
                   earlier.operand.scales.scale_inv.equal(item.operand.scales.scale_inv);
@@ -137,7 +144,7 @@ bool Capture::repeats_earlier(size_t index) const {
 
 void Capture::write(const Item& item, NamedTensors& tensors,
                     std::vector<nlohmann::json>& lines) const {
-  const Placement& placement = *item.placement;
+  const Placement& placement = item.placement;
   for (const Piece& piece : placement.pieces(item.elements)) {
     nlohmann::json& line = lines.emplace_back(item.line);
     const std::string key = std::to_string(lines.size());

@@ -31,7 +31,7 @@ class Capture : public Observer {
   // A copy of some elements of a local tensor, and of its scales if it is FP8.
   struct Item {
     nlohmann::json line;
-    const Placement* placement;
+    Placement placement;
     Range elements;
     Operand operand;
   };
