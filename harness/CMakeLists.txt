@@ -44,6 +44,8 @@ set_source_files_properties(record/kernels.cpp PROPERTIES
 harness_layer(checks USES record)
 harness_layer(import USES checks)
 harness_layer(report USES checks)
+include(report/page/embed.cmake)
+embed_page(harness_report)
 harness_layer(run USES report)
 harness_layer(diagnose USES run)
 harness_layer(cli USES diagnose import LIBRARIES CLI11::CLI11)

@@ -17,6 +17,7 @@ struct ReportFile {
 constexpr std::array kReportFiles = {
     ReportFile{"junit.xml", junit_xml},
     ReportFile{"summary.md", summary_markdown},
+    ReportFile{"report.html", page_html},
 };
 
 void append_step_summary(const Overview& overview, const Path& path, const Terminal& terminal) {

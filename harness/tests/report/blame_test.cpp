@@ -1,0 +1,187 @@
+#include "harness/report/blame.h"
+
+#include <gmock/gmock.h>
+
+#include <random>
+#include <set>
+
+#include "harness/tests/report/made_results.h"
+
+namespace fp8check {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+using testing::IsEmpty;
+using testing::UnorderedElementsAre;
+
+Strings conditions(const Results& results) {
+  Strings found;
+  for (const Group& group : blame(results)) found.push_back(group.when);
+  return found;
+}
+
+Results passing_wide() {
+  return passing_matrix({{"tp", {1, 2, 4}},
+                         {"dp", {1, 2, 3}},
+                         {"fp8", {"off", "delayed", "current", "block", "mxfp8"}},
+                         {"overlap", {"off", "grad", "tp", "grad+tp", "on"}},
+                         {"sp", {false, true}}});
+}
+
+// Rows drawn at random from `axes` axes of three values each, as sparse as a covering array.
+Results passing_sparse(size_t rows, int axes, std::mt19937& random) {
+  Results results = passing_matrix({});
+  results.cases.resize(rows, CaseResult(results.cases[0]));
+  for (CaseResult& result : results.cases) {
+    for (int axis = 0; axis < axes; ++axis) {
+      result.axes.push_back("k" + std::to_string(axis));
+      result.config[result.axes.back()] = random() % 3;
+    }
+  }
+  return results;
+}
+
+TEST(Blame, NamesTheConditionThatWasPlanted) {
+  for (const char* when :
+       {"tp == 2", "tp > 1", "dp < 3 and sp == on", "tp > 1 and fp8 != off",
+        "dp == 3 and overlap has grad", "fp8 in [block, mxfp8]", "overlap == 'tp'",
+        "tp == 4 and dp > 1 and fp8 == delayed and overlap == 'grad+tp' and sp == off"}) {
+    Results results = passing_wide();
+    fail_where(results, when);
+    const std::vector<Group> groups = blame(results);
+    ASSERT_EQ(groups.size(), 1U) << when;
+    EXPECT_EQ(groups[0].when, when);
+    EXPECT_EQ(groups[0].cases, cases_where(results, when));
+    EXPECT_EQ(groups[0].passing, 0U);
+    EXPECT_EQ(groups[0].other_passing, results.count(Outcome::kPass));
+    EXPECT_THAT(groups[0].alternatives, IsEmpty()) << when;
+  }
+}
+
+TEST(Blame, TwoFaultsGiveTwoGroupsWithExamplesOfTheirOwn) {
+  Results results = passing_wide();
+  fail_where(results, "tp > 1 and sp");
+  fail_where(results, "dp > 1 and fp8 == block");
+  const std::vector<Group> groups = blame(results);
+  ASSERT_THAT(conditions(results), ElementsAre("tp > 1 and sp == on", "dp > 1 and fp8 == block"));
+  EXPECT_NE(results.cases[groups[0].example].config["fp8"], "block");
+  EXPECT_EQ(groups[1].cases, cases_where(results, groups[1].when));
+}
+
+TEST(Blame, FindsTwoFaultsInSparseCovers) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 5; ++trial) {
+    Results results = passing_sparse(300, 20, random);
+    fail_where(results, "k1 > 0 and k7 == 2");
+    fail_where(results, "k3 == 1 and k4 > 0 and k15 == 0");
+    EXPECT_THAT(conditions(results),
+                ElementsAre("k1 > 0 and k7 == 2", "k3 == 1 and k4 > 0 and k15 == 0"));
+  }
+}
+
+TEST(Blame, HandlesTenThousandResults) {
+  std::mt19937 random(2);
+  Results results = passing_sparse(10'000, 12, random);
+  fail_where(results, "k2 == 0 and k5 == 1 and k9 > 0 and k11 == 2");
+  EXPECT_THAT(conditions(results), ElementsAre("k2 == 0 and k5 == 1 and k9 > 0 and k11 == 2"));
+}
+
+TEST(Blame, SaysWhenTheCasesLeaveItOpen) {
+  Results results = passing_smoke();
+  std::erase_if(results.cases,
+                [](const CaseResult& each) { return each.config["tp"] != each.config["pp"]; });
+  fail_where(results, "pp == 2");
+  const Group group = blame(results).at(0);
+  EXPECT_EQ(group.when, "tp == 2");
+  EXPECT_THAT(group.alternatives, ElementsAre("pp == 2"));
+}
+
+TEST(Blame, LooksInsidePresets) {
+  Results results = passing_matrix({{"preset", {"a", "b", "c", "d", "e"}}, {"tp", {1, 2}}});
+  for (CaseResult& each : results.cases) {
+    each.config["norm"] =
+        each.config["preset"] == "b" || each.config["preset"] == "d" ? "rms" : "layer";
+  }
+  fail_where(results, "norm == rms and tp == 2");
+  EXPECT_THAT(conditions(results), ElementsAre("tp == 2 and norm == rms"));
+}
+
+TEST(Blame, SpansFilesWithDifferentAxes) {
+  Results results = passing_smoke();
+  for (const CaseResult& each :
+       passing_matrix({{"dp", {1, 2}}, {"gather", {false, true}}}, "gather").cases) {
+    results.cases.push_back(each);
+  }
+  fail_where(results, "dp == 2 and gather");
+  EXPECT_THAT(conditions(results), ElementsAre("dp == 2 and gather == on"));
+}
+
+TEST(Blame, TakesLabelsAsAxes) {
+  Results results = passing_smoke();
+  for (CaseResult& each : results.cases) each.labels["te"] = "2.1";
+  Results newer = passing_smoke();
+  fail_where(newer, "fp8 == delayed");
+  for (CaseResult& each : newer.cases) {
+    each.labels["te"] = "2.10";
+    results.cases.push_back(each);
+  }
+  EXPECT_THAT(conditions(results), ElementsAre("fp8 == delayed and te == '2.10'"));
+}
+
+TEST(Blame, GroupsCrashesBySignature) {
+  Results results = passing_smoke();
+  fail_where(results, "tp == 2 and pp == 1",
+             {.check = "completed", .signature = "KeyError at a.py:3"});
+  fail_where(results, "tp == 2 and pp == 2", {.check = "completed", .signature = "SIGSEGV"});
+  const std::vector<Group> groups = blame(results);
+  ASSERT_EQ(groups.size(), 2U);
+  EXPECT_THAT((Strings{groups[0].signature, groups[1].signature}),
+              UnorderedElementsAre("KeyError at a.py:3", "SIGSEGV"));
+  for (const Group& group : groups) EXPECT_EQ(group.cases, cases_where(results, group.when));
+}
+
+TEST(Blame, AMissingGoldenHidesNoFault) {
+  Results results = passing_smoke();
+  fail_where(results, "true", {.check = "golden", .message = "there is no golden"});
+  fail_where(results, "dp == 2");
+  EXPECT_THAT(conditions(results), Contains("dp == 2"));
+}
+
+TEST(Blame, LeavesOutCasesWhoseBaselineFailed) {
+  Results results = passing_smoke();
+  fail_where(results, "fp8 == current", {.check = "baseline", .message = "its baseline failed"});
+  for (const size_t i : cases_where(results, "fp8 == current"))
+    results.cases[i].verdict.blocked_by = "base";
+  EXPECT_THAT(blame(results), IsEmpty());
+}
+
+TEST(Blame, CountsTheExceptionsOfAFaultThatSparesAFewCases) {
+  Results results = passing_wide();
+  const std::vector<size_t> hit = cases_where(results, "tp == 4 and sp");
+  for (size_t i = 0; i < hit.size(); ++i) {
+    if (i % 31 != 7) fail_case(results.cases[hit[i]], {.check = "replicas", .step = 2});
+  }
+  ASSERT_THAT(conditions(results), ElementsAre("tp == 4 and sp == on"));
+  EXPECT_EQ(blame(results)[0].passing, 3U);
+}
+
+TEST(Blame, InventsNoConditionForFailuresAtRandom) {
+  std::mt19937 random(3);
+  Results results = passing_sparse(600, 8, random);
+  for (CaseResult& each : results.cases) {
+    if (random() % 4 == 0) fail_case(each, {.check = "baseline", .step = 1});
+  }
+  ASSERT_THAT(conditions(results), ElementsAre("true"));
+  EXPECT_EQ(blame(results)[0].cases.size(), results.count(Outcome::kFail));
+}
+
+TEST(Blame, HasNoConditionWhereEverythingFails) {
+  Results results = passing_smoke();
+  fail_where(results, "true");
+  EXPECT_THAT(conditions(results), ElementsAre("true"));
+  EXPECT_EQ(cases_where(results, "true").size(), 48U);
+}
+
+}  // namespace
+}  // namespace fp8check
