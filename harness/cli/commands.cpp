@@ -19,8 +19,14 @@ constexpr std::array kCommands{
     CommandRow{"run", "Train the selected cases, check them and report", define_run},
     CommandRow{"list", "List the selected cases, and what was left out", define_list},
     CommandRow{"golden", "Record, accept or prune goldens", define_golden},
-    CommandRow{"compare", "Compare two records, goldens, logs or TensorBoard folders", define_compare},
+    CommandRow{"compare", "Compare two records, goldens, logs or TensorBoard folders",
+               define_compare},
     CommandRow{"import", "Turn the tests of another project into cases", define_import},
+    CommandRow{"report", "Merge shards and environments, and write the reports again",
+               define_report},
+    CommandRow{"shrink", "Find the smallest configuration that fails the same way", define_shrink},
+    CommandRow{"repro", "Rerun a failure from CI's results here", define_repro},
+    CommandRow{"doctor", "Say what this machine can run, and why not the rest", define_doctor},
 };
 
 void refuse_unknown_command(const Strings& arguments) {

@@ -37,6 +37,10 @@ Action define_list(CLI::App& app);
 Action define_golden(CLI::App& app);
 Action define_compare(CLI::App& app);
 Action define_import(CLI::App& app);
+Action define_report(CLI::App& app);
+Action define_shrink(CLI::App& app);
+Action define_repro(CLI::App& app);
+Action define_doctor(CLI::App& app);
 
 // Parses the command line, runs the command, and turns errors into messages and exit codes.
 int run_command_line(const Invocation& invocation);

@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "harness/cli/run_flags.h"
+#include "harness/diagnose/pinpoint.h"
 #include "harness/plan/case_id.h"
 #include "harness/run/origin.h"
 #include "harness/run/out_folder.h"
@@ -93,7 +94,10 @@ Finished run_chosen(const Chosen& chosen, const RunFlags& flags, RunOptions opti
   const OutFolder out(wanted, flags.resume);
   options.out = out.path();
   const auto progress = terminal_progress(invocation.out, invocation.environment);
-  return {run_plan(plan, options, host, *progress, std::move(results)), out.path()};
+  results = run_plan(plan, options, host, *progress, std::move(results));
+  if (!flags.no_pinpoint)
+    pinpoint_failures(results, chosen.listing.cases, options, host, *progress);
+  return {std::move(results), out.path()};
 }
 
 }  // namespace fp8check

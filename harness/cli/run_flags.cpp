@@ -90,6 +90,7 @@ void RunFlags::declare_verdict(CLI::App& app) {
   app.add_flag("--no-golden", no_golden, "Turn the golden check off");
   app.add_option("--repeat", repeat, "Run each case this often, and demand equal bits")
       ->check(CLI::Range(1, 1000));
+  app.add_flag("--no-pinpoint", no_pinpoint, "Do not rerun a failure to find its first bad step");
   app.add_flag("--continue", resume, "Run only what the last run left undone, in its folder");
 }
 

@@ -24,6 +24,7 @@ struct RunFlags {
   int repeat = 1;
   bool cold = false;
   bool resume = false;
+  bool no_pinpoint = false;
   int64_t keep_mib = 256;
 
   LaunchOptions launch;

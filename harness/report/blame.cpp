@@ -42,7 +42,9 @@ size_t smallest_case(const std::vector<CaseResult>& cases, const CaseSet& among)
     const auto switched_off = std::count_if(config.begin(), config.end(), [](const Json& value) {
       return value == false || value == "off" || value == 0;
     });
-    return std::tuple(cases[index].ranks, -switched_off, cases[index].id);
+    // One whose first divergence was already sought stays the example, also after a merge.
+    const bool pinpointed = cases[index].verdict.evidence.contains("capture");
+    return std::tuple(!pinpointed, cases[index].ranks, -switched_off, cases[index].id);
   };
   const std::vector<size_t> indices = among.indices();
   return *std::min_element(indices.begin(), indices.end(),
@@ -75,8 +77,7 @@ void add_groups(const std::vector<CaseResult>& cases, const std::vector<Atom>& a
 
 }  // namespace
 
-std::string failure_kind(const CaseResult& result) {
-  const Failure failure = leading_failure(result);
+std::string failure_kind(const Failure& failure) {
   if (!failure.signature.empty()) return "crash " + failure.signature;
   // One wrong number can show in any of these first, depending on the layout.
   const std::set<std::string> numeric = {"replicas", "quantization", "baseline", "twin"};
@@ -89,7 +90,8 @@ std::vector<Group> blame(const Results& results) {
   std::map<std::string, CaseSet> kinds;
   for (size_t i = 0; i < cases.size(); ++i) {
     if (!is_blamed(cases[i])) continue;
-    kinds.try_emplace(failure_kind(cases[i]), cases.size()).first->second.insert(i);
+    kinds.try_emplace(failure_kind(leading_failure(cases[i])), cases.size())
+        .first->second.insert(i);
   }
   std::vector<Group> groups;
   if (kinds.empty()) return groups;

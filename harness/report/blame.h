@@ -24,6 +24,6 @@ struct Group {
 std::vector<Group> blame(const Results& results);
 
 // Equal for failures that one fault could cause: crashes with one signature, or wrong numbers.
-std::string failure_kind(const CaseResult& result);
+std::string failure_kind(const Failure& failure);
 
 }  // namespace fp8check

@@ -7,16 +7,12 @@
 #include <limits>
 
 namespace fp8check {
-namespace {
 
-// Whether this check failed without comparing anything, for want of its other run.
 bool lacks_relative(const CheckResult& check, const Verdict& verdict) {
   const bool compares =
       check.check == "baseline" || check.check == "twin" || check.check == "golden";
   return compares && !verdict.blocked_by.empty() && !first_failure(check).step;
 }
-
-}  // namespace
 
 Failure first_failure(const CheckResult& check) {
   Failure failure = check.failures.empty() ? Failure{.message = check.note} : check.failures[0];

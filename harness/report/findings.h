@@ -14,6 +14,8 @@ Failure first_failure(const CheckResult& check);
 // The first failure of the first of failed_checks(), or else the case's `reason`.
 Failure leading_failure(const CaseResult& result);
 
+// Whether this check failed without comparing anything, for want of its other run.
+bool lacks_relative(const CheckResult& check, const Verdict& verdict);
 // Whether a case failed only because the baseline or twin that it needs did.
 bool is_blocked(const CaseResult& result);
 

@@ -125,11 +125,11 @@ std::string group_counts(const Overview& overview, const Group& group) {
 }
 
 std::string shrink_command(const CaseResult& result) {
-  const std::string verb = "fp8check run ";
+  const std::string verb = " run ";
   std::string command = result.reproduce;
   const size_t at = command.find(verb);
   if (at == std::string::npos) return "fp8check shrink " + shell_quote(result.id);
-  return command.replace(at, verb.size(), "fp8check shrink ");
+  return command.replace(at, verb.size(), " shrink ");
 }
 
 }  // namespace fp8check

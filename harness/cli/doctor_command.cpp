@@ -1,0 +1,49 @@
+#include "harness/cli/run_flags.h"
+#include "harness/diagnose/doctor.h"
+#include "harness/report/terminal.h"
+
+namespace fp8check {
+namespace {
+
+int run_doctor(RunFlags flags, const Invocation& invocation) {
+  const Terminal terminal(invocation.out, invocation.environment);
+  const Host host = flags.host(invocation.environment);
+  terminal.line("This machine", Ink::kBold);
+  for (const auto& [subject, text, advice] : examine_machine(host)) {
+    terminal.field(subject, text);
+    if (!advice.empty()) terminal.field("  warning", advice, Ink::kYellow);
+  }
+
+  if (flags.selection.targets.empty() && !std::filesystem::is_directory("cases")) {
+    const Path shipped = host.environment.home / "cases";
+    if (!std::filesystem::is_directory(shipped)) return kExitPassed;
+    flags.selection.targets = {shipped.string()};
+  }
+  const RunOptions options = flags.options();
+  bool all_run = true;
+  terminal.line();
+  for (const auto& [file, runnable, obstacles] :
+       examine_cases(choose_cases(flags, options, host).listing.cases, options, host)) {
+    terminal.line(file, Ink::kBold);
+    for (const std::string& line : split(runnable, '\n')) {
+      if (!line.empty()) terminal.line("    " + line);
+    }
+    for (const std::string& line : split(obstacles, '\n')) {
+      if (!line.empty()) terminal.line("    " + line, Ink::kYellow);
+    }
+    all_run = all_run && obstacles.empty();
+  }
+  return all_run || flags.strict <= 0 ? kExitPassed : kExitFailed;
+}
+
+}  // namespace
+
+Action define_doctor(CLI::App& app) {
+  const auto flags = std::make_shared<RunFlags>();
+  flags->declare_selection(app);
+  flags->declare_execution(app);
+  app.add_flag("--strict", flags->strict, "Exit 1 if some case cannot run here");
+  return [flags](const Invocation& invocation) { return run_doctor(*flags, invocation); };
+}
+
+}  // namespace fp8check

@@ -1,0 +1,28 @@
+// What this machine can run, and why not the rest.
+#pragma once
+
+#include <vector>
+
+#include "harness/plan/selection.h"
+#include "harness/run/run.h"
+
+namespace fp8check {
+
+struct Observation {
+  std::string subject;
+  std::string text;
+  std::string advice;  // where something is amiss
+};
+
+std::vector<Observation> examine_machine(const Host& host);
+
+// For each case file: how many cases run here and how, and the reasons for the others.
+std::vector<Observation> examine_cases(const std::vector<Case>& cases, const RunOptions& options,
+                                       const Host& host);
+
+// What tensor cores of this compute capability do.
+std::string fp8_support(double compute_capability);
+// From the output of `nvidia-smi topo -p2p r`.
+Observation peer_access(const std::string& matrix);
+
+}  // namespace fp8check

@@ -1,0 +1,31 @@
+// Running cases to answer a question about a failure.
+#pragma once
+
+#include <stdexcept>
+#include <vector>
+
+#include "harness/run/run.h"
+
+namespace fp8check {
+
+// Ctrl-C came during an experiment.
+class Interrupted : public std::runtime_error {
+ public:
+  Interrupted() : std::runtime_error("interrupted") {}
+};
+
+// One result for each case, in order. The runs' files are removed. A case that cannot be planned is
+// `unsupported`, with the cause.
+std::vector<CaseResult> run_experiment(const std::vector<Case>& cases, RunOptions options,
+                                       const Host& host);
+
+// What a run says about a known failure.
+enum class Recurrence { kSame, kFree, kUnknown };
+
+// The same failure: the same crash, or wrong numbers that the same check finds.
+Recurrence recurrence_of(const CaseResult& known, const CaseResult& result);
+
+// `golden` would only fail for want of a golden, unless it is the check in question.
+GoldenMode goldens_to_chase(const CaseResult& known);
+
+}  // namespace fp8check

@@ -1,0 +1,197 @@
+#include "harness/diagnose/moves.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+
+namespace fp8check {
+namespace {
+
+constexpr int kDeepestRepair = 3;
+constexpr int64_t kLargestCountedDown = 12;
+
+// A whole number whose name holds one of these is a size, and may go below its default.
+constexpr std::array<std::string_view, 8> kSizeWords = {"steps", "layers", "batch", "seq",
+                                                        "heads", "hidden", "ffn",   "vocab"};
+
+bool sets_ranks(const CaseFile& file, const std::string& key) {
+  return rank_sources(file.trainer).contains(key);
+}
+
+// Where a size is among the words, its place: the order in which sizes are reduced.
+std::optional<size_t> size_order(const Case& subject, const std::string& key) {
+  const Key* declared = subject.file->keys.find(key);
+  if (!subject.config[key].is_number_integer() || sets_ranks(*subject.file, key))
+    return std::nullopt;
+  if (key != "steps" && (declared == nullptr || !declared->min)) return std::nullopt;
+  for (size_t i = 0; i < kSizeWords.size(); ++i) {
+    if (key.find(kSizeWords[i]) != std::string::npos) return i;
+  }
+  return declared->default_value ? std::nullopt : std::optional(kSizeWords.size());
+}
+
+// The value with which an option does nothing, as far as the manifest and the file tell.
+std::optional<Json> plain_option(const Case& subject, const std::string& key) {
+  const CaseFile& file = *subject.file;
+  const Json& value = subject.config[key];
+  const Key* declared = file.keys.find(key);
+  if (sets_ranks(file, key) && value.is_number_integer()) return Json(1);
+  if (declared != nullptr && declared->default_value) return declared->default_value;
+  if (const Axis* axis = file.find_axis(key)) return axis->values.front();
+  if (value.is_boolean()) return Json(false);
+  if (value == "on") return Json("off");
+  return file.config.contains(key) ? std::optional(file.config[key]) : std::nullopt;
+}
+
+std::vector<Json> numbers_below(int64_t value, int64_t least) {
+  std::set<int64_t> numbers = {least, value - value / 4, value - value / 8};
+  for (int64_t half = value / 2; half > 0; half /= 2) numbers.insert(half);
+  for (int64_t next = least; value - least <= kLargestCountedDown && next < value; ++next)
+    numbers.insert(next);
+  return {numbers.lower_bound(least), numbers.lower_bound(std::max(least, value))};
+}
+
+// Single flags, then all but one.
+std::vector<Json> fewer_flags(const Key& key, const std::string& value) {
+  const Strings flags = value == "on" ? key.values : split(value, '+');
+  std::vector<Json> values;
+  if (flags.size() < 2) return values;
+  values.assign(flags.begin(), flags.end());
+  for (const std::string& dropped : flags) {
+    Strings rest = flags;
+    std::erase(rest, dropped);
+    if (rest.size() > 1) values.emplace_back(key.spelled(join(rest, "+")).value_or(value));
+  }
+  return values;
+}
+
+std::vector<Json> values_in_file(const CaseFile& file, const std::string& key) {
+  std::vector<Json> values;
+  for (const Axis& axis : file.axes) {
+    if (axis.name == key) values.insert(values.end(), axis.values.begin(), axis.values.end());
+    for (const auto& [name, preset] : axis.presets) {
+      if (preset.contains(key)) values.push_back(preset[key]);
+    }
+  }
+  return values;
+}
+
+std::vector<Json> distinct_from(const Json& own, const std::vector<Json>& values) {
+  std::set<Json> seen = {own};
+  std::vector<Json> distinct;
+  for (const Json& value : values) {
+    if (seen.insert(value).second) distinct.push_back(value);
+  }
+  return distinct;
+}
+
+std::optional<Case> repaired(const Case& subject, Settings changes, int depth) {
+  Case changed;
+  try {
+    changed = subject.with(changes);
+  } catch (const InputError&) {
+    return std::nullopt;  // the manifest's expressions cannot be evaluated with these values
+  }
+  if (!changed.invalid) return changed;
+  if (depth == 0 || changed.broken_rule == nullptr) return std::nullopt;
+  for (const std::string& key : changed.broken_rule->when.names()) {
+    const auto is_changed = [&](const auto& change) { return change.first == key; };
+    if (!subject.config.contains(key) || std::any_of(changes.begin(), changes.end(), is_changed))
+      continue;
+    const std::vector<Json> values = simpler_values(subject, key);
+    // A size gives way by as little as it must; an option goes altogether.
+    for (size_t i = 0; i < values.size(); ++i) {
+      changes.emplace_back(key, values[size_order(subject, key) ? values.size() - 1 - i : i]);
+      if (auto valid = repaired(subject, changes, depth - 1)) return valid;
+      changes.pop_back();
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Strings option_keys(const Case& subject) {
+  Strings keys;
+  for (const auto& [key, value] : subject.config.items()) {
+    if (!size_order(subject, key) && !subject.file->is_preset_axis(key)) keys.push_back(key);
+  }
+  // These two choose how a run is judged.
+  std::erase_if(keys, [](const std::string& key) { return key == "numerics" || key == "capture"; });
+  std::stable_partition(keys.begin(), keys.end(),
+                        [&](const std::string& key) { return sets_ranks(*subject.file, key); });
+  return keys;
+}
+
+Strings size_keys(const Case& subject) {
+  std::set<std::pair<size_t, std::string>> sizes;
+  for (const auto& [key, value] : subject.config.items()) {
+    if (const auto order = size_order(subject, key)) sizes.emplace(*order, key);
+  }
+  Strings keys;
+  for (const auto& size : sizes) keys.push_back(size.second);
+  return keys;
+}
+
+std::vector<Json> simpler_values(const Case& subject, const std::string& key) {
+  const Json& value = subject.config[key];
+  const Key* declared = subject.file->keys.find(key);
+  if (key == "numerics" || key == "capture" || subject.file->is_preset_axis(key)) return {};
+  if (size_order(subject, key)) {
+    const double least = declared != nullptr ? declared->min.value_or(1) : 1;
+    return numbers_below(value.get<int64_t>(), std::llround(std::ceil(least)));
+  }
+  const std::optional<Json> plain = plain_option(subject, key);
+  if (!plain || *plain == value) return {};
+  std::vector<Json> values = {*plain};
+  std::vector<Json> between;
+  if (value.is_number_integer() && plain->is_number_integer() && key != "seed") {
+    between = numbers_below(value.get<int64_t>(), plain->get<int64_t>());
+  } else if (declared != nullptr && declared->type == Key::Type::kFlags) {
+    between = fewer_flags(*declared, value_text(value));
+  }
+  values.insert(values.end(), between.begin(), between.end());
+  return distinct_from(value, values);
+}
+
+std::vector<Json> other_values(const Case& subject, const std::string& key) {
+  const Json& own = subject.config[key];
+  std::vector<Json> values = simpler_values(subject, key);
+  if (!values.empty() && own.is_number_integer() && sets_ranks(*subject.file, key)) {
+    values.emplace_back(2 * own.get<int64_t>());
+  }
+  for (const Json& value : values_in_file(*subject.file, key)) values.push_back(value);
+  if (own.is_boolean()) values.emplace_back(!own.get<bool>());
+  if (const Key* declared = subject.file->keys.find(key);
+      declared != nullptr && declared->has_choices()) {
+    values.insert(values.end(), declared->values.begin(), declared->values.end());
+    if (declared->type == Key::Type::kFlags) values.emplace_back("on");
+  }
+  return distinct_from(own, values);
+}
+
+bool is_varied(const CaseFile& file, const std::string& key) {
+  return !values_in_file(file, key).empty();
+}
+
+std::optional<Case> moved(const Case& subject, const std::string& key, const Json& value) {
+  return repaired(subject, {{key, value}}, kDeepestRepair);
+}
+
+Case with_shortest_id(const Case& subject) {
+  Case best = subject;
+  for (const Axis& axis : subject.file->axes) {
+    for (const auto& [name, preset] : axis.presets) {
+      Config wanted = best.config;
+      wanted[axis.name] = name;
+      Settings changes;
+      for (const auto& [key, value] : wanted.items()) changes.emplace_back(key, value);
+      const Case other = best.with(changes);
+      if (other.config == wanted && other.settings.size() < best.settings.size()) best = other;
+    }
+  }
+  return best;
+}
+
+}  // namespace fp8check

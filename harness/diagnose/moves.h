@@ -1,0 +1,29 @@
+// The configurations next to a case: simpler ones, and those that differ in one key.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "harness/plan/case.h"
+
+namespace fp8check {
+
+// The keys that shrinking may change. Those that set the number of ranks come first.
+Strings option_keys(const Case& subject);
+Strings size_keys(const Case& subject);
+
+// Values of `key` that are simpler or smaller than the case's own, the simplest first.
+std::vector<Json> simpler_values(const Case& subject, const std::string& key);
+// The other values that the file or the manifest knows for it.
+std::vector<Json> other_values(const Case& subject, const std::string& key);
+// Whether the file's axes or presets give `key` several values.
+bool is_varied(const CaseFile& file, const std::string& key);
+
+// The case with a new value. Where that is invalid, keys that the broken rule names are simplified
+// too, as `sp` must be when `tp` falls to 1. Absent if no such case is valid.
+std::optional<Case> moved(const Case& subject, const std::string& key, const Json& value);
+
+// The same configuration under its shortest id: from the presets that leave the least to override.
+Case with_shortest_id(const Case& subject);
+
+}  // namespace fp8check

@@ -1,0 +1,19 @@
+// Finding the first divergence at a step whose tensors were not captured, by running again.
+#pragma once
+
+#include <vector>
+
+#include "harness/run/run.h"
+
+namespace fp8check {
+
+// Refines the example of each failure group in `results`, which `cases` gave, and writes the
+// results and reports again. No outcome changes. Ctrl-C only ends the search.
+void pinpoint_failures(Results& results, const std::vector<Case>& cases, const RunOptions& options,
+                       const Host& host, Progress& progress);
+
+// The steps to capture next: up to eight, spread from after the last captured step below `failing`
+// up to `failing`. None once `failing` and the step before it are captured.
+std::vector<int> steps_to_capture(const std::set<int>& captured, int failing);
+
+}  // namespace fp8check

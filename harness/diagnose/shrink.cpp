@@ -1,0 +1,156 @@
+#include "harness/diagnose/shrink.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/diagnose/moves.h"
+#include "harness/report/blame/rules.h"
+
+namespace fp8check {
+namespace {
+
+constexpr size_t kMostValuesTried = 10;
+
+// The plainest comparison on `key` that holds for the failing values and not for the others.
+std::string separating_text(const std::string& key,
+                            const std::vector<std::pair<Json, Recurrence>>& answers) {
+  std::vector<CaseResult> rows;
+  Examples examples{CaseSet(answers.size()), CaseSet(answers.size())};
+  Strings failing;
+  for (const auto& [value, answer] : answers) {
+    (answer == Recurrence::kSame ? examples.failing : examples.passing).insert(rows.size());
+    rows.push_back({.config = {{key, value}}});
+    if (answer == Recurrence::kSame) failing.push_back(expression_literal(value, {key}));
+  }
+  const std::vector<Atom> atoms = atoms_of(rows);
+  const std::vector<Rule> rules = find_rules(atoms, examples);
+  if (rules.size() == 1 && rules[0].cases == examples.failing)
+    return rule_text(atoms, rules[0].atoms);
+  return fmt::format("{} in [{}]", key, join(failing, ", "));
+}
+
+bool any_free(const std::vector<std::pair<Json, Recurrence>>& answers) {
+  return std::any_of(answers.begin(), answers.end(),
+                     [](const auto& answer) { return answer.second == Recurrence::kFree; });
+}
+
+}  // namespace
+
+Shrinker::Shrinker(Case failing, Oracle oracle, Listener listener, size_t budget)
+    : current_(std::move(failing)),
+      oracle_(std::move(oracle)),
+      listener_(std::move(listener)),
+      budget_(budget) {
+  known_[current_.config] = Recurrence::kSame;
+}
+
+void Shrinker::run() {
+  simplify_all(option_keys(current_));
+  // Before sizes fall, since a tiny model leaves few other values valid.
+  find_trigger();
+  // Fewer layers or steps may free an option, such as the step at which to resume.
+  while (simplify_all(size_keys(current_)) && simplify_all(option_keys(current_))) {
+  }
+}
+
+Case Shrinker::smallest() const {
+  return with_shortest_id(current_);
+}
+
+std::vector<Recurrence> Shrinker::ask(const std::vector<Case>& cases) {
+  std::vector<Case> fresh;
+  for (const Case& subject : cases) {
+    if (!known_.try_emplace(subject.config, Recurrence::kUnknown).second) continue;
+    ran_out_ = ran_out_ || experiments_ == budget_;
+    if (ran_out_) continue;
+    ++experiments_;
+    fresh.push_back(subject);
+  }
+  if (!fresh.empty()) {
+    const std::vector<Recurrence> replies = oracle_(fresh);
+    for (size_t i = 0; i < fresh.size(); ++i) known_[fresh[i].config] = replies[i];
+  }
+  std::vector<Recurrence> answers;
+  answers.reserve(cases.size());
+  for (const Case& subject : cases) answers.push_back(known_[subject.config]);
+  return answers;
+}
+
+bool Shrinker::simplify(const std::string& key) {
+  for (const Json& value : simpler_values(current_, key)) {
+    const std::optional<Case> candidate = moved(current_, key, value);
+    if (!candidate || ask({*candidate})[0] != Recurrence::kSame) continue;
+    listener_(current_, *candidate);
+    current_ = *candidate;
+    return true;
+  }
+  return false;
+}
+
+// Until every key was tried in vain since the last success.
+bool Shrinker::simplify_all(const Strings& keys) {
+  bool changed = false;
+  for (size_t i = 0, in_vain = 0; in_vain < keys.size(); i = (i + 1) % keys.size()) {
+    const bool simpler = simplify(keys[i]);
+    in_vain = simpler ? 0 : in_vain + 1;
+    changed = changed || simpler;
+  }
+  return changed;
+}
+
+std::map<std::string, Shrinker::Answers> Shrinker::vary(const Strings& keys,
+                                                        size_t values_of_each) {
+  std::vector<Case> cases;
+  Settings changes;
+  for (const std::string& key : keys) {
+    const std::vector<Json> simpler = simpler_values(current_, key);
+    size_t taken = 0;
+    for (const Json& value : other_values(current_, key)) {
+      const std::optional<Case> other = moved(current_, key, value);
+      if (!other) continue;
+      // Where other keys had to give way, a pass may be due to them. That is fair only for a
+      // simpler value: `sp` needs `tp`, so both belong to the trigger.
+      Config alone = current_.config;
+      alone[key] = value;
+      if (other->config != alone && std::count(simpler.begin(), simpler.end(), value) == 0)
+        continue;
+      if (++taken > values_of_each) break;
+      cases.push_back(*other);
+      changes.emplace_back(key, value);
+    }
+  }
+  std::map<std::string, Answers> answers;
+  const std::vector<Recurrence> replies = ask(cases);
+  for (size_t i = 0; i < cases.size(); ++i) {
+    if (replies[i] != Recurrence::kUnknown)
+      answers[changes[i].first].emplace_back(changes[i].second, replies[i]);
+  }
+  return answers;
+}
+
+void Shrinker::find_trigger() {
+  // An option at its plain value may be needed as well: a fault of one path only.
+  Strings needed, plain;
+  for (const std::string& key : option_keys(current_)) {
+    if (!simpler_values(current_, key).empty()) {
+      needed.push_back(key);
+    } else if (is_varied(*current_.file, key)) {
+      plain.push_back(key);
+    }
+  }
+  for (const auto& [key, answers] : vary(plain, 1)) {
+    if (any_free(answers)) needed.push_back(key);
+  }
+  std::map<std::string, Answers> answers = vary(needed, kMostValuesTried);
+  for (const std::string& key : needed) {
+    answers[key].emplace_back(current_.config[key], Recurrence::kSame);
+    if (any_free(answers[key])) {
+      trigger_.push_back(separating_text(key, answers[key]));
+    } else {
+      undecided_.push_back(key + "=" + value_text(current_.config[key]));
+    }
+  }
+}
+
+}  // namespace fp8check

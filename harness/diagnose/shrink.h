@@ -1,0 +1,54 @@
+// Finds the smallest configuration that fails like a given one, and the condition that triggers it.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "harness/diagnose/lab.h"
+
+namespace fp8check {
+
+class Shrinker {
+ public:
+  // Says of each case whether it has the failure.
+  using Oracle = std::function<std::vector<Recurrence>(const std::vector<Case>&)>;
+  // Told of each step that still fails.
+  using Listener = std::function<void(const Case& before, const Case& after)>;
+
+  Shrinker(Case failing, Oracle oracle, Listener listener, size_t budget);
+
+  // Options and ranks, then the trigger, then steps and size. If the oracle throws, what was found
+  // until then stays.
+  void run();
+
+  Case smallest() const;
+  // Comparisons that must all hold for the failure, each proved by runs that differ in that key.
+  const Strings& trigger() const { return trigger_; }
+  // Options that could not be ruled out, since the runs without them gave no answer.
+  const Strings& undecided() const { return undecided_; }
+  size_t experiments() const { return experiments_; }
+  bool ran_out() const { return ran_out_; }
+
+ private:
+  // By value; those that gave no answer are left out.
+  using Answers = std::vector<std::pair<Json, Recurrence>>;
+
+  std::vector<Recurrence> ask(const std::vector<Case>& cases);
+  bool simplify(const std::string& key);
+  bool simplify_all(const Strings& keys);
+  std::map<std::string, Answers> vary(const Strings& keys, size_t values_of_each);
+  void find_trigger();
+
+  Case current_;
+  Oracle oracle_;
+  Listener listener_;
+  size_t budget_;
+  std::map<Config, Recurrence> known_;
+  Strings trigger_;
+  Strings undecided_;
+  size_t experiments_ = 0;
+  bool ran_out_ = false;
+};
+
+}  // namespace fp8check

@@ -1,0 +1,108 @@
+#include "harness/diagnose/shrink.h"
+
+#include <gmock/gmock.h>
+
+#include "harness/plan/selection.h"
+#include "harness/tests/support/scratch.h"
+
+namespace fp8check {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+using testing::UnorderedElementsAre;
+
+constexpr std::string_view kShrinkCases = R"(
+tier: L1
+trainer:
+  command: [trainer]
+  keys:
+    tp: {type: int, default: 1, min: 1}
+    dp: {type: int, default: 1, min: 1}
+    sp: {type: bool, default: off}
+    tied: {type: bool, default: on}
+    fp8: {type: enum, values: [off, delayed, current, block], default: off}
+    norm: {type: enum, values: [layer, rms], default: layer}
+    overlap: {type: flags, values: [grad, param, tp], default: off}
+    layers: {type: int, default: 4, min: 1}
+    heads: {type: int, default: 4, min: 1}
+    hidden: {type: int, default: 64, min: 8}
+    history: {type: int, default: 16, min: 1}
+  invalid:
+    - {when: sp and tp == 1, reason: sp needs tp}
+    - {when: heads % tp != 0 or hidden % (8 * heads) != 0, reason: uneven}
+config: {steps: 100, numerics: exact}
+matrix:
+  preset:
+    plain: {}
+    llama: {norm: rms, fp8: block, tied: off}
+  tp: [1, 2, 4]
+  dp: [1, 2, 3]
+  sp: [off, on]
+  overlap: [off, on]
+)";
+
+// Shrinks the largest case, in a world where exactly the configurations that meet `fault` fail.
+Shrinker shrunk(const std::string& fault, const std::string& unanswered = "false",
+                size_t budget = 300) {
+  const Scratch scratch;
+  const Path folder = scratch.write("all.yaml", kShrinkCases).parent_path();
+  const Selection selection{.targets = {folder / "all/preset=llama,tp=4,dp=3,sp=on,overlap=on"}};
+  const auto oracle = [=](const std::vector<Case>& cases) {
+    std::vector<Recurrence> answers;
+    for (const Case& subject : cases) {
+      EXPECT_FALSE(subject.invalid) << subject.id;
+      const auto holds = [&](const std::string& text) {
+        return Expression::parse(text, {}).holds({subject.config});
+      };
+      answers.push_back(holds(unanswered) ? Recurrence::kUnknown
+                        : holds(fault)    ? Recurrence::kSame
+                                          : Recurrence::kFree);
+    }
+    return answers;
+  };
+  Shrinker shrinker(
+      select_cases(selection, {}, folder).cases.at(0), oracle, [](const Case&, const Case&) {},
+      budget);
+  shrinker.run();
+  return shrinker;
+}
+
+TEST(Shrink, ReducesOptionsRanksStepsAndSize) {
+  const Shrinker shrinker = shrunk("sp and steps >= 37 and layers > 1");
+  EXPECT_EQ(shrinker.smallest().id,
+            "all/preset=plain,tp=2,dp=1,sp=on,overlap=off,heads=2,hidden=16,layers=2,steps=37");
+  EXPECT_THAT(shrinker.trigger(), ElementsAre("tp > 1", "sp == on"));
+}
+
+TEST(Shrink, StatesTheTriggerOverValuesThatTheCaseDidNotHave) {
+  EXPECT_THAT(shrunk("dp > 1 and fp8 != off and overlap has param").trigger(),
+              UnorderedElementsAre("dp > 1", "fp8 != off", "overlap has param"));
+  EXPECT_THAT(shrunk("dp == 3 and fp8 in [current, block]").trigger(),
+              UnorderedElementsAre("dp == 3", "fp8 in [block, current]"));
+  EXPECT_THAT(shrunk("overlap has grad and overlap has tp").smallest().config["overlap"],
+              "grad+tp");
+}
+
+TEST(Shrink, HasNoTriggerForAFaultOfEveryCase) {
+  const Shrinker shrinker = shrunk("true");
+  EXPECT_THAT(shrinker.trigger(), IsEmpty());
+  EXPECT_EQ(shrinker.smallest().ranks, 1);
+  EXPECT_EQ(shrinker.smallest().config["history"], 16) << "an option at its default is no size";
+}
+
+TEST(Shrink, BlamesNoOptionWhoseRemovalGaveNoAnswer) {
+  const Shrinker shrinker = shrunk("dp > 1", "norm == layer");
+  EXPECT_THAT(shrinker.trigger(), ElementsAre("dp > 1"));
+  EXPECT_THAT(shrinker.undecided(), ElementsAre("norm=rms"));
+}
+
+TEST(Shrink, KeepsToItsBudget) {
+  const Shrinker shrinker = shrunk("sp", "false", 3);
+  EXPECT_EQ(shrinker.experiments(), 3U);
+  EXPECT_TRUE(shrinker.ran_out());
+  EXPECT_EQ(shrinker.smallest().config["sp"], true);
+}
+
+}  // namespace
+}  // namespace fp8check

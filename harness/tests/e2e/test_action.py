@@ -1,0 +1,157 @@
+"""Runs the action's own steps, and the workflows' gate, with GitHub's variables set."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+ROOT = Path(__file__).resolve().parents[3]
+ACTION = yaml.safe_load((ROOT / "ci/action/action.yml").read_text())
+HEAD, OLDER = "a" * 40, "b" * 40
+
+
+class Job:
+    """What a runner does with a composite action."""
+
+    def __init__(self, project, **given):
+        assert set(given) <= set(ACTION["inputs"])
+        self.project = project
+        self.inputs = {name: each["default"] for name, each in ACTION["inputs"].items()}
+        self.inputs |= {"executable": project.harness} | given
+        self.output, self.summary = project.write("output", ""), project.write("summary", "")
+
+    def expand(self, text):
+        return re.sub(r"\$\{\{ inputs\.(\w+) \}\}", lambda match: self.inputs[match[1]], text)
+
+    def start(self):
+        step = ACTION["runs"]["steps"][0]
+        env = self.project.env | {name: self.expand(value) for name, value in step["env"].items()}
+        env |= {
+            "CI": "true",
+            "GITHUB_ACTIONS": "true",
+            "GITHUB_ACTION_PATH": str(ROOT / "ci/action"),
+            "GITHUB_WORKSPACE": str(self.project.path),
+            "GITHUB_OUTPUT": str(self.output),
+            "GITHUB_STEP_SUMMARY": str(self.summary),
+        }
+        shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", self.expand(step["run"])]
+        return subprocess.Popen(
+            shell, cwd=self.project.path, env=env, stdout=subprocess.PIPE, text=True
+        )
+
+    def run(self):
+        process = self.start()
+        self.log = process.communicate()[0]
+        self.code = process.returncode
+        self.upload()
+        return self
+
+    def upload(self):
+        step = ACTION["runs"]["steps"][1]
+        assert step["if"].startswith("always()")
+        folder, *left_out = self.expand(step["with"]["path"]).splitlines()
+        names = [pattern.removeprefix(f"!{folder}/**/").removesuffix("/**") for pattern in left_out]
+        target = self.project.path / "artifacts" / self.expand(step["with"]["name"])
+        if (self.project.path / folder).exists():
+            shutil.copytree(
+                self.project.path / folder, target, ignore=shutil.ignore_patterns(*names)
+            )
+
+
+def test_shards_and_their_merge(project):
+    project.case_file(fault=("tp > 1", "gradient"))
+    common = {"tier": "L0", "filter": "dp < 2 or\n tp >= 2", "set": "seed=1\r\n\nnote=$(false) *"}
+    for index in (1, 2, 3, 4):  # one more than there are cases
+        job = Job(
+            project, shard=f"{index}/4", artifact=f"shard-{index}", durations="absent", **common
+        ).run()
+        assert job.code in (0, 1) and "::error" not in job.log and job.summary.read_text() == ""
+    assert not list(project.path.glob("artifacts/**/*.safetensors"))
+
+    merge = Job(project, command="report", targets="artifacts", out="merged").run()
+    assert merge.code == 1 and merge.output.read_text() == "exit-code=1\n"
+    assert re.search(r"^::error file=cases/toy.yaml,line=\d+,title=tp == 2::", merge.log, re.M)
+    assert merge.summary.read_text().startswith("## fp8check: FAILED 2 of 3")
+    results = json.loads((project.path / "artifacts/fp8check/results.json").read_text())
+    assert {case["config"]["note"] for case in results["cases"]} == {"$(false) *"}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "code"),
+    [
+        ({"strict": "false"}, 0),
+        ({}, 1),
+        ({"filter": "tp > 9"}, 5),
+        ({"transport": "nccl"}, 4),
+        ({"strict": "maybe"}, 4),
+    ],
+)
+def test_the_steps_exit_code(project, inputs, code):
+    project.case_file(trainer={"requires": [{"when": "tp > 1", "gpus": 2}]})
+    assert Job(project, **inputs).run().code == code
+
+
+def test_a_cancelled_job_leaves_whole_reports(project):
+    project.case_file(trainer={"env": {"TOY_PAUSE": 60}})
+    process = Job(project).start()
+    project.wait_until(lambda: list(project.path.glob("fp8check-out/runs/**/*.jsonl")))
+    process.send_signal(signal.SIGINT)
+    assert "INTERRUPTED" in process.communicate()[0] and process.returncode == 2
+
+
+def pull(source):
+    return {"number": 7, "head": {"sha": HEAD, "repo": {"full_name": source}}}
+
+
+def review(user, commit, state="APPROVED"):
+    return {"user": {"login": user}, "commit_id": commit, "state": state}
+
+
+def comment(user, body):
+    return {"issue": {"number": 7}, "comment": {"user": {"login": user}, "body": body}}
+
+
+@pytest.mark.parametrize(
+    ("source", "event", "reviews", "allowed"),
+    [
+        ("us/repo", None, [], True),
+        ("fork/repo", None, [], False),
+        ("fork/repo", None, [review("writer", HEAD), review("writer", HEAD, "COMMENTED")], True),
+        ("fork/repo", None, [review("writer", OLDER)], False),
+        ("fork/repo", None, [review("reader", HEAD), review("unknown", HEAD)], False),
+        ("fork/repo", None, [review("writer", HEAD), review("writer", HEAD, "DISMISSED")], False),
+        ("us/repo", comment("writer", "/run-cicd"), [], True),
+        ("us/repo", comment("reader", "/run-cicd"), [], False),
+        ("fork/repo", comment("writer", f"/run-cicd {HEAD} \r\nthanks"), [], True),
+        ("fork/repo", comment("writer", "/run-cicd"), [], False),
+        ("fork/repo", comment("writer", f"/run-cicd {HEAD[:7]}"), [], False),
+        ("fork/repo", comment("writer", f"/run-cicd {OLDER}"), [], False),
+    ],
+)
+def test_the_gate_passes_only_an_approved_commit(project, source, event, reviews, allowed):
+    answers = {
+        "pulls/7": pull(source),
+        "pulls/7/reviews": [reviews],
+        "collaborators/writer/permission": {"permission": "write"},
+        "collaborators/reader/permission": {"permission": "read"},
+    }
+    for path, answer in answers.items():
+        project.write(f"api/repos/us/repo/{path}.json", json.dumps(answer))
+    project.write("bin/gh", '#!/bin/sh\ncat "api/$2.json"\n').chmod(0o755)
+    output = project.write("output", "")
+    env = {
+        "PATH": f"{project.path / 'bin'}:/usr/bin:/bin",
+        "GITHUB_REPOSITORY": "us/repo",
+        "GITHUB_OUTPUT": output,
+        "GITHUB_EVENT_PATH": project.write(
+            "event", json.dumps(event or {"pull_request": pull(source)})
+        ),
+    }
+    gate = subprocess.run([sys.executable, ROOT / "ci/action/gate.py"], cwd=project.path, env=env)
+    assert (gate.returncode, output.read_text()) == ((0, f"sha={HEAD}\n") if allowed else (1, ""))
