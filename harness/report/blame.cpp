@@ -51,13 +51,14 @@ size_t smallest_case(const std::vector<CaseResult>& cases, const CaseSet& among)
                            [&](size_t a, size_t b) { return size(a) < size(b); });
 }
 
-void add_groups(const std::vector<CaseResult>& cases, const std::vector<Atom>& atoms,
-                const Examples& examples, std::vector<Group>& groups) {
+std::vector<Group> groups_of(const std::vector<CaseResult>& cases, const std::vector<Atom>& atoms,
+                             const Examples& examples) {
   std::vector<Rule> rules = find_rules(atoms, examples);
   CaseSet unexplained = examples.failing;
   for (const Rule& rule : rules) unexplained = unexplained - rule.cases;
   if (!unexplained.empty()) rules.push_back({.cases = unexplained | examples.passing});
 
+  std::vector<Group> groups;
   for (const Rule& rule : rules) {
     const CaseSet members = rule.cases & examples.failing;
     CaseSet own = members;
@@ -73,6 +74,7 @@ void add_groups(const std::vector<CaseResult>& cases, const std::vector<Atom>& a
     for (const auto& rival : rule.rivals) group.alternatives.push_back(rule_text(atoms, rival));
     groups.push_back(std::move(group));
   }
+  return groups;
 }
 
 }  // namespace
@@ -97,8 +99,24 @@ std::vector<Group> blame(const Results& results) {
   if (kinds.empty()) return groups;
 
   const std::vector<Atom> atoms = atoms_of(cases);
+  std::map<std::string, std::vector<Group>> by_kind;
+  std::multiset<std::string> conditions;
   for (const auto& [kind, failing] : kinds) {
-    add_groups(cases, atoms, examples_of(cases, failing), groups);
+    by_kind[kind] = groups_of(cases, atoms, examples_of(cases, failing));
+    for (const Group& group : by_kind[kind]) conditions.insert(group.when);
+  }
+  for (auto& [kind, own] : by_kind) {
+    // One failure may hide another, so it is no evidence against it. But where two then get the
+    // same condition, what tells them apart says more.
+    const auto is_shared = [&](const Group& group) { return conditions.count(group.when) > 1; };
+    if (std::any_of(own.begin(), own.end(), is_shared)) {
+      Examples examples = examples_of(cases, kinds[kind]);
+      for (const auto& [other, failing] : kinds) {
+        if (other != kind) examples.passing = examples.passing | failing;
+      }
+      own = groups_of(cases, atoms, examples);
+    }
+    groups.insert(groups.end(), own.begin(), own.end());
   }
   std::stable_sort(groups.begin(), groups.end(),
                    [](const Group& a, const Group& b) { return a.cases.size() > b.cases.size(); });
