@@ -35,15 +35,16 @@ int write_reports(const ReportFlags& flags, const Invocation& invocation) {
                      "the merge would replace one of the results that it reads",
                      "give --out a folder that lies outside the inputs");
   }
-  const OutFolder out(wanted, true);
+  std::optional<OutFolder> lock;
+  if (!in_place) lock.emplace(wanted, true);
   Results results =
-      merge_results(std::move(parts), in_place ? std::nullopt : std::optional(out.path()));
+      merge_results(std::move(parts), in_place ? std::nullopt : std::optional(wanted));
   results.strict =
       flags.strict == 0 ? results.strict || invocation.environment.in_ci() : flags.strict > 0;
   if (flags.allow_missing) results.missing.clear();
-  if (!in_place) write_results(results, out.path());
-  write_report_files(results, out.path());
-  print_report(results, out.path(), invocation.environment, invocation.out);
+  if (!in_place) write_results(results, wanted);
+  write_report_files(results, wanted);
+  print_report(results, wanted, invocation.environment, invocation.out);
   return exit_code(results);
 }
 

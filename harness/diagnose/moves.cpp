@@ -25,6 +25,9 @@ std::optional<size_t> size_order(const Case& subject, const std::string& key) {
   if (!subject.config[key].is_number_integer() || sets_ranks(*subject.file, key))
     return std::nullopt;
   if (key != "steps" && (declared == nullptr || !declared->min)) return std::nullopt;
+  // One that is at its least by default, such as a count of bf16 layers, is an option.
+  if (declared != nullptr && declared->min && declared->default_value == Json(*declared->min))
+    return std::nullopt;
   for (size_t i = 0; i < kSizeWords.size(); ++i) {
     if (key.find(kSizeWords[i]) != std::string::npos) return i;
   }
@@ -45,7 +48,7 @@ std::optional<Json> plain_option(const Case& subject, const std::string& key) {
 }
 
 std::vector<Json> numbers_below(int64_t value, int64_t least) {
-  std::set<int64_t> numbers = {least, value - value / 4, value - value / 8};
+  std::set<int64_t> numbers = {least, value - value / 4, value - value / 16, value - 1};
   for (int64_t half = value / 2; half > 0; half /= 2) numbers.insert(half);
   for (int64_t next = least; value - least <= kLargestCountedDown && next < value; ++next)
     numbers.insert(next);
@@ -99,6 +102,8 @@ std::optional<Case> repaired(const Case& subject, Settings changes, int depth) {
     const auto is_changed = [&](const auto& change) { return change.first == key; };
     if (!subject.config.contains(key) || std::any_of(changes.begin(), changes.end(), is_changed))
       continue;
+    // Sizes fall last, when every option that is left is known to be needed.
+    if (size_order(subject, changes.front().first) && !size_order(subject, key)) continue;
     const std::vector<Json> values = simpler_values(subject, key);
     // A size gives way by as little as it must; an option goes altogether.
     for (size_t i = 0; i < values.size(); ++i) {
