@@ -62,7 +62,7 @@ need() {
 need_toolchain() {
   need "${CXX:-c++}=g++" cmake=cmake ninja=ninja-build python3=python3 yaml-cpp/yaml.h=libyaml-cpp-dev \
     nlohmann/json.hpp=nlohmann-json3-dev CLI/CLI.hpp=libcli11-dev fmt/format.h=libfmt-dev \
-    zlib.h=zlib1g-dev "$@"
+    zlib.h=zlib1g-dev
 }
 
 # Prints the interpreter's own path, if it has torch.

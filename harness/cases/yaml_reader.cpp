@@ -170,6 +170,21 @@ class TreeBuilder : public YAML::EventHandler {
   size_t bytes_ = 0;
 };
 
+// Text that was pasted from a web page has no-break spaces where YAML needs plain ones.
+std::string with_plain_spaces(std::string text) {
+  constexpr std::string_view kNoBreakSpace = "\u00A0";
+  if (text.find(kNoBreakSpace) == std::string::npos) return text;
+  std::string plain;
+  for (size_t at = 0; at < text.size();) {
+    const bool separates =
+        std::string_view(text).substr(at).starts_with(kNoBreakSpace) &&
+        (plain.empty() || std::string_view("\n :,-").find(plain.back()) != std::string_view::npos);
+    plain += separates ? ' ' : text[at];
+    at += separates ? kNoBreakSpace.size() : 1;
+  }
+  return plain;
+}
+
 // YAML forbids tabs in indentation, but editors insert them. Where a file indents with tabs alone
 // its meaning is plain; a mix with spaces depends on the tab width, so it is refused.
 std::string without_tab_indents(const std::string& text, const std::string& file) {
@@ -205,7 +220,7 @@ Node parse_yaml(const std::string& text, const std::string& file, DuplicateKeys 
     throw InputError({file, static_cast<int>(line) + 1}, "the file is not text: it has a NUL byte",
                      "save it as UTF-8");
   }
-  std::istringstream stream(without_tab_indents(text, file));
+  std::istringstream stream(without_tab_indents(with_plain_spaces(text), file));
   TreeBuilder builder(file, duplicates);
   try {
     YAML::Parser parser(stream);

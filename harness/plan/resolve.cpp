@@ -117,6 +117,15 @@ std::vector<FeatureRule> features_of(const Manifest& manifest, const Scope& scop
   return rules;
 }
 
+// With no declared type, a case may say `true` and "2" where the manifest says `off` and 1. A
+// trainer could take the text "off" as true, and the baseline would then be the case itself.
+Json in_spelling_of(const Json& current, const Json& plain) {
+  const std::string text = value_text(plain);
+  if (const auto as_switch = parse_switch(text); as_switch && current.is_boolean())
+    return *as_switch;
+  return current.is_string() ? Json(text) : plain;
+}
+
 void resolve_expectations(RunSpec& spec, const Manifest& manifest, const TemplateScope& scope) {
   if (Json metrics = manifest.metrics.resolve(scope); !metrics.is_null()) spec.metrics = metrics;
   if (Json rules = manifest.recipe.resolve(scope); !rules.is_null()) {
@@ -165,9 +174,11 @@ Case reset_case(const Case& subject, const std::vector<ResetRule>& rules,
   Settings changes;
   for (const ResetRule& rule : rules) {
     if (!rule.when.holds(scope.values)) continue;
-    for (auto& [key, value] : rule.set.resolve(scope, file.trainer.keys)) {
+    for (const auto& [key, value] : rule.set.resolve(scope, file.trainer.keys)) {
       // A key that the case does not set is at the trainer's own default already.
-      if (subject.config.contains(key)) changes.emplace_back(key, std::move(value));
+      if (subject.config.contains(key)) {
+        changes.emplace_back(key, in_spelling_of(subject.config[key], value));
+      }
     }
   }
   Case reset = subject.with(changes);

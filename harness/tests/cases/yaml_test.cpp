@@ -42,6 +42,11 @@ TEST(Yaml, TabsIndentUnlessMixedWithSpaces) {
               HasSubstr("f.yaml:3:1: this line is indented with a tab"));
 }
 
+TEST(Yaml, NoBreakSpacesSeparateButStayInsideText) {
+  EXPECT_EQ(as_json("a:\n\u00A0\u00A0b:\u00A0[1,\u00A02\u00A0kg]"),
+            "{\"a\":{\"b\":[1,\"2\u00A0kg\"]}}");
+}
+
 TEST(Yaml, RefusesWhatWouldNeverEnd) {
   std::string bomb = "a0: &a0 [x, x, x, x, x, x, x, x]\n";
   for (int i = 1; i < 20; ++i)

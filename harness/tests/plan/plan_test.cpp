@@ -51,6 +51,14 @@ TEST_F(Planning, ABaselineRuleAppliesOnlyWhereItsConditionHolds) {
               ElementsAre("m/tp=2,dp=2,fp8=current", "m/tp=2,dp=1,fp8=current"));
 }
 
+TEST_F(Planning, ABaselineKeepsTheCasesSpellingOfAnUndeclaredKey) {
+  project.write("runners/toy.yaml", "command: x\nbaseline: {set: {overlap: off, tp: 1}}");
+  const Plan result = plan("config: {tp: '1'}\nmatrix: {overlap: [false, true]}");
+  EXPECT_EQ(result.runs.size(), 2);
+  EXPECT_EQ(dump_json(result.cases.at(1).baseline.value().spec.config),
+            R"({"overlap":false,"tp":"1"})");
+}
+
 TEST_F(Planning, NoiseRunsPerturbTheSharedBaseline) {
   options.needs_noise_band = [](const RunSpec&) { return true; };
   const Plan result = plan("matrix: {tp: [1, 2, 4]}");
