@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cctype>
 
 namespace fp8check {
@@ -47,10 +48,7 @@ ValueMaps read_value_maps(const Node* node) {
 }
 
 bool Template::parse_placeholder(std::string_view inside, const Location& where, Part& part) {
-  const bool starts_right =
-      !inside.empty() && (std::isalpha(static_cast<unsigned char>(inside[0])) != 0 ||
-                          inside[0] == '_' || inside[0] == '(');
-  if (!starts_right) return false;
+  if (inside.find_first_of(" \n'\"") == 0) return false;
   if (inside.starts_with("env.")) {
     part.variable = inside.substr(4);
     return true;
@@ -62,7 +60,10 @@ bool Template::parse_placeholder(std::string_view inside, const Location& where,
     return false;  // braces of the trainer's own, as in a dictionary or an awk program
   }
   if (bar != std::string_view::npos) part.map = trim(inside.substr(bar + 1));
-  return true;
+  const std::set<std::string> names = part.expression.names();  // {2} and {1..3} have no key
+  return std::any_of(names.begin(), names.end(), [](const std::string& name) {
+    return std::isalpha(static_cast<unsigned char>(name[0])) != 0 || name[0] == '_';
+  });
 }
 
 Template Template::parse(const Node& node) {

@@ -102,6 +102,7 @@ TEST_F(Expressions, TemplatesFillPlaceholdersAndLeaveOtherBraces) {
   EXPECT_THAT(refusal([&] { render("{sp}"); }), HasSubstr("state the spelling"));
   EXPECT_THAT(refusal([&] { render("{head}"); }), HasSubstr("did you mean `{heads}`?"));
   EXPECT_THAT(refusal([&] { render("{tp|on_off}"); }), HasSubstr("no entry for `2`"));
+  EXPECT_EQ(render("{512 // tp} {1..3} {}"), "256 {1..3} {}");
   EXPECT_THROW(render("{env.MISSING}"), MissingVariable);
 }
 

@@ -87,7 +87,8 @@ TEST(Cover, IsFarSmallerThanTheMatrix) {
 TEST(Cover, KeepsItsRowsWhenAnAxisGrows) {
   const std::vector<Row> before = cover_rows({12, 2, 2, 3, 2, 4, 2}, 3);
   EXPECT_EQ(share_kept(before, cover_rows({13, 2, 2, 3, 2, 4, 2}, 3)), 1);
-  EXPECT_GE(share_kept(before, cover_rows({12, 2, 2, 3, 2, 5, 2}, 3)), 0.9);
+  // A fifth value also changes the stages of the long axis's fifth and sixth values, of twelve.
+  EXPECT_GE(share_kept(before, cover_rows({12, 2, 2, 3, 2, 5, 2}, 3)), 10.0 / 12);
   EXPECT_GE(share_kept(before, cover_rows({12, 2, 2, 4, 2, 4, 2}, 3)), 0.7);
   EXPECT_EQ(share_kept(cover_rows({3, 3, 3, 3, 3}, 2), cover_rows({3, 4, 3, 3, 3}, 2)), 1);
 }
