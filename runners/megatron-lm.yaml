@@ -10,7 +10,7 @@ command:
   - [--mock-data, --tokenizer-type, NullTokenizer, --vocab-size, "{vocab}", --num-workers, "0"]
   - [--data-cache-path, "{scratch}/data", --log-interval, "1", --eval-iters, "0", --eval-interval, "1000"]
   # Dropout masks and the vocabulary's padding would depend on the layout.
-  - [--hidden-dropout, "0", --attention-dropout, "0", --make-vocab-size-divisible-by, "{512 // tp}"]
+  - [--hidden-dropout, "0", --attention-dropout, "0", --make-vocab-size-divisible-by, "{(512 // tp)}"]
   # Local layers, and none of the fusions that need Apex or TransformerEngine.
   - [--transformer-impl, local, --no-persist-layer-norm, --no-gradient-accumulation-fusion]
   - [--no-masked-softmax-fusion, --no-rope-fusion, --no-bias-gelu-fusion, --no-bias-dropout-fusion]

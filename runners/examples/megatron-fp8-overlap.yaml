@@ -22,7 +22,7 @@ trainer:
     - [--lr, "1.5e-4", --lr-decay-style, constant, --weight-decay, "1e-2", --clip-grad, "1.0"]
     - [--mock-data, --tokenizer-type, NullTokenizer, --vocab-size, "50300"]
     - [--data-cache-path, "{scratch}/data", --log-interval, "1", --eval-iters, "0", --eval-interval, "1000"]
-    - [--hidden-dropout, "0", --attention-dropout, "0", --make-vocab-size-divisible-by, "{512 // tp}"]
+    - [--hidden-dropout, "0", --attention-dropout, "0", --make-vocab-size-divisible-by, "{(512 // tp)}"]
     - [--transformer-impl, transformer_engine, --no-gradient-accumulation-fusion]
     - [--tensor-model-parallel-size, "{tp}", --pipeline-model-parallel-size, "{pp}"]
     - --use-distributed-optimizer
