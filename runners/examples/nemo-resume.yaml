@@ -18,7 +18,8 @@ trainer:
     - examples/nlp/language_modeling/megatron_gpt_pretraining.py
     - ["trainer.devices={ranks}", trainer.accelerator=gpu, "trainer.max_steps={steps}"]
     - [trainer.log_every_n_steps=1, trainer.val_check_interval=3, trainer.limit_val_batches=2]
-    - ["exp_manager.exp_dir={scratch}", "+exp_manager.explicit_log_dir={scratch}/run"]
+    - "++exp_manager.explicit_log_dir={out}"
+    - "++exp_manager.checkpoint_callback_params.dirpath={scratch}/checkpoints"
     - ["model.tensor_model_parallel_size={tp}", "model.pipeline_model_parallel_size={pp}"]
     - [model.num_layers=2, model.hidden_size=256, model.num_attention_heads=8]
     - [model.max_position_embeddings=128, model.encoder_seq_length=128, model.data.seq_length=128]
@@ -40,7 +41,6 @@ trainer:
     - {name: resume, when: resume_at > 0, args: [exp_manager.resume_if_exists=True]}
   metrics:
     reader: tensorboard
-    path: "{scratch}/run"
     names: {loss: reduced_train_loss}
     step_offset: 1
   tolerance: {loss: 1e-3}

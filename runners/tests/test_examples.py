@@ -16,9 +16,10 @@ import pathlib
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 options = dict(argument.lstrip("+").split("=", 1) for argument in sys.argv[1:])
-folder = pathlib.Path(options["exp_manager.explicit_log_dir"])
+folder = pathlib.Path(options["exp_manager.checkpoint_callback_params.dirpath"])
+folder.mkdir(exist_ok=True)
 resumes = "exp_manager.resume_if_exists" in options
-writer = EventFileWriter(str(folder))
+writer = EventFileWriter(options["exp_manager.explicit_log_dir"])
 first = int((folder / "last").read_text()) if resumes else 0
 for step in range(first, int(options["trainer.max_steps"])):
     event = Event(step=step)
@@ -32,7 +33,9 @@ writer.close()
 
 def without_hardware(harness, name):
     text = (RUNNERS / "examples" / name).read_text()
-    harness.env.update(dict.fromkeys(("MEGATRON_LM_DIR", "NEMO_DIR", "GPT_DATA"), str(harness.folder)))
+    harness.env.update(
+        dict.fromkeys(("MEGATRON_LM_DIR", "NEMO_DIR", "GPT_DATA"), str(harness.folder))
+    )
     return harness.write(name, re.sub(r"(?m)^  (requires|transports):.*\n(    .*\n)*", "", text))
 
 
@@ -46,12 +49,16 @@ def test_megatrons_overlap_test_gets_its_flags(harness):
     harness.run(example, "--filter", "overlap and fp8_param_gather", expect=1)  # it trains nothing
     (line,) = (" ".join(call) for call in calls(harness) if "--tp-comm-overlap" in call)
     assert "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2" in line
-    assert "--sequence-parallel --fp8-format hybrid --fp8-recipe tensorwise --fp8-param-gather" in line
+    assert (
+        "--sequence-parallel --fp8-format hybrid --fp8-recipe tensorwise --fp8-param-gather" in line
+    )
     assert "{" not in line
 
 
 def test_nemos_resume_is_compared_with_an_unbroken_run(harness):
-    harness.write("examples/nlp/language_modeling/megatron_gpt_pretraining.py", NOTE_THE_CALL + NEMO)
+    harness.write(
+        "examples/nlp/language_modeling/megatron_gpt_pretraining.py", NOTE_THE_CALL + NEMO
+    )
     cases = harness.run(without_hardware(harness, "nemo-resume.yaml"), "--no-golden", expect=1)
     assert cases["nemo-resume/layout=tp2"]["outcome"] == "pass"
     failure = cases["nemo-resume/layout=pp2"]["failures"][0]
