@@ -70,8 +70,8 @@ void Capture::add(nlohmann::json line, const Placement& placement, const Operand
   Operand copy = operand;
   if (operand.cast) {
     copy.scales = {operand.scales.scale.clone(), operand.scales.scale_inv.clone()};
-    if (placement.is_split() && !operand.tiling->placement().is_split())
-      line["group"] = concat("tp", rank_.tp.rank());
+    const bool is_alone = placement.is_split() && !operand.tiling->placement().is_split();
+    if (rank_.config.te_scaling) line["group"] = is_alone ? concat("tp", rank_.tp.rank()) : "all";
   }
   const std::vector<Tensor> sections = operand.data.chunk(std::ssize(placement.cols.ranges), -1);
   for (size_t section = 0; section < sections.size(); ++section) {
