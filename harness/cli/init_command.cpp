@@ -31,13 +31,15 @@ std::string script_word(const Path& script, const Path& folder) {
 std::vector<StarterFile> starter_files(const Path& home, const Path& folder,
                                        const std::string& script) {
   const auto starter = [&](const char* name) {
-    return read_text(home / "runners" / "starter" / name, kStarterLimit);
+    return StarterFile{folder / name, read_text(home / "runners/starter" / name, kStarterLimit)};
   };
-  std::string manifest = starter("manifest.yaml");
-  if (!script.empty()) replace_all(manifest, R"("train.py")", script_word(script, folder));
-  std::vector<StarterFile> files = {{folder / "runners" / "my-trainer.yaml", manifest},
-                                    {folder / "cases" / "first.yaml", starter("case.yaml")}};
-  if (script.empty()) files.push_back({folder / "train.py", starter("train.py")});
+  std::vector<StarterFile> files = {starter("runners/my-trainer.yaml"),
+                                    starter("cases/first.yaml")};
+  if (script.empty()) {
+    files.push_back(starter("train.py"));
+  } else {
+    replace_all(files.front().content, R"("train.py")", script_word(script, folder));
+  }
   return files;
 }
 
