@@ -78,6 +78,28 @@ def test_other_loops_give_the_same_record(ranks, script):
     assert_same_training(ranks(script), ranks(PLAIN))
 
 
+def test_a_checkpoints_idle_step_is_not_a_step(ranks):
+    fill = "from torch.distributed.checkpoint import state_dict\n"
+    fill += "state_dict.get_optimizer_state_dict(model, optimizer)\n"
+    assert list(ranks(PLAIN.replace("for step", fill + "for step")).metric("loss")) == [1, 2, 3]
+
+
+def test_a_loop_without_backward_logs_its_loss(ranks):
+    script = """
+    model = mlp()
+    parameters = list(model.parameters())
+    optimizer = torch.optim.Adam(parameters, lr=1e-2)
+    probe = fp8check.attach(model, optimizer)
+    for step in (1, 2, 3):
+        loss = model(batch(step)).square().mean()
+        for parameter, gradient in zip(parameters, torch.autograd.grad(loss, parameters)):
+            parameter.grad = gradient
+        probe.log(loss=loss)
+        optimizer.step()
+    """
+    assert_same_training(ranks(script), ranks(PLAIN))
+
+
 def test_loss_scaling_is_taken_out_of_a_native_record(ranks):
     scaled = PLAIN.replace("for step", "scaler = torch.amp.GradScaler('cpu')\nfor step")
     scaled = scaled.replace(

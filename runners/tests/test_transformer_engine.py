@@ -43,6 +43,7 @@ model = type("Linear", (nn.Linear,), {"__module__": "transformer_engine.pytorch"
 model = nn.Sequential(model.bfloat16())
 optimizer = torch.optim.SGD(model.parameters())
 fp8check.attach(model, optimizer)
+model[0].weight.sum().backward()
 cast = lambda: base.quantize_weight(tensor=model[0].weight)[0]
 """
 

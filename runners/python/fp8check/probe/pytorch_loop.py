@@ -16,16 +16,21 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class PyTorchLoop:
-    """A step ends at the first `optimizer.step()` after backward, however many follow it."""
+    """A step ends at the first `optimizer.step()` after backward.
+
+    Other calls are no steps: a second optimizer's, or the idle one with which
+    torch.distributed.checkpoint fills an optimizer's state.
+    """
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
-        self._stepped: set[int] = set()  # the optimizers that have stepped since backward
+        self._is_step_open = False  # backward has run, and no optimizer has stepped since
         self._in_backward = False
         self._loss_scale = 1.0
 
     def install(self) -> None:
         wrap(torch.autograd, "backward", self._backward)
+        observe(torch.autograd, "grad", self._before_grad)
         observe(torch.amp.grad_scaler, "GradScaler.scale", self._before_loss_scaling)
         observe(torch.nn.utils.clip_grad, "_clip_grads_with_norm_", self._before_clipping)
         observe(torch.nn.utils.clip_grad, "clip_grad_value_", self._before_clipping)
@@ -40,7 +45,7 @@ class PyTorchLoop:
     ) -> Any:
         if self._in_backward or not self._is_followed:  # recomputation calls backward again
             return original(tensors, grad_tensors, *args, **kw)
-        self._stepped.clear()
+        self._is_step_open = True
         seeds = _as_list(grad_tensors)
         for index, root in enumerate(_as_list(tensors)):
             # A root with a given gradient is a pipeline stage's output, not a loss.
@@ -52,11 +57,15 @@ class PyTorchLoop:
         finally:
             self._in_backward = False
 
+    def _before_grad(self, _: Arguments) -> None:
+        """Its roots need not be losses, so a loop without `backward` logs its loss itself."""
+        self._is_step_open = self._is_followed
+
     def _before_loss_scaling(self, arguments: Arguments) -> None:
         self._loss_scale = arguments["self"].get_scale()
 
     def _before_clipping(self, arguments: Arguments) -> None:
-        if self._is_followed and not self._stepped:
+        if self._is_followed and self._is_step_open:
             self._probe.capture_gradients()
             if "total_norm" in arguments:
                 self._probe.offer("grad_norm", arguments["total_norm"])
@@ -69,30 +78,26 @@ class PyTorchLoop:
             return None
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if closure is None:
-            self._update(optimizer)
+            self._update()
             return None
-        return args[:1], {**kwargs, "closure": self._updating_after(closure, optimizer)}
+        return args[:1], {**kwargs, "closure": self._updating_after(closure)}
 
-    def _updating_after(
-        self, closure: Callable[[], object], optimizer: torch.optim.Optimizer
-    ) -> Callable[[], object]:
+    def _updating_after(self, closure: Callable[[], object]) -> Callable[[], object]:
         """With a closure, as Lightning uses, backward runs inside `optimizer.step()`."""
 
         def run() -> object:
             result = closure()
-            self._update(optimizer)
+            self._update()
             return result
 
         return run
 
-    def _update(self, optimizer: torch.optim.Optimizer) -> None:
-        if id(optimizer) in self._stepped:  # its gradients did not come from `backward`
-            self._stepped.clear()
-        if not self._stepped:
+    def _update(self) -> None:
+        if self._is_step_open:
+            self._is_step_open = False
             self._probe.capture_gradients()
             self._probe.capture_weights()
             self._probe.finish_step()
-        self._stepped.add(id(optimizer))
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -24,6 +24,9 @@ class PyTorchSource:
     ) -> None:
         self.modules = list(modules)
         self.optimizers = list(optimizers)
+        self._is_resumed = any(optimizer.state for optimizer in optimizers)
+        for optimizer in optimizers:
+            optimizer.register_load_state_dict_post_hook(self._after_load)
         self.layout: dict[torch.Tensor, Boxes] = {
             parameter: boxes_by_rule(rule, name, parameter)
             for parameter, name in _parameter_names(modules).items()
@@ -55,7 +58,10 @@ class PyTorchSource:
                 yield from pieces(gradient.to_dense() if gradient.is_sparse else gradient, boxes)
 
     def completed_steps(self) -> int:
-        return completed_steps(self.optimizers)
+        return completed_steps(self.optimizers) if self._is_resumed else 0
+
+    def _after_load(self, _: torch.optim.Optimizer) -> None:
+        self._is_resumed = True
 
 
 def completed_steps(optimizers: Iterable[torch.optim.Optimizer]) -> int:
