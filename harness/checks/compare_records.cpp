@@ -1,6 +1,8 @@
 // The part of a Comparison that needs both records: tensors, quantizers and statistics.
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "harness/checks/comparison.h"
@@ -48,7 +50,7 @@ void Comparison::records(const Record& ours, const Record& theirs) {
 
 void Comparison::tensors(const Record& ours, const Record& theirs) {
   pieces(ours, theirs);
-  if (!limits_.is_strict()) return;
+  if (!limits_.is_strict()) return updates(ours, theirs);
   if (!limits_.ignores(kAmaxRole)) quantizers(ours, theirs);
   statistics(ours, theirs);
 }
@@ -94,7 +96,7 @@ void Comparison::values(const TensorKey& key, const Tensor& ours, const Tensor& 
   const ValueDifference found = value_difference(ours, theirs, share * size + limit->absolute);
   const double error = found.largest == 0 ? 0 : found.largest / size;
   plot(key, error, share);
-  if (found.beyond == 0) return;
+  if (found.beyond == 0) return distance(key, ours, theirs);
   std::string message = fmt::format(
       "{} of {} `{}` values differ from the {}'s, by up to {:.2g} of the largest where {:.2g} is "
       "allowed\n"
@@ -107,6 +109,21 @@ void Comparison::values(const TensorKey& key, const Tensor& ours, const Tensor& 
   if (key.step == 1 && key.role == "master")
     message += "\ninitial weights must not depend on the layout";
   findings_.add(key, TensorReader(ours).rank_at(found.at), with_hint(message));
+}
+
+void Comparison::distance(const TensorKey& key, const Tensor& ours, const Tensor& theirs) {
+  const std::optional<double> allowed = limits_.for_distance(key.name, key.role, key.step);
+  if (!allowed) return;
+  const double found = distance_between(ours, theirs);
+  if (found <= *allowed) return;
+  const double size = std::max(theirs.norm, ours.norm);
+  rows_[{key.name, key.role}] = {{{key.step, found / size}}, *allowed / size};
+  findings_.add(
+      key, TensorReader(ours).rank_at(value_difference(ours, theirs, 0).at),
+      with_hint(fmt::format(
+          "`{}` is {:.2g} of its norm away from the {}'s, where {:.2g} is allowed\n"
+          "the norm is {:.3g} times the {}'s",
+          key.role, found / size, other_, *allowed / size, ours.norm / theirs.norm, other_)));
 }
 
 void Comparison::codes(const TensorKey& key, const Tensor& ours, const Tensor& theirs) {
@@ -139,6 +156,37 @@ void Comparison::codes(const TensorKey& key, const Tensor& ours, const Tensor& t
     message += fmt::format("\nscale_inv is {} here, {} there", inverse[0], inverse[1]);
   findings_.add(key, TensorReader(ours).rank_at(at), with_hint(message),
                 found.codes > 0 ? &picture : nullptr);
+}
+
+// A band cannot tell a small update from none, but no noise leaves every bit of a piece as it was.
+void Comparison::updates(const Record& ours, const Record& theirs) {
+  constexpr int64_t kFewestElements = 8;
+  const std::set<int> steps = ours.captured_steps();
+  if (steps.size() < 2 || limits_.ignores("master")) return;
+  for (const auto& [key, last] : ours.tensors) {
+    if (key.role != "master" || key.step != *steps.rbegin() || last.gap) continue;
+    const TensorKey start{*steps.begin(), key.name, key.role};
+    const std::array others{ours.whole_tensor(start), theirs.whole_tensor(start),
+                            theirs.whole_tensor(key)};
+    const auto unfit = [&shape = last.shape](const Tensor* other) {
+      return other == nullptr || other->shape != shape;
+    };
+    if (std::any_of(others.begin(), others.end(), unfit)) continue;
+    for (const size_t index : last.distinct) {
+      const Piece& piece = last.pieces[index];
+      if (piece.place.count < kFewestElements ||
+          count_changed(*others[0], last, piece.place, 1) > 0)
+        continue;
+      const int64_t moved = count_changed(*others[1], *others[2], piece.place, piece.place.count);
+      if (moved < piece.place.count * 9 / 10) continue;
+      findings_.add(
+          key, piece.rank,
+          fmt::format("this piece of the weight was never updated\nnone of its {} values changed "
+                      "since step {}, where {} of the {}'s did",
+                      with_commas(piece.place.count), start.step, with_commas(moved), other_));
+      break;
+    }
+  }
 }
 
 void Comparison::quantizers(const Record& ours, const Record& theirs) {

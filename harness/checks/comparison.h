@@ -42,7 +42,9 @@ class Comparison {
               const Limit& limit);
   void pieces(const Record& ours, const Record& theirs);
   void values(const TensorKey& key, const Tensor& ours, const Tensor& theirs, double size);
+  void distance(const TensorKey& key, const Tensor& ours, const Tensor& theirs);
   void codes(const TensorKey& key, const Tensor& ours, const Tensor& theirs);
+  void updates(const Record& ours, const Record& theirs);
   void quantizers(const Record& ours, const Record& theirs);
   void statistics(const Record& ours, const Record& theirs);
   void one_sided(const TensorKey& key, bool ours);

@@ -9,6 +9,19 @@
 namespace fp8check {
 namespace {
 
+template <typename Visit>
+void for_each_value_pair(const Tensor& ours, const Tensor& theirs, Visit visit) {
+  TensorReader our_reader(ours);
+  TensorReader their_reader(theirs);
+  Chunk<double> a;
+  Chunk<double> b;
+  for_each_chunk(ours.count(), [&](int64_t global, int64_t length) {
+    our_reader.values(global, length, a.data());
+    their_reader.values(global, length, b.data());
+    visit(global, length, a, b);
+  });
+}
+
 struct CodeChunk {
   Chunk<uint8_t> codes;
   Chunk<float> inverses;
@@ -45,25 +58,48 @@ class ScaleDigest {
 
 ValueDifference value_difference(const Tensor& ours, const Tensor& theirs, double allowed) {
   ValueDifference found;
-  TensorReader our_reader(ours);
-  TensorReader their_reader(theirs);
+  for_each_value_pair(
+      ours, theirs,
+      [&](int64_t global, int64_t length, const Chunk<double>& a, const Chunk<double>& b) {
+        const double largest = largest_difference(a.data(), b.data(), length);
+        const bool worst = !std::isnan(found.largest) && !(largest <= found.largest);
+        if (worst) found.largest = largest;
+        if (largest <= allowed) return;
+        for (int64_t i = length; i-- > 0;) {
+          const double difference = std::abs(a[i] - b[i]);
+          found.beyond += difference <= allowed ? 0 : 1;
+          if (worst && same_number(difference, largest))
+            found = {largest, found.beyond, global + i, a[i], b[i]};
+        }
+      });
+  return found;
+}
+
+double distance_between(const Tensor& ours, const Tensor& theirs) {
+  double squares = 0;
+  for_each_value_pair(
+      ours, theirs,
+      [&](int64_t /*global*/, int64_t length, Chunk<double>& a, const Chunk<double>& b) {
+        for (int64_t i = 0; i < length; ++i) a[i] -= b[i];
+        squares += sum_of_squares(a.data(), length);
+      });
+  return std::sqrt(squares);
+}
+
+int64_t count_changed(const Tensor& before, const Tensor& after, const Region& region,
+                      int64_t enough) {
+  TensorReader earlier(before);
+  TensorReader later(after);
   Chunk<double> a;
   Chunk<double> b;
-  for_each_chunk(ours.count(), [&](int64_t global, int64_t length) {
-    our_reader.values(global, length, a.data());
-    their_reader.values(global, length, b.data());
-    const double largest = largest_difference(a.data(), b.data(), length);
-    const bool worst = !std::isnan(found.largest) && !(largest <= found.largest);
-    if (worst) found.largest = largest;
-    if (largest <= allowed) return;
-    for (int64_t i = length; i-- > 0;) {
-      const double difference = std::abs(a[i] - b[i]);
-      found.beyond += difference <= allowed ? 0 : 1;
-      if (worst && same_number(difference, largest))
-        found = {largest, found.beyond, global + i, a[i], b[i]};
-    }
+  int64_t changed = 0;
+  region.for_each_stretch(kChunk, [&](const Stretch& part) {
+    if (changed >= enough) return;
+    earlier.values(part.global, part.length, a.data());
+    later.values(part.global, part.length, b.data());
+    for (int64_t i = 0; i < part.length; ++i) changed += a[i] != b[i] ? 1 : 0;
   });
-  return found;
+  return changed;
 }
 
 CodeDifference code_difference(const Tensor& ours, const Tensor& theirs, BytePicture& picture) {

@@ -19,6 +19,13 @@ struct ValueDifference {
 
 ValueDifference value_difference(const Tensor& ours, const Tensor& theirs, double allowed);
 
+// The L2 norm of the difference.
+double distance_between(const Tensor& ours, const Tensor& theirs);
+
+// How many elements of `region` differ. Counting may stop once there are `enough`.
+int64_t count_changed(const Tensor& before, const Tensor& after, const Region& region,
+                      int64_t enough);
+
 // 0x00 and 0x80 are equal.
 struct CodeDifference {
   int64_t codes = 0;

@@ -12,8 +12,6 @@ namespace {
 
 constexpr double kExactLimit = 1e-9;
 constexpr double kBandFactor = 3;
-// A band is never narrower than the noise of fp32 sums.
-constexpr double kNarrowestBand = 1e-5;
 
 double tolerance_field(const Fields& fields, const char* name) {
   if (!fields.has(name)) return 0;
@@ -110,6 +108,12 @@ std::optional<Limit> Limits::for_metric(const std::string& name) const {
 std::optional<Limit> Limits::for_tensor(const std::string& role, int step) const {
   return limit_of(role, band_.roles,
                   is_strict() || (step == 1 && (role == "grad" || role == "master")));
+}
+
+std::optional<double> Limits::for_distance(const std::string& name, const std::string& role,
+                                           int step) const {
+  if (role != "grad" || step != 1 || !band_.distances.contains(name)) return std::nullopt;
+  return kBandFactor * band_.distances.at(name);
 }
 
 std::string Limits::description() const {

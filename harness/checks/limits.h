@@ -11,6 +11,9 @@
 
 namespace fp8check {
 
+// A band is never narrower than the noise of fp32 sums.
+constexpr double kNarrowestBand = 1e-5;
+
 // The three terms add up. For a tensor, both shares are of its size: see size_of().
 struct Limit {
   double of_value = 0;
@@ -34,6 +37,9 @@ struct Tolerances {
 struct NoiseBand {
   std::map<std::string, double> metrics;  // pooled over steps
   std::map<std::string, double> roles;    // at step 1, pooled over tensors
+  // The L2 distance of each step-1 gradient, absolute. It is steadier than the largest difference,
+  // so it gives a narrower band. Goldens do not keep it.
+  std::map<std::string, double> distances;
 
   // False for a trainer that ignores `perturb`.
   bool moved() const;
@@ -49,6 +55,8 @@ class Limits {
   // Absent for what is not compared.
   std::optional<Limit> for_metric(const std::string& name) const;
   std::optional<Limit> for_tensor(const std::string& role, int step) const;
+  std::optional<double> for_distance(const std::string& name, const std::string& role,
+                                     int step) const;
   // Whether FP8 bytes, amaxes and statistics are compared.
   bool is_strict() const { return mode_ == Mode::kBitwise || mode_ == Mode::kExact; }
   bool is_bitwise() const { return mode_ == Mode::kBitwise; }

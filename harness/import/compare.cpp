@@ -117,8 +117,10 @@ std::string average_as_logged(const CompareSide& log, CompareSide& other) {
                      counted(changed, "step"), log.label, other.label);
 }
 
-std::string metric_row(const std::string& name, const SeriesDifference& found) {
-  return fmt::format("{:<16} {:>6}  {:<24} {}\n", name, found.shared,
+std::string metric_row(const std::string& name, const SeriesDifference& found, int64_t most) {
+  const std::string steps =
+      found.shared == most ? std::to_string(most) : fmt::format("{}/{}", found.shared, most);
+  return fmt::format("{:<16} {:>6}  {:<24} {}\n", name, steps,
                      found.largest == 0
                          ? "0"
                          : fmt::format("{:.2g} at step {}", found.largest, found.largest_step),
@@ -182,7 +184,7 @@ CompareResult compare_sources(const CompareRequest& request) {
       throw InputError({}, fmt::format("the two have {} at no common step", name),
                        "check that these are the files you meant");
     }
-    text += metric_row(name, found);
+    text += metric_row(name, found, std::max(std::ssize(ours), std::ssize(theirs)));
     check_side(name, a, b, request.partial, findings);
     check_side(name, b, a, request.partial, findings);
     Comparison("reference", limits, findings)

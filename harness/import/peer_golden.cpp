@@ -35,6 +35,7 @@ void read_megatron_series(const std::string& name, const Fields& series, Metrics
   const Json& values = series.at("values");
   if (!values.is_array()) {
     for (const auto& [key, value] : series.object("values")) {
+      if (value.is_null()) continue;
       keep_reading(metrics, name, step_key(series, key),
                    {series.number_in(value, name), resolution});
     }
@@ -42,6 +43,7 @@ void read_megatron_series(const std::string& name, const Fields& series, Metrics
   }
   const int64_t interval = series.integer("step_interval", 1, INT32_MAX / (std::ssize(values) + 1));
   for (int64_t i = 0; i < std::ssize(values); ++i) {
+    if (values[i].is_null()) continue;
     keep_reading(metrics, name, static_cast<int>(interval * i + 1),
                  {series.number_in(values[i], name), resolution});
   }
@@ -116,7 +118,7 @@ PeerGolden read_peer_golden(const Path& path) {
   const Location where{display_path(path)};
   const std::string text = read_text(path, size_t{256} << 20U);
   if (trim(text).empty()) refuse_empty(where);
-  return parse_peer_golden(parse_json(text, where), where);
+  return parse_peer_golden(parse_python_json(text, where), where);
 }
 
 }  // namespace fp8check

@@ -42,8 +42,8 @@ Source tensorboard_source(const Path& path) {
 }
 
 Source json_source(const Path& path) {
-  const Json json = read_json(path);
   const Location where{display_path(path)};
+  const Json json = parse_python_json(read_text(path, size_t{1} << 30U), where);
   if (is_golden_json(json))
     return {.kind = "golden", .run = golden_from_json(json, where).run, .ours = true};
   PeerGolden golden = parse_peer_golden(json, where);

@@ -28,7 +28,33 @@ std::optional<int64_t> whole_number(const Json& value, int64_t least, int64_t mo
   return static_cast<int64_t>(*number);
 }
 
+std::string with_quoted_non_finite(std::string_view line) {
+  std::string text;
+  bool in_string = false;
+  for (size_t i = 0; i < line.size(); ++i) {
+    const std::string_view rest = line.substr(i);
+    const size_t word = rest.starts_with("NaN")         ? 3
+                        : rest.starts_with("Infinity")  ? 8
+                        : rest.starts_with("-Infinity") ? 9
+                                                        : 0;
+    if (!in_string && word > 0) {
+      text += fmt::format("\"{}\"", rest.substr(0, word));
+      i += word - 1;
+      continue;
+    }
+    text += line[i];
+    if (line[i] == '"') in_string = !in_string;
+    if (line[i] == '\\' && i + 1 < line.size()) text += line[++i];
+  }
+  return text;
+}
+
 }  // namespace
+
+Json parse_python_json(std::string_view text, const Location& where) {
+  const bool bare = text.find("NaN") != text.npos || text.find("Infinity") != text.npos;
+  return bare ? parse_json(with_quoted_non_finite(text), where) : parse_json(text, where);
+}
 
 Fields::Fields(const Json& object, std::string_view owner, const Location& where,
                std::string_view page)

@@ -13,6 +13,9 @@ namespace fp8check {
 
 using Extents = std::vector<int64_t>;
 
+// Also takes the bare NaN and Infinity that Python's json module writes, and gives them as text.
+Json parse_python_json(std::string_view text, const Location& where);
+
 // A null field counts as absent. Numbers and switches may be quoted.
 class Fields {
  public:

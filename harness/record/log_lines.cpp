@@ -22,6 +22,17 @@ std::optional<int> parse_step(std::string_view text) {
   return static_cast<int>(*step);
 }
 
+// A log that was copied from a web page has no-break spaces.
+std::string plain_line(std::string_view line) {
+  constexpr std::string_view kNoBreakSpace = "\u00A0";
+  line = line.substr(0, kLongestLogLine);
+  std::string text = line.find('\x1b') == line.npos ? std::string(line) : printable(line);
+  for (size_t at = 0; (at = text.find(kNoBreakSpace, at)) != std::string::npos;) {
+    text.replace(at, kNoBreakSpace.size(), " ");
+  }
+  return text;
+}
+
 Strings words_of(std::string_view text) {
   std::string spaced(text);
   std::replace(spaced.begin(), spaced.end(), '\t', ' ');
@@ -107,8 +118,7 @@ std::optional<LoggedStep> parse_with_patterns(std::span<const Regex> patterns,
 void read_log(const Path& path, const LineParser& parse, MetricLog& log) {
   std::optional<int> step;
   for_each_line_of(path, [&](std::string_view line, int number) {
-    line = line.substr(0, kLongestLogLine);
-    const auto logged = line.find('\x1b') == line.npos ? parse(line) : parse(printable(line));
+    const std::optional<LoggedStep> logged = parse(plain_line(line));
     if (logged && logged->step) step = logged->step;
     if (!logged || !step) return;
     for (const auto& [name, reading] : logged->values) {

@@ -27,28 +27,6 @@ std::map<int, Path> rank_files(const Path& folder) {
   return files;
 }
 
-// Python's json module writes NaN and Infinity bare. They must fail as such, and not as bad JSON.
-std::string with_quoted_non_finite(std::string_view line) {
-  std::string text;
-  bool in_string = false;
-  for (size_t i = 0; i < line.size(); ++i) {
-    const std::string_view rest = line.substr(i);
-    const size_t word = rest.starts_with("NaN")         ? 3
-                        : rest.starts_with("Infinity")  ? 8
-                        : rest.starts_with("-Infinity") ? 9
-                                                        : 0;
-    if (!in_string && word > 0) {
-      text += fmt::format("\"{}\"", rest.substr(0, word));
-      i += word - 1;
-      continue;
-    }
-    text += line[i];
-    if (line[i] == '"') in_string = !in_string;
-    if (line[i] == '\\' && i + 1 < line.size()) text += line[++i];
-  }
-  return text;
-}
-
 class RankReader {
  public:
   RankReader(int rank, Record& record, TensorLines& tensors)
@@ -74,9 +52,7 @@ class RankReader {
     if (text.size() > kLongestRecordLine) {
       throw InputError(where, "the line is longer than the limit of 16 MiB", "split it");
     }
-    const bool bare = text.find("NaN") != text.npos || text.find("Infinity") != text.npos;
-    const Json json =
-        bare ? parse_json(with_quoted_non_finite(text), where) : parse_json(text, where);
+    const Json json = parse_python_json(text, where);
     const Fields line(json, "the line", where, kRecordPage);
     const std::string type = line.text("type");
     if (type == "start") {

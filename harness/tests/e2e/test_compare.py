@@ -22,6 +22,8 @@ def megatron_golden(values, **fields):
 BY_STEP = {str(step): {"lm loss": loss} for step, loss in enumerate(LOSSES)}
 SAME_RUN = {
     "current.json": megatron_golden({"1": 9.12346, "3": 7.25, "4": "nan", "6": 6.25}),
+    "python.json": megatron_golden({"1": 9.12346, "2": None, "4": float("nan"), "6": 6.25}),
+    "pasted.log": megatron_log(LOSSES).replace(" ", "\u00a0"),
     "legacy.json": megatron_golden([9.12346, 7.0]),
     "bridge.json": json.dumps(BY_STEP | {"alloc": 81.9}),
     "wrapped.json": json.dumps({"baseline": BY_STEP}),
