@@ -94,9 +94,7 @@ bool needs_noise_band(const RunSpec& spec) {
 
 Trial examine(RunSpec spec, RunOutcome outcome) {
   const Reader reader(spec.metrics, spec.manifest);
-  auto record = std::make_shared<Record>();
-  for (const PhaseOutcome& phase : outcome.phases) record->append(reader.read(phase));
-
+  const auto record = std::make_shared<const Record>(reader.read(spec.phases, outcome.phases));
   Trial trial{std::move(spec), std::move(outcome), record};
   Verdict& verdict = trial.own;
   verdict.notes = record->notes;

@@ -117,6 +117,12 @@ FP8CHECK_VECTORIZED float largest_magnitude(const float* singles, int64_t count)
   return std::bit_cast<float>(largest);
 }
 
+FP8CHECK_VECTORIZED uint8_t largest_code(const uint8_t* codes, int64_t count) {
+  uint8_t largest = 0;
+  for (int64_t i = 0; i < count; ++i) largest = std::max<uint8_t>(largest, codes[i] & 0x7FU);
+  return largest;
+}
+
 FP8CHECK_VECTORIZED void fold_magnitudes(const float* singles, int64_t count, float* amax) {
   for (int64_t i = 0; i < count; ++i) {
     amax[i] = std::bit_cast<float>(std::max(magnitude_bits(amax[i]), magnitude_bits(singles[i])));

@@ -29,6 +29,8 @@ void drop_sign_of_zero(uint8_t* codes, int64_t count);
 double largest_magnitude(const double* values, int64_t count);
 double largest_difference(const double* a, const double* b, int64_t count);
 float largest_magnitude(const float* singles, int64_t count);
+// Without its sign. Infinity and NaN have the highest codes.
+uint8_t largest_code(const uint8_t* codes, int64_t count);
 // amax[i] = max(amax[i], |singles[i]|)
 void fold_magnitudes(const float* singles, int64_t count, float* amax);
 

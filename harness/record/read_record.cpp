@@ -197,7 +197,7 @@ Record read_record(const Path& folder) {
     pool_metrics(own.evaluations, record.evaluations);
   }
   record.metrics = phase.metrics;
-  for (auto& [key, tensor] : record.tensors) tensor.survey();
+  for (auto& [key, tensor] : record.tensors) tensor.survey(source_role(key.role) == "master");
   Record sorted;
   sorted.append(std::move(record));
   return sorted;

@@ -58,6 +58,35 @@ constexpr std::array kReaderKinds{
                }},
 };
 
+MetricLog read_all(const Reader& reader, const PhaseOutcome& phase) {
+  const auto named = [&](const ReaderKind& row) { return row.name == reader.kind; };
+  return std::find_if(kReaderKinds.begin(), kReaderKinds.end(), named)->read(reader, phase);
+}
+
+// One phase's part of an output that all phases wrote to. Each launch starts an event file of its
+// own; failing that, the steps decide.
+MetricLog share_of(const Reader& reader, const PhaseSpec& spec,
+                   const std::vector<PhaseOutcome>& launched, size_t index, Strings& notes) {
+  if (reader.kind == "tensorboard") {
+    std::vector<Metrics> by_file;
+    for (const Path& file : event_files(reader_path(reader, launched[index]))) {
+      by_file.push_back(read_tensorboard(file));
+      if (!by_file.back().contains(reader.names.at(reader.pace))) by_file.pop_back();
+    }
+    if (by_file.size() == launched.size()) return {by_file[index]};
+  }
+  notes.emplace_back("the phases share one log, so a resume that began again would not be seen");
+  MetricLog log = read_all(reader, launched[index]);
+  for (auto& [name, readings] : log.metrics) {
+    std::erase_if(readings, [&](const auto& entry) {
+      const int step = entry.first + reader.step_offset;
+      return (index > 0 && step < spec.first_step) ||
+             (index + 1 < launched.size() && spec.last_step > 0 && step > spec.last_step);
+    });
+  }
+  return log;
+}
+
 Strings group_metrics(const Reader& reader, const Fields& fields) {
   Strings metrics;
   for (const Regex& pattern : reader.patterns) {
@@ -134,19 +163,28 @@ Reader::Reader(const Json& metrics, const Location& where) {
   choose_metrics(fields, *this);
 }
 
-Record Reader::read(const PhaseOutcome& phase) const {
-  if (reads_record()) return read_record(phase.out);
+Record Reader::read(const std::vector<PhaseSpec>& specs,
+                    const std::vector<PhaseOutcome>& launched) const {
   Record record;
-  record.from_reader = true;
-  PhaseRecord& own = record.phases.emplace_back();
-  try {
-    for (const ReaderKind& row : kReaderKinds) {
-      if (row.name == kind) take_metrics(*this, row.read(*this, phase), own);
+  const bool shared = launched.size() > 1 && !reads_record() &&
+                      reader_path(*this, launched[0]) == reader_path(*this, launched[1]);
+  for (size_t index = 0; index < launched.size(); ++index) {
+    if (reads_record()) {
+      record.append(read_record(launched[index].out));
+      continue;
     }
-  } catch (const InputError& error) {
-    own.damage = error.what();
+    Record part{.phases = {PhaseRecord()}, .from_reader = true};
+    try {
+      take_metrics(*this,
+                   shared ? share_of(*this, specs.at(index), launched, index, part.notes)
+                          : read_all(*this, launched[index]),
+                   part.phases[0]);
+    } catch (const InputError& error) {
+      part.phases[0].damage = error.what();
+    }
+    part.metrics = part.phases[0].metrics;
+    record.append(std::move(part));
   }
-  record.metrics = own.metrics;
   return record;
 }
 

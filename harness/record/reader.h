@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "harness/launch/outcome.h"
+#include "harness/plan/run_spec.h"
 #include "harness/record/log_lines.h"
 #include "harness/record/record.h"
 
@@ -17,7 +18,7 @@ struct Reader {
 
   bool reads_record() const { return kind == "record"; }
   // Bad output is kept as `damage`, and never thrown.
-  Record read(const PhaseOutcome& phase) const;
+  Record read(const std::vector<PhaseSpec>& specs, const std::vector<PhaseOutcome>& launched) const;
 
   std::string kind;
   std::string path;

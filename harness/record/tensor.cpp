@@ -32,7 +32,7 @@ std::vector<float> Piece::inverse_scales() const {
   return load_scales(scale_inv, scale, tiles.count());
 }
 
-void Tensor::survey() {
+void Tensor::survey(bool by_codes) {
   for (size_t index = 0; index < pieces.size(); ++index) {
     const auto same_place = [&](size_t other) {
       return pieces[other].place == pieces[index].place;
@@ -47,6 +47,14 @@ void Tensor::survey() {
       return;
     }
     global += stretch->length;
+  }
+  if (by_codes) {
+    for (const size_t index : distinct) {
+      const Piece& piece = pieces[index];
+      if (!std::isfinite(decode_fp8(largest_code(piece.data, piece.place.count), piece.dtype)))
+        largest = NAN;
+    }
+    return;
   }
   Chunk<double> values;
   double squares = 0;

@@ -59,7 +59,9 @@ struct Tensor {
 
   int64_t count() const { return product(shape); }
   bool holds_fp8() const { return !pieces.empty() && is_fp8(pieces[0].dtype); }
-  void survey();
+  // FP8 weights are only ever compared as bytes: `by_codes` leaves `largest` 0, or NaN if a code is
+  // not finite.
+  void survey(bool by_codes);
 };
 
 // Reads a tensor without gaps by global index, at most kChunk elements at a time.

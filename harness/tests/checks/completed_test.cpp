@@ -106,6 +106,12 @@ TEST(Completed, ANanTensorComesBeforeTheLossThatItSpoils) {
             "`grad` are not finite\nfirst at [2, 3]");
 }
 
+TEST(Completed, ANanCodeFails) {
+  ToyRun run;
+  edit<uint8_t>(run.tensor(0, 2, kFirstWeight, "fp8"), 9, [](uint8_t) { return 0xFF; });
+  EXPECT_THAT(told(run.check("completed")), HasSubstr("`fp8` are not finite\nfirst at [1, 1]"));
+}
+
 TEST(Completed, HeedsWhatTheTrainerStates) {
   ToyRun run;
   run.add(0, {{"type", "error"}, {"step", 2}, {"message", "aten.foo ran in fp32"}});

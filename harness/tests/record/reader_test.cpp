@@ -18,7 +18,7 @@ PhaseRecord read_with(const Json& metrics, const std::string& log,
                       const Scratch& scratch = Scratch()) {
   PhaseOutcome phase{.out = scratch.path(), .scratch = scratch.path() / "shared"};
   phase.processes.push_back({.log = scratch.write("rank.log", log)});
-  return Reader(metrics, {}).read(phase).phases.at(0);
+  return Reader(metrics, {}).read({{}}, {phase}).phases.at(0);
 }
 
 TEST(MegatronReader, ReadsLinesAsTheyComeInTheWild) {
@@ -109,6 +109,27 @@ TEST(TensorboardReader, ReadsBothEncodingsAndLetsALaterFileWin) {
   EXPECT_THAT(read.steps, ElementsAre(1, 2));
   EXPECT_EQ(read.metrics.at("loss").at(2).value, 2.5);
   EXPECT_THAT(read_with("tensorboard", "").damage, HasSubstr("no TensorBoard event file"));
+}
+
+TEST(Readers, SplitAnOutputThatPhasesShare) {
+  const Scratch scratch;
+  const std::vector<PhaseOutcome> launched{{.out = "1", .scratch = scratch.path()},
+                                           {.out = "2", .scratch = scratch.path()}};
+  const auto steps_by_phase = [&](const char* kind, const char* path) {
+    const Record record =
+        Reader({{"reader", kind}, {"path", path}}, {})
+            .read({{.last_step = 1}, {.first_step = 2, .last_step = 2}}, launched);
+    return std::vector{record.phases.at(0).steps, record.phases.at(1).steps};
+  };
+  scratch.write("log", "step: 1  loss: 3.0\nstep: 2  loss: 2.0\n");
+  EXPECT_THAT(steps_by_phase("torchtitan", "{scratch}/log"),
+              ElementsAre(ElementsAre(1), ElementsAre(2)));
+  // The second launch began again, and that stays visible.
+  scratch.write("tb/events.out.tfevents.1", scalar_event("loss", 1, 3));
+  scratch.write("tb/events.out.tfevents.2",
+                scalar_event("loss", 1, 3) + scalar_event("loss", 2, 2));
+  EXPECT_THAT(steps_by_phase("tensorboard", "{scratch}/tb"),
+              ElementsAre(ElementsAre(1), ElementsAre(1, 2)));
 }
 
 TEST(TensorboardReader, NoticesEveryChangedByte) {

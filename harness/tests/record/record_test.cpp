@@ -46,8 +46,10 @@ TEST(Record, ReadsEveryType) {
   EXPECT_EQ(record_of_piece(Json::object()).tensors.begin()->second.largest, 4);
   EXPECT_EQ(record_of_piece({{"key", "bf16"}}).tensors.begin()->second.largest, 3);
   EXPECT_EQ(record_of_piece({{"key", "f16"}}).tensors.begin()->second.largest, 5);
-  const Record fp8 = record_of_piece(
-      {{"key", "codes"}, {"role", "fp8"}, {"scale_inv", "exponents"}, {"block", {1, 0}}});
+  const Record fp8 = record_of_piece({{"key", "codes"},
+                                      {"role", "activation_fp8"},
+                                      {"scale_inv", "exponents"},
+                                      {"block", {1, 0}}});
   EXPECT_EQ(fp8.tensors.begin()->second.norm, 5);  // of 1, 2, 2 and -4
 }
 
