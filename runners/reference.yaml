@@ -315,3 +315,4 @@ recipe:
 
   - {when: fp8_scales != auto, power_of_two: "{fp8_scales == pow2}"}
   - {when: te_scaling, amax_over: piece}
+  - {when: "fake_quant in [mxfp8_e4m3, mxfp8_e5m2]", names: *overridden, amax_over: tensor}

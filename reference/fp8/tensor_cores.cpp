@@ -27,24 +27,29 @@ bool has_whole_blocks(const Factor& factor) {
   return has_multiples_of(factor, kHardwareBlock) && !factor.operand.tiling->straddles_ranks();
 }
 
+// A new row-major matrix, with zeros on the right. New, since cuBLAS wants it aligned.
+Tensor widened(const Tensor& matrix, int64_t cols) {
+  Tensor wide = matrix.new_zeros({matrix.size(0), cols});
+  wide.narrow(1, 0, matrix.size(1)).copy_(matrix);
+  return wide;
+}
+
 // The scales of the local tiles, as [outer, contraction], with the strides that cuBLAS wants.
-// Always a new tensor, since it also wants them aligned.
-Tensor hardware_scales(const Factor& factor) {
+Tensor hardware_scales(const Factor& factor, int64_t contraction) {
   const Tile tile = oriented_tile(factor);
   const Tensor local =
       factor.oriented(factor.operand.tiling->spread(factor.operand.scales.scale_inv))
           .slice(0, 0, std::nullopt, std::max<int64_t>(tile.rows, 1))
           .slice(1, 0, std::nullopt, std::max<int64_t>(tile.cols, 1));
-  const int64_t outer = local.size(0);
-  const int64_t inner = local.size(1);
-  if (tile == kStrip) return local.new_empty({inner, outer}).t().copy_(local);
-  const int64_t padded = tile == kSquare ? round_up(inner, 4) : inner;
-  return local.new_zeros({outer, padded}).narrow(1, 0, inner).copy_(local);
+  if (tile.cols == 0) return local.new_empty(local.sizes()).copy_(local);
+  const Tensor scales = widened(local, contraction / tile.cols);
+  return tile == kStrip ? scales.t().contiguous().t() : scales;
 }
 
-Tensor hardware_codes(const Factor& factor) {
-  const Operand& operand = factor.operand;
-  return factor.oriented(operand.data).contiguous().view(scalar_type(*operand.cast->rule().format));
+Tensor hardware_codes(const Factor& factor, int64_t contraction) {
+  const Tensor codes = factor.oriented(factor.operand.data);
+  return (codes.size(1) == contraction ? codes.contiguous() : widened(codes, contraction))
+      .view(scalar_type(*factor.operand.cast->rule().format));
 }
 
 }  // namespace
@@ -63,9 +68,14 @@ bool fits_tensor_cores(const Factor& a, const Factor& b, const Cuda& cuda) {
 Tensor multiply_on_tensor_cores(const Factor& a, const Factor& b, at::ScalarType result,
                                 bool fast_accumulation) {
   const bool bf16_only = oriented_tile(a) == kVector;
-  return at::_scaled_mm(hardware_codes(a), hardware_codes(b).t(), hardware_scales(a),
-                        hardware_scales(b).t(), /*bias=*/{}, /*scale_result=*/{},
-                        bf16_only ? at::kBFloat16 : result, fast_accumulation)
+  // cuBLAS reads square tiles' scales in rows of a multiple of four, and torch 2.11 takes only
+  // dense rows. Zeros along the contraction satisfy both.
+  const int64_t contraction = round_up(a.oriented(a.operand.data).size(1),
+                                       oriented_tile(b) == kSquare ? 4 * kHardwareBlock : 1);
+  return at::_scaled_mm(hardware_codes(a, contraction), hardware_codes(b, contraction).t(),
+                        hardware_scales(a, contraction), hardware_scales(b, contraction).t(),
+                        /*bias=*/{}, /*scale_result=*/{}, bf16_only ? at::kBFloat16 : result,
+                        fast_accumulation)
       .to(result);
 }
 
