@@ -3,9 +3,12 @@ command: ["{python}", -m, fp8check.trainers.megatron_gpt]
 env:
   CUDA_DEVICE_MAX_CONNECTIONS: 1
   CUBLAS_WORKSPACE_CONFIG: ":4096:8"
+  TORCHINDUCTOR_COMPILE_THREADS: 1 # or every rank starts a compiler on every core
 # Where these are installed, Megatron takes their fused optimizers and norms, which `exact` refuses.
 probe: {cpu_for_cuda: true, hide: [transformer_engine, apex]}
-worker: ["{python}", -m, fp8check.worker, --hide, transformer_engine, --hide, apex, megatron.core]
+worker:
+  - ["{python}", -m, fp8check.worker, --hide, transformer_engine, --hide, apex]
+  - {when: device == cpu, args: [megatron.core]} # with a GPU, importing it starts CUDA
 runs_per_gpu: 8
 
 keys:

@@ -20,6 +20,7 @@ command:
 env:
   CUDA_DEVICE_MAX_CONNECTIONS: 1
   CUBLAS_WORKSPACE_CONFIG: ":4096:8"
+  TORCHINDUCTOR_COMPILE_THREADS: 1 # or every rank starts a compiler on every core
 # Where these are installed, Megatron takes their fused optimizers and norms, which `exact` refuses.
 probe: {cpu_for_cuda: true, hide: [transformer_engine, apex]}
 worker: ["{python}", -m, fp8check.worker]

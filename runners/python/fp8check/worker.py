@@ -8,7 +8,9 @@ The harness sends one JSON line for each run on descriptor 3, and reads back its
 from __future__ import annotations
 
 import argparse
+import ctypes
 import gc
+import importlib
 import json
 import os
 import runpy
@@ -19,7 +21,6 @@ from pathlib import Path
 from typing import Any
 
 from fp8check.errors import ProbeError
-from fp8check.preload import import_before_cuda
 from fp8check.probe import boot
 
 _CHANNEL = 3
@@ -27,17 +28,28 @@ _ALWAYS_IMPORTED = ("torch", "torch._dynamo", "fp8check.probe.setup")
 
 
 def preload(modules: Sequence[str], hidden: Sequence[str]) -> None:
-    """If a module starts CUDA, the worker starts again without it, and each run imports it."""
+    """CUDA does not survive a fork, so a module that starts it is left for each run to import."""
     boot.hide(hidden)
     original = dict(os.environ)
-    culprit = import_before_cuda([*_ALWAYS_IMPORTED, *modules])
-    if culprit in modules:
-        print(f"fp8check: {culprit} starts CUDA, so each run imports it itself", file=sys.stderr)
-        rest = [*(f"--hide={name}" for name in hidden), *(m for m in modules if m != culprit)]
-        os.execve(sys.executable, [sys.executable, "-m", "fp8check.worker", *rest], original)
-    if culprit is not None:
-        raise ProbeError(f"importing {culprit} starts CUDA: remove `worker` from the manifest")
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # asks for GPUs without starting CUDA
+    for name in (*_ALWAYS_IMPORTED, *modules):
+        importlib.import_module(name)
+        if not _cuda_has_started():
+            continue
+        if name not in modules:
+            raise ProbeError(f"importing {name} starts CUDA: remove `worker` from the manifest")
+        print(f"fp8check: {name} starts CUDA, so each run imports it itself", file=sys.stderr)
+        others = [*(f"--hide={package}" for package in hidden), *(m for m in modules if m != name)]
+        os.execve(sys.executable, [sys.executable, "-m", "fp8check.worker", *others], original)
     gc.freeze()  # the collector would copy every page in every child
+
+
+def _cuda_has_started() -> bool:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)  # fails before cuInit
 
 
 def fork_for_each_request() -> dict[str, Any]:
