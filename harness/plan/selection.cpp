@@ -145,13 +145,17 @@ void apply_filter(const Expression& filter, const PlacementRequest& request, con
     if (!files.insert(subject.file.get()).second) continue;
     known.merge(with_placement_names(subject.file->keys, subject.file->trainer));
   }
+  known.add_undeclared("trainer");
+  known.add_undeclared("file");
   if (!cases.empty()) filter.check(known);
   const std::set<std::string> names = filter.names();
   const bool placed =
       names.contains("device") || names.contains("transport") || names.contains("gpus");
   std::erase_if(cases, [&](const Case& subject) {
-    const Config context =
+    Config context =
         placed ? place(subject, request, machine).context : Config{{"ranks", subject.ranks}};
+    context["trainer"] = subject.file->trainer.name;
+    context["file"] = subject.file->stem;
     return !filter.holds({subject.config, &context, &subject.file->keys, true});
   });
 }

@@ -124,6 +124,26 @@ std::string group_counts(const Overview& overview, const Group& group) {
                                      : fmt::format("{}; {} others are free of it", inside, others);
 }
 
+Strings other_symptoms(const Overview& overview, const Group& group) {
+  std::map<size_t, int> memberships;
+  for (const Group& each : overview.groups) {
+    for (const size_t index : each.cases) ++memberships[index];
+  }
+  std::map<std::string, std::vector<Failure>> by_check;
+  for (const size_t index : group.cases) {
+    const Failure failure = leading_failure(overview.results.cases[index]);
+    if (memberships[index] == 1) by_check[failure.check].push_back(failure);
+  }
+  by_check.erase(leading_failure(overview.results.cases[group.example]).check);
+  Strings symptoms;
+  for (const auto& [check, failures] : by_check) {
+    const std::string place = place_of(failures[0]);
+    symptoms.push_back(fmt::format("{} first in {}{}", counted(std::ssize(failures), "case"), check,
+                                   place.empty() ? "" : ", such as at " + place));
+  }
+  return symptoms;
+}
+
 std::string shrink_command(const CaseResult& result) {
   const std::string verb = " run ";
   std::string command = result.reproduce;

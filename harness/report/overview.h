@@ -32,6 +32,8 @@ Overview overview_of(const Results& results, const Path& folder);
 std::string group_title(const Overview& overview, const Group& group);
 // "all 12 such cases fail, none of the other 84"
 std::string group_counts(const Overview& overview, const Group& group);
+// Where cases of the group lead with another check than its example: "3 cases first in replicas".
+Strings other_symptoms(const Overview& overview, const Group& group);
 // The command that shrinks a group's example.
 std::string shrink_command(const CaseResult& result);
 

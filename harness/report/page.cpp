@@ -55,6 +55,7 @@ Json wording_for_page(const Overview& overview) {
   for (const Group& group : overview.groups) {
     page["groups"].push_back({{"title", group_title(overview, group)},
                               {"counts", group_counts(overview, group)},
+                              {"symptoms", other_symptoms(overview, group)},
                               {"shrink", shrink_command(overview.results.cases[group.example])}});
   }
   for (const Remark& remark : overview.remarks) {

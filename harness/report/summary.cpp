@@ -41,6 +41,8 @@ std::string group_section(const Overview& overview, const Group& group) {
   Strings blocks = {"<h3>" + tagged("code", group_title(overview, group)) + "</h3>",
                     tagged("p", group_counts(overview, group)),
                     tagged("pre", case_details(example))};
+  for (const std::string& symptom : other_symptoms(overview, group))
+    blocks.push_back(tagged("p", symptom));
   if (!group.alternatives.empty()) {
     blocks.push_back(folded_list("Left open: these cases cannot tell that condition from",
                                  group.alternatives, true));

@@ -39,6 +39,8 @@ void print_group(const Overview& overview, const Group& group, const Terminal& t
 
   const CaseResult& example = overview.results.cases[group.example];
   print_failures(example, terminal);
+  for (const std::string& symptom : other_symptoms(overview, group))
+    terminal.field("shows too", symptom);
   if (!group.alternatives.empty()) {
     terminal.field("left open", "these cases cannot tell that condition from:", Ink::kYellow);
     for (const std::string& alternative : group.alternatives)

@@ -15,7 +15,7 @@ constexpr size_t kMostValuesOfKey = 64;  // with more, a key only names its case
 constexpr size_t kMostValuesToPair = 8;
 
 // What is added to an atom's cost, by the kind of its key and of its comparison.
-constexpr int kNoAxis = 4, kPlacement = 30, kSourceFile = 40;
+constexpr int kNoAxis = 4, kPlacement = 30, kSourceFile = 40, kSameInFile = 42;
 constexpr int kOrdered = 1, kUnequal = 2, kPair = 50;
 
 // One key, with the cases that have each of its values. Null stands for a case without the key.
@@ -50,7 +50,12 @@ class Table {
       put_context("trainer", kNoAxis, result.trainer, i);
       put_context("file", kSourceFile, Path(result.file).stem().string(), i);
     }
-    for (Column& each : columns_) add_absent(each);
+    for (Column& each : columns_) {
+      add_absent(each);
+      if (each.surcharge == kNoAxis && config_keys.contains(each.key) &&
+          only_tells_files_apart(each))
+        each.surcharge = kSameInFile;
+    }
   }
 
   const std::vector<Column>& columns() const { return columns_; }
@@ -73,6 +78,17 @@ class Table {
     for (size_t i = 0; i < size_; ++i) {
       if (!present.contains(i)) put(column, nullptr, i);
     }
+  }
+
+  bool only_tells_files_apart(const Column& column) const {
+    if (!index_.contains("file")) return false;
+    for (const auto& [name, file] : columns_[index_.at("file")].values) {
+      for (const auto& [value, cases] : column.values) {
+        const size_t shared = cases.common(file);
+        if (shared != 0 && shared != file.count()) return false;
+      }
+    }
+    return true;
   }
 
   size_t size_;
@@ -116,6 +132,8 @@ std::vector<std::pair<std::string, int>> comparisons_for(const Column& column,
   }
   std::vector<std::pair<std::string, int>> comparisons;
   for (const std::string& literal : literals) comparisons.emplace_back("== " + literal, 0);
+  // Two files or trainers that fail have no more in common than that.
+  if (column.key == "file" || column.key == "trainer") return comparisons;
   for (const std::string& flag : flags_of(column))
     comparisons.emplace_back("has " + flag, kOrdered);
   for (const std::string& number : numbers) comparisons.emplace_back("> " + number, kOrdered);

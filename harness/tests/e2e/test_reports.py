@@ -33,6 +33,15 @@ def test_the_blamed_condition_is_a_filter_for_the_failures(project):
     assert junit_problems(run.out) == dict.fromkeys(group["cases"], "failure")
 
 
+def test_blame_can_name_a_file(project):
+    project.case_file("good")
+    project.case_file("bad", fault=("true", "crash"))
+    (group,) = project("run").results["groups"]
+    assert group["when"] == "file == bad"
+    listed = json.loads(project("list", "--json", "--filter", group["when"]).stdout)["cases"]
+    assert {case["id"].split("/")[0] for case in listed} == {"bad"}
+
+
 def test_the_stored_sample_fits_the_schema():
     sample = ROOT / "harness/tests/report/samples/v1/results.json"
     jsonschema.validate(json.loads(sample.read_text()), SCHEMA)

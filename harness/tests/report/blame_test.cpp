@@ -117,6 +117,20 @@ TEST(Blame, SpansFilesWithDifferentAxes) {
   EXPECT_THAT(conditions(results), ElementsAre("dp == 2 and gather == on"));
 }
 
+TEST(Blame, NamesAFileAndNotAKeyThatMerelyComesWithIt) {
+  Results results{.complete = true};
+  for (const std::string stem : {"clean", "dropped"}) {
+    for (CaseResult& each : passing_matrix({{"tp", {1, 2}}}, stem).cases) {
+      each.config["note"] = stem;
+      if (stem != "clean") fail_case(each, {.check = "replicas", .step = 1});
+      results.cases.push_back(each);
+    }
+  }
+
+  EXPECT_THAT(conditions(results), ElementsAre("file == dropped"));
+  EXPECT_THAT(blame(results)[0].alternatives, ElementsAre("note == dropped"));
+}
+
 TEST(Blame, TakesLabelsAsAxes) {
   Results results = passing_smoke();
   for (CaseResult& each : results.cases) each.labels["te"] = "2.1";

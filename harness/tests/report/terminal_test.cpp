@@ -60,6 +60,13 @@ TEST(TerminalReport, SaysWhichRunBlockedOthers) {
                     HasSubstr("smoke/base: completed: rank 0 exited with 1")));
 }
 
+TEST(TerminalReport, ShowsEachSymptomOfAGroup) {
+  Results results = passing_smoke();
+  fail_where(results, "tp == 2 and dp == 1");
+  fail_where(results, "tp == 2 and dp == 2", {.check = "replicas", .step = 3});
+  EXPECT_THAT(printed_report(results), HasSubstr("12 cases first in replicas, such as at step 3"));
+}
+
 TEST(TerminalReport, OffersShrinkWhereBlameIsOpen) {
   Results results = passing_matrix({{"tp", {1, 2}}});
   results.cases[0].config["sp"] = false;
