@@ -25,7 +25,9 @@ target_include_directories(fp8check_reference PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
 target_link_libraries(fp8check_reference
   PUBLIC LibTorch::cpu nlohmann_json::nlohmann_json fp8check_warnings ${CMAKE_DL_LIBS})
 target_precompile_headers(fp8check_reference PRIVATE pch.h)
-set_target_properties(fp8check_reference PROPERTIES UNITY_BUILD_MODE GROUP)
+if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)  # else one unit, as for ci/lint: ATen is then read once
+  set_target_properties(fp8check_reference PROPERTIES UNITY_BUILD_MODE GROUP)
+endif()
 
 # Each folder is one unit of a unity build.
 foreach(folder base checkpoint comm device fp8 inspect model optim parallel train)

@@ -26,7 +26,7 @@ class Evaluator {
 
   bool holds(const Term& term) const {
     const Json result = value(term);
-    return switch_of(result).value_or(!result.empty() && result != "");
+    return switch_of(result).value_or(!result.empty() && !value_text(result).empty());
   }
 
   Json value(const Term& term) const {

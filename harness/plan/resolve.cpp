@@ -18,7 +18,7 @@ Config without_preset_names(const CaseFile& file, Config config) {
 
 bool is_input_path(const CaseFile& file, const std::string& name, const Json& value) {
   const Key* key = file.keys.find(name);
-  return key != nullptr && key->type == Key::Type::kPath && value != "";
+  return key != nullptr && key->type == Key::Type::kPath && !value_text(value).empty();
 }
 
 Path input_path(const CaseFile& file, const std::string& name, const Json& value) {
