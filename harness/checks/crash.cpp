@@ -35,6 +35,7 @@ struct CrashPatterns {
       {}};
   Regex cpp_frame{R"(^Exception raised from (?<function>\S+) at (?<file>\S+):(?<line>\d+))", {}};
   Regex stated{R"(^\S+: rank (?<rank>\d{1,6}): (?<cause>.+))", {}};
+  Regex level{R"(^\S*(INFO|DEBUG|WARN|[Ii]nfo|[Dd]ebug|[Ww]arn))", {}};
   Regex launcher{R"(failed \(exitcode: (?<code>-?\d+)\) local_rank: (?<rank>\d{1,6}))", {}};
 };
 
@@ -64,15 +65,19 @@ class CrashScanner {
 
   // Of the rank that crashed first, its last crash: earlier ones were caught, or chained to it.
   std::optional<Crash> result() {
+    // A line with a rank may be mere progress, so it counts only where no exception explains the
+    // end.
+    crashes_.insert(crashes_.end(), stated_.begin(), stated_.end());
     for (Crash& crash : crashes_) crash.secondary = follows_from_another(crash.summary);
     const auto first = std::find_if(crashes_.begin(), crashes_.end(),
                                     [](const Crash& crash) { return !crash.secondary; });
     if (first == crashes_.end()) {
       return launched_ || crashes_.empty() ? launched_ : crashes_.front();
     }
-    Crash crash = *std::find_if(crashes_.rbegin(), crashes_.rend(), [&](const Crash& other) {
-      return !other.secondary && other.rank == first->rank;
-    });
+    const bool thrown = crashes_.end() - first > std::ssize(stated_);
+    Crash crash = *std::find_if(
+        crashes_.rbegin() + (thrown ? std::ssize(stated_) : 0), crashes_.rend(),
+        [&](const Crash& other) { return !other.secondary && other.rank == first->rank; });
     if (!crash.rank && launched_) crash.rank = launched_->rank;
     return crash;
   }
@@ -111,7 +116,8 @@ class CrashScanner {
           fmt::format("{} at {}", std::exchange(cpp_type_, ""), frame_in(*frame));
     } else if (const auto stated = patterns_.stated.search(line)) {
       const std::string cause(stated->at("cause"));
-      crashes_.push_back({cause, "", without_numbers(cause), rank_in(*stated)});
+      if (!patterns_.level.search(line))
+        stated_.push_back({cause, "", without_numbers(cause), rank_in(*stated)});
     } else if (const auto ended = patterns_.launcher.search(line); ended && !launched_) {
       const std::string cause = fmt::format("its launcher saw exit code {}", ended->at("code"));
       launched_ = {cause, "", cause, rank_in(*ended)};
@@ -120,6 +126,7 @@ class CrashScanner {
 
   const CrashPatterns& patterns_;
   std::vector<Crash> crashes_;
+  std::vector<Crash> stated_;
   std::map<std::optional<int>, std::string> open_frames_;  // of tracebacks that are under way
   std::string cpp_type_;
   std::optional<Crash> launched_;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstring>
 
 #include "harness/checks/crash.h"
@@ -59,6 +60,13 @@ std::optional<Failure> stated_error(const PhaseRecord& record) {
   return first;
 }
 
+// An exception ends a process by its exit status or by SIGABRT. Before any other signal, it was
+// caught.
+std::optional<Crash> crash_of(const ProcessOutcome& process) {
+  if (!process.stopped && process.signal != 0 && process.signal != SIGABRT) return std::nullopt;
+  return find_crash(read_tail(process.log, kSearchedLogBytes));
+}
+
 // A rank whose peer died may be the first to end, so the first with a cause of its own is blamed.
 std::optional<Failure> failed_process(const PhaseOutcome& outcome, const PhaseRecord& record) {
   const ProcessOutcome* blamed = nullptr;
@@ -67,7 +75,7 @@ std::optional<Failure> failed_process(const PhaseOutcome& outcome, const PhaseRe
     for (const ProcessOutcome& process : outcome.processes) {
       if (stopped ? !process.stopped || blamed == nullptr : !process.failed()) continue;
       if (blamed != nullptr && !(crash && crash->secondary)) break;
-      std::optional<Crash> own = find_crash(read_tail(process.log, kSearchedLogBytes));
+      std::optional<Crash> own = crash_of(process);
       if (blamed == nullptr || (own ? !own->secondary : !stopped)) {
         blamed = &process;
         crash = std::move(own);

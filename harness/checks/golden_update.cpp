@@ -72,7 +72,8 @@ std::optional<GoldenCandidate> golden_candidate(const Trial& trial, const Relati
   const std::set<int>& steps = record.phases.back().steps;
   golden.run = summarize(record, {1, 2, steps.empty() ? 1 : *steps.rbegin()});
   const Tolerances tolerances(owner.spec.tolerance, owner.spec.manifest);
-  for (const std::string& name : tolerances.ignored) golden.run.metrics.erase(name);
+  std::erase_if(golden.run.metrics,
+                [&](const auto& entry) { return tolerances.ignores(entry.first); });
   return GoldenCandidate{golden.path(platform_of(owner.spec.device, owner.outcome.hardware)),
                          golden_to_json(golden)};
 }

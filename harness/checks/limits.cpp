@@ -29,10 +29,11 @@ double tolerance_field(const Fields& fields, const char* name) {
 
 void add_tolerances(const Json& mapping, const Location& where, Tolerances& tolerances) {
   const Fields fields(mapping, "`tolerance`", where, "docs/checks.md");
-  for (const auto& [name, value] : mapping.get_ref<const Json::object_t&>()) {
+  for (const auto& [written, value] : mapping.get_ref<const Json::object_t&>()) {
+    const std::string name = metric_name(written);
     if (value.is_null()) continue;
     if (name == "bitwise") {
-      tolerances.repeatable = fields.is_on("bitwise");
+      tolerances.repeatable = fields.is_on(written.c_str());
     } else if (value.is_string() && lower(value.get<std::string>()) == "ignore") {
       tolerances.ignored.insert(name);
     } else if (value.is_object()) {
@@ -40,7 +41,7 @@ void add_tolerances(const Json& mapping, const Location& where, Tolerances& tole
       pair.allow_only({"rtol", "atol"});
       tolerances.stated[name] = {tolerance_field(pair, "rtol"), tolerance_field(pair, "atol")};
     } else {
-      tolerances.stated[name] = {tolerance_field(fields, name.c_str())};
+      tolerances.stated[name] = {tolerance_field(fields, written.c_str())};
     }
   }
 }
@@ -92,7 +93,7 @@ std::optional<Limit> Limits::limit_of(const std::string& name,
                                       const std::map<std::string, double>& noise,
                                       bool usual) const {
   const std::map<std::string, Limit>& stated = tolerances_.stated;
-  if (stated.contains(name)) return stated.at(name);
+  if (const auto own = stated.find(metric_name(name)); own != stated.end()) return own->second;
   if (ignores(name) || ignores("default") || !usual) return std::nullopt;
   if (stated.contains("default")) return stated.at("default");
   if (is_strict()) return Limit{.of_largest = is_bitwise() ? 0 : kExactLimit};

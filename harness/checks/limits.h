@@ -27,6 +27,9 @@ struct Tolerances {
   // InputError at `where` for a value that makes no sense.
   Tolerances(const Json& tolerance, const Location& where);
 
+  bool ignores(const std::string& name) const { return ignored.contains(metric_name(name)); }
+
+  // Both by metric_name(), so that a trainer's own spelling serves too.
   std::map<std::string, Limit> stated;
   std::set<std::string> ignored;
   bool repeatable = true;  // `bitwise: off` says that two runs of one case differ
@@ -60,7 +63,7 @@ class Limits {
   // Whether FP8 bytes, amaxes and statistics are compared.
   bool is_strict() const { return mode_ == Mode::kBitwise || mode_ == Mode::kExact; }
   bool is_bitwise() const { return mode_ == Mode::kBitwise; }
-  bool ignores(const std::string& name) const { return tolerances_.ignored.contains(name); }
+  bool ignores(const std::string& name) const { return tolerances_.ignores(name); }
 
   std::string basis() const { return is_bitwise() ? "bitwise" : "tolerance"; }
   std::string description() const;

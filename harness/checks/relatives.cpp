@@ -3,6 +3,27 @@
 #include <fmt/format.h>
 
 namespace fp8check {
+namespace {
+
+// In `native`, what a misspelt entry meant would silently go uncompared.
+void refuse_misspelt_names(const Tolerances& tolerances, const Inquiry& inquiry) {
+  std::set<std::string> present;
+  for (const auto& [name, readings] : inquiry.record.metrics) present.insert(metric_name(name));
+  for (const auto& [key, tensor] : inquiry.record.tensors) present.insert(key.role);
+  Strings unnamed(present.begin(), present.end());
+  std::erase_if(unnamed, [&](const std::string& name) {
+    return tolerances.stated.contains(name) || tolerances.ignores(name);
+  });
+  for (const auto& [name, limit] : tolerances.stated) {
+    if (const auto meant = nearest(name, unnamed); meant && !present.contains(name)) {
+      inquiry.findings.add(
+          {.message = fmt::format("`tolerance` names `{}`, which the run lacks: did you mean `{}`?",
+                                  name, *meant)});
+    }
+  }
+}
+
+}  // namespace
 
 std::optional<Answer> blocked_by(const Trial& relative, const char* kind, const Inquiry& inquiry) {
   for (const CheckResult& result : relative.own.checks) {
@@ -24,6 +45,7 @@ std::optional<Answer> blocked_by(const Trial& relative, const char* kind, const 
 Limits limits_across_runs(const NoiseBand* band, const Inquiry& inquiry) {
   constexpr double kWidestLossBand = 0.5;
   Tolerances tolerances(inquiry.spec.tolerance, inquiry.spec.manifest);
+  refuse_misspelt_names(tolerances, inquiry);
   if (inquiry.spec.exact) return Limits::exact(std::move(tolerances));
   Limits limits = Limits::native(std::move(tolerances), band);
   if (const auto loss = limits.for_metric("loss"); loss && !(loss->of_largest < kWidestLossBand)) {

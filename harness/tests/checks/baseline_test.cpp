@@ -147,7 +147,11 @@ TEST(Baseline, EachMetricHasItsOwnStatedTolerance) {
   run.spec.tolerance["grad_norm"] = 0.01;
   EXPECT_THAT(against(run, ToyRun(1, false)),
               StartsWith("step 1: grad_norm is 2.04, and 2 in the baseline"));
-  run.spec.tolerance = {{"los", 0.05}};
+  run.spec.tolerance = {{"lm loss", 0.05}, {"grad_nrom", 0.05}};
+  EXPECT_THAT(against(run, ToyRun(1, false)), HasSubstr("did you mean `grad_norm`"));
+  run.spec.tolerance.erase("grad_nrom");
+  EXPECT_EQ(against(run, ToyRun(1, false)), "pass");
+  run.spec.tolerance = {{"accuracy", 0.05}};
   EXPECT_THAT(against(run, ToyRun(1, false)), HasSubstr("nothing could be compared"));
 }
 

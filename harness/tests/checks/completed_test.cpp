@@ -60,6 +60,7 @@ TEST(Completed, BlamesTheRankWithACauseAndNotItsPeer) {
 
 TEST(Completed, NamesASignalEvenAfterAWholeRecord) {
   ToyRun run;
+  run.log(0, kTraceback);  // that was caught
   run.outcome.phases[0].processes[0].signal = SIGSEGV;
   EXPECT_EQ(told(run.check("completed")),
             "step 3, rank 0: rank 0 was ended by SIGSEGV after step 3");
@@ -183,7 +184,9 @@ std::string crash_text(const std::string& log) {
 }
 
 TEST(Crash, IsFoundInEachKindOfLog) {
-  EXPECT_EQ(crash_text("all is well\n"), "-1 ");
+  EXPECT_EQ(crash_text("INFO: rank 0: all is well\n"), "-1 ");
+  EXPECT_EQ(crash_text(std::string("app: rank 0: loaded\n") + kTraceback),
+            "-1 ValueError at model.py:42 in forward");
   EXPECT_EQ(crash_text("trainer: rank 3: fp8 shard 12 is empty\n"), "3 fp8 shard N is empty");
   const std::string uncaught =
       "terminate called after throwing an instance of 'c10::Error'\n  what():  size 5 is odd\n";
