@@ -1,0 +1,25 @@
+"""The shipped cases, on the reference trainer."""
+
+from __future__ import annotations
+
+from benchmarks.bench import Bench, Figure
+
+_L1 = ("cases", "--tier", "L1")
+
+
+def _timed(bench: Bench, selection: tuple[str, ...], device: str, limit: float) -> Figure:
+    cases = len(bench.listed(*selection))
+    cost = bench.median_run(*selection, "--device", device, "--transport", "threads", cases=cases)
+    return Figure(f"{cost.seconds:.1f} s for {cases} cases", cost.seconds <= limit)
+
+
+def smoke(bench: Bench) -> Figure:
+    return _timed(bench, ("cases/smoke.yaml",), "cpu", 10)
+
+
+def l1_on_cpu(bench: Bench) -> Figure:
+    return _timed(bench, _L1, "cpu", 120)
+
+
+def l1_on_gpu(bench: Bench) -> Figure:
+    return _timed(bench, _L1, "cuda", 60)
