@@ -7,6 +7,7 @@
 #include <string>
 
 #include "comm/transport.h"
+#include "fp8/gpu/launch.h"
 
 namespace reference {
 
@@ -34,6 +35,12 @@ class Cuda {
 
   // Keeps the current stream busy for about that long.
   virtual void delay_current_stream(double milliseconds) const = 0;
+
+  // On the current stream.
+  virtual void launch(const gpu::CastLaunch& cast) const = 0;
+  virtual void launch(const gpu::DecodeLaunch& decode) const = 0;
+  virtual void launch(const gpu::ProductLaunch& product) const = 0;
+  virtual void launch(const gpu::RatioLaunch& ratio) const = 0;
 
   virtual std::unique_ptr<Transport> connect_nccl(const Rendezvous& rendezvous,
                                                   double delay_ms) const = 0;

@@ -16,6 +16,12 @@ int cuda_runtime_version() {
   return version;
 }
 
+template <typename Launch>
+void launch_on_current_stream(const Launch& launch) {
+  gpu::launch(launch, c10::cuda::getCurrentCUDAStream());
+  C10_CUDA_KERNEL_LAUNCH_CHECK();
+}
+
 class CudaModule : public Cuda {
  public:
   int device_count() const override { return c10::cuda::device_count(); }
@@ -41,6 +47,13 @@ class CudaModule : public Cuda {
     constexpr double kCyclesPerMillisecond = 2e6;  // no GPU's clock is much faster
     at::cuda::sleep(static_cast<int64_t>(milliseconds * kCyclesPerMillisecond));
   }
+
+  void launch(const gpu::CastLaunch& cast) const override { launch_on_current_stream(cast); }
+  void launch(const gpu::DecodeLaunch& decode) const override { launch_on_current_stream(decode); }
+  void launch(const gpu::ProductLaunch& product) const override {
+    launch_on_current_stream(product);
+  }
+  void launch(const gpu::RatioLaunch& ratio) const override { launch_on_current_stream(ratio); }
 
   std::unique_ptr<Transport> connect_nccl(const Rendezvous& rendezvous,
                                           double delay_ms) const override {

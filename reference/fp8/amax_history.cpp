@@ -18,7 +18,12 @@ void AmaxHistory::allocate() {
 }
 
 void AmaxHistory::observe(int64_t slot, const Tensor& amax) {
-  amax_.narrow(0, slot, 1).clamp_min_(amax.view({1}));
+  if (amax.is_cpu()) {
+    float& largest = amax_.accessor<float, 1>()[slot];
+    largest = std::max(largest, *amax.const_data_ptr<float>());
+  } else {
+    amax_.narrow(0, slot, 1).clamp_min_(amax.view({1}));
+  }
 }
 
 Tensor AmaxHistory::update() {

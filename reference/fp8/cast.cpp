@@ -2,27 +2,10 @@
 
 #include <limits>
 
-#include "base/error.h"
+#include "fp8/gpu/casts.h"
 
 namespace reference {
 namespace {
-
-// The loops index raw memory by the map, so the shapes must be the map's.
-Tensor checked_matrix(const Tensor& matrix, const TileMap& map) {
-  if (matrix.sizes() != at::IntArrayRef{std::ssize(map.row_tiles), std::ssize(map.col_tiles)}) {
-    fail("a tensor of shape ", matrix.sizes(), " was given to an FP8 cast made for [",
-         map.row_tiles.size(), ", ", map.col_tiles.size(), "]");
-  }
-  return matrix.contiguous();
-}
-
-const float* checked_grid(const Tensor& grid, const TileMap& map) {
-  if (grid.numel() != map.grid_rows * map.grid_cols || !grid.is_contiguous()) {
-    fail("scales of shape ", grid.sizes(), " do not fit a grid of [", map.grid_rows, ", ",
-         map.grid_cols, "]");
-  }
-  return grid.const_data_ptr<float>();
-}
 
 template <typename Kernel>
 void with_real_data(const Tensor& matrix, const Kernel& kernel) {
@@ -40,6 +23,9 @@ at::ScalarType scalar_type(const Format& format) {
 }
 
 Tensor amax_of(const Tensor& values, const Tiling& tiling) {
+  if (gpu::has_kernels(values)) {
+    return gpu::cast(checked_matrix(values, tiling.map()), tiling, {}, kE4M3, {.amax = true}).amax;
+  }
   if (!values.is_cpu()) return plain::amax_of(values, tiling);
   const TileMap& map = tiling.map();
   Tensor amax = at::zeros({map.grid_rows, map.grid_cols}, at::kFloat);
@@ -50,6 +36,7 @@ Tensor amax_of(const Tensor& values, const Tiling& tiling) {
 
 Tensor encode(const Tensor& values, const Tiling& tiling, const Tensor& scale,
               const Format& format) {
+  if (gpu::has_kernels(values)) return fused_cast(values, tiling, scale, format, {}).codes;
   if (!values.is_cpu()) return plain::encode(values, tiling, scale, format);
   const TileMap& map = tiling.map();
   Tensor codes = at::empty(values.sizes(), at::kByte);
@@ -59,10 +46,24 @@ Tensor encode(const Tensor& values, const Tiling& tiling, const Tensor& scale,
   return codes;
 }
 
+Encoded fused_cast(const Tensor& values, const Tiling& tiling, const Tensor& scale,
+                   const Format& format, CastExtras extras) {
+  if (gpu::has_kernels(values)) {
+    checked_grid(scale, tiling.map());
+    return gpu::cast(checked_matrix(values, tiling.map()), tiling, scale, format, extras);
+  }
+  const Tensor codes = encode(values, tiling, scale, format);
+  return {codes, extras.amax ? amax_of(values, tiling) : Tensor(),
+          extras.transposed ? codes.t().contiguous() : Tensor()};
+}
+
 Tensor decode(const Tensor& codes, const Tiling& tiling, const Tensor& scale_inv,
               const Format& format, at::ScalarType type) {
-  if (!codes.is_cpu()) return plain::decode(codes, tiling, scale_inv, format, type);
   const TileMap& map = tiling.map();
+  if (gpu::has_kernels(codes)) {
+    return gpu::decode(checked_matrix(codes, map), tiling, scale_inv, format, type);
+  }
+  if (!codes.is_cpu()) return plain::decode(codes, tiling, scale_inv, format, type);
   const float* factors = scale_inv.defined() ? checked_grid(scale_inv, map) : nullptr;
   Tensor values = at::empty(codes.sizes(), type);
   with_real_data(values, [&](auto* data) {

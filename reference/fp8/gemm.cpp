@@ -1,26 +1,56 @@
 #include "fp8/gemm.h"
 
 #include "fp8/cast.h"
+#include "fp8/gpu/casts.h"
 #include "fp8/tensor_cores.h"
 
 namespace reference {
 namespace {
 
+// Up to here a GPU spends more on launching cuBLAS and two decodes than on a plain kernel's work.
+constexpr int64_t kMostProductsInOneLaunch = 1 << 24;
+
+void scale_on_host(const Tensor& dense, double factor) {
+  if (dense.scalar_type() == at::kDouble) {
+    scale_kernel(dense.data_ptr<double>(), dense.numel(), factor);
+  } else {
+    scale_kernel(dense.data_ptr<float>(), dense.numel(), static_cast<float>(factor));
+  }
+}
+
+// Multiplies by the product of the operands' per-tensor scales, rounded to `product`'s type.
+void apply_postponed(const Tensor& product, const Operand& a, const Operand& b) {
+  double on_host = 1;  // exact, for two floats
+  Tensor on_device;
+  for (const Operand* operand : {&a, &b}) {
+    if (!operand->tiling->is_per_tensor()) continue;
+    const Tensor& scale_inv = operand->scales.scale_inv;
+    if (scale_inv.is_cpu()) {
+      on_host *= *scale_inv.const_data_ptr<float>();
+    } else {
+      on_device = on_device.defined() ? on_device * scale_inv : scale_inv.to(product.scalar_type());
+    }
+  }
+  if (on_device.defined()) product.mul_(on_device);
+  if (on_host != 1) scale_on_host(product, on_host);
+}
+
 // Products of FP8 codes add up exactly in float64, in any order, so a tensor's one scale is
 // applied afterwards. Tiles' scales differ along the sum and are applied first, which is just as
 // exact for the powers of two that they are by default.
 Tensor emulate(const Factor& a, const Factor& b, at::ScalarType type) {
-  Tensor postponed;
-  const auto values = [&](const Factor& factor) {
-    const Operand& operand = factor.operand;
-    if (!operand.tiling->is_per_tensor()) return factor.oriented(operand.dequantized(type));
-    const Tensor scale_inv = operand.scales.scale_inv.to(type);
-    postponed = postponed.defined() ? postponed * scale_inv : scale_inv;
-    return factor.oriented(
-        decode(operand.data, *operand.tiling, {}, *operand.cast->rule().format, type));
+  if (type == at::kDouble && gpu::has_kernels(a.operand.data) &&
+      a.outer() * b.outer() * a.contraction() <= kMostProductsInOneLaunch) {
+    return gpu::multiply(a, b);
+  }
+  const auto values = [&](const Operand& operand) {
+    if (!operand.tiling->is_per_tensor()) return operand.dequantized(type);
+    return decode(operand.data, *operand.tiling, {}, *operand.cast->rule().format, type);
   };
-  const Tensor product = at::mm(values(a), values(b).t());
-  return postponed.defined() ? product.mul_(postponed) : product;
+  const Tensor right = values(b.operand);
+  Tensor product = at::mm(a.oriented(values(a.operand)), b.is_transposed ? right : right.t());
+  apply_postponed(product, a.operand, b.operand);
+  return product;
 }
 
 Tensor multiply_in_high_precision(const Factor& a, const Factor& b, const Numerics& numerics) {

@@ -111,6 +111,20 @@ void decode_kernel(const uint8_t* codes, const TileMap& map, const float* scale_
   });
 }
 
+template <typename Real>
+void scale_kernel(Real* values, int64_t count, Real factor) {
+  for (int64_t i = 0; i < count; ++i) values[i] *= factor;
+}
+
+void ratio_kernel(float limit, const float* amax, int64_t count, float* scale) {
+  for (int64_t i = 0; i < count; ++i) {
+    const bool is_usable = amax[i] != 0 && !std::isinf(amax[i]);
+    scale[i] = is_usable ? std::min(limit / amax[i], std::numeric_limits<float>::max()) : 1;
+  }
+}
+
+template void scale_kernel(float*, int64_t, float);
+template void scale_kernel(double*, int64_t, double);
 template void amax_kernel(const float*, const TileMap&, float*);
 template void amax_kernel(const double*, const TileMap&, float*);
 template void encode_kernel(const float*, const TileMap&, const float*, const Format&, uint8_t*);

@@ -22,15 +22,23 @@ Cast::Cast(Rank& rank, const std::string& name, CastRule rule, Tile tile,
   }
 }
 
-Operand Cast::operator()(const Tensor& values, const CastContext& context) const {
-  const Tensor amax = amax_of(values, tiling_);
-  // A microbatch's tensors are held by its TP group alone. A delayed amax is reduced at the update.
-  if (!rule_.recipe->is_delayed && (gathered_tiling_ || tiling_.straddles_ranks())) {
-    rank_.tp.max(amax_label_, amax);
+Operand Cast::operator()(const Tensor& values, const CastContext& context,
+                         bool with_transposed) const {
+  count_use();
+  if (rule_.recipe->is_delayed) {  // its scale is known already, and its amax is reduced later
+    Scales scales = delayed_scales(context);
+    auto [codes, amax, transposed] = fused_cast(values, tiling_, scales.scale, *rule_.format,
+                                                {.amax = true, .transposed = with_transposed});
+    if (context.records_amax) history_.observe(slot_, amax);
+    return {codes, std::move(scales), this, &tiling_, amax, transposed};
   }
+  const Tensor amax = amax_of(values, tiling_);
+  // A microbatch's tensors are held by its TP group alone.
+  if (gathered_tiling_ || tiling_.straddles_ranks()) rank_.tp.max(amax_label_, amax);
   Scales scales = choose_scales(amax, context);
-  Tensor codes = encode(values, scales);
-  return {std::move(codes), std::move(scales), this, &tiling_, amax};
+  const Encoded encoded =
+      fused_cast(values, tiling_, scales.scale, *rule_.format, {.transposed = with_transposed});
+  return {encoded.codes, std::move(scales), this, &tiling_, amax, encoded.transposed};
 }
 
 Scales Cast::choose_scales(const Tensor& amax, const CastContext& context) const {
@@ -39,12 +47,20 @@ Scales Cast::choose_scales(const Tensor& amax, const CastContext& context) const
     return {scale, scale.reciprocal()};
   }
   if (context.records_amax) history_.observe(slot_, amax);
+  return delayed_scales(context);
+}
+
+Scales Cast::delayed_scales(const CastContext& context) const {
   const auto own = [&](const Tensor& all) { return all.as_strided({1, 1}, {1, 1}, slot_); };
   return {own(context.delayed.scale), own(context.delayed.scale_inv)};
 }
 
-Tensor Cast::encode(const Tensor& values, const Scales& scales) const {
+void Cast::count_use() const {
   rank_.features.count(rule_.is_fake ? "fake_quant" : "fp8." + std::string(rule_.recipe->name));
+}
+
+Tensor Cast::encode(const Tensor& values, const Scales& scales) const {
+  count_use();
   return reference::encode(values, tiling_, scales.scale, *rule_.format);
 }
 
@@ -63,12 +79,16 @@ Quantizer::Quantizer(Rank& rank, const std::string& name, TensorKind kind,
   };
   casts_.rowwise = make(rules.rowwise, false);
   casts_.columnwise = make(rules.columnwise, true);
+  // Codes that are gathered, or saved as an activation's are, are transposed where they are used.
+  transposes_ =
+      rank.cuda && !rank.numerics.exact && !will_be_gathered && kind != TensorKind::kActivation;
 }
 
 Operands Quantizer::operator()(const Tensor& values, const CastContext& context,
                                bool with_columnwise) const {
   const auto apply = [&](const Cast* cast) {
-    return cast ? (*cast)(values, context) : Operand{values};
+    if (!cast) return Operand{values};
+    return (*cast)(values, context, transposes_ && with_columnwise && cast == columnwise());
   };
   Operands operands{apply(rowwise())};
   if (with_columnwise) {

@@ -33,7 +33,8 @@ struct Operand {
   Scales scales;
   const Cast* cast = nullptr;
   const Tiling* tiling = nullptr;
-  Tensor amax;  // as measured for this cast; only for the record
+  Tensor amax;        // as measured for this cast; only for the record
+  Tensor transposed;  // of `data`, if the cast made it for the tensor cores
 
   Tensor dequantized(at::ScalarType type) const;
 };
@@ -54,7 +55,7 @@ class Cast {
   Cast(Rank& rank, const std::string& name, CastRule rule, Tile tile, const Placement& placement,
        AmaxHistory& history, bool will_be_gathered);
 
-  Operand operator()(const Tensor& values, const CastContext& context) const;
+  Operand operator()(const Tensor& values, const CastContext& context, bool with_transposed) const;
 
   // The steps of that, for a caller that reduces the amax over other ranks itself.
   Scales choose_scales(const Tensor& amax, const CastContext& context) const;
@@ -65,6 +66,9 @@ class Cast {
   const Tiling* gathered_tiling() const { return gathered_tiling_ ? &*gathered_tiling_ : nullptr; }
 
  private:
+  Scales delayed_scales(const CastContext& context) const;
+  void count_use() const;
+
   Rank& rank_;
   std::string amax_label_;
   CastRule rule_;
@@ -91,6 +95,7 @@ class Quantizer {
 
  private:
   Orientations<std::shared_ptr<const Cast>> casts_;
+  bool transposes_ = false;  // the columnwise codes, in the pass that casts them
 };
 
 }  // namespace reference

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "fp8/gpu/casts.h"
 
 namespace reference {
 
@@ -27,6 +28,14 @@ Tile whole_tensor(TensorKind /*kind*/, const Config& /*config*/) {
 }
 
 Tensor ratio_scale(float limit, const Tensor& amax) {
+  if (gpu::has_kernels(amax)) return gpu::ratio_scale(limit, amax);
+  if (!amax.is_cpu() || !amax.is_contiguous()) return plain::ratio_scale(limit, amax);
+  Tensor scale = at::empty(amax.sizes(), at::kFloat);
+  ratio_kernel(limit, amax.const_data_ptr<float>(), amax.numel(), scale.data_ptr<float>());
+  return scale;
+}
+
+Tensor plain::ratio_scale(float limit, const Tensor& amax) {
   // A scalar over a tensor would be computed as a product with the reciprocal.
   const Tensor scale = at::full_like(amax, limit).div_(amax);
   const Tensor unusable = at::eq(amax + amax, amax);  // zero or infinite

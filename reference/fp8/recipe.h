@@ -45,6 +45,10 @@ Tile whole_tensor(TensorKind kind, const Config& config);
 // limit / amax, correctly rounded and finite; 1 where amax is 0 or not finite.
 Tensor ratio_scale(float limit, const Tensor& amax);
 
+namespace plain {
+Tensor ratio_scale(float limit, const Tensor& amax);
+}
+
 // Rounds down to a power of two if fp8_scales says so, or leaves it to the recipe's `by_default`.
 Tensor apply_scale_rounding(const Tensor& scale, const Config& config, bool by_default);
 

@@ -47,9 +47,11 @@ Tensor hardware_scales(const Factor& factor, int64_t contraction) {
 }
 
 Tensor hardware_codes(const Factor& factor, int64_t contraction) {
-  const Tensor codes = factor.oriented(factor.operand.data);
+  const Operand& operand = factor.operand;
+  const bool is_ready = factor.is_transposed && operand.transposed.defined();
+  const Tensor codes = is_ready ? operand.transposed : factor.oriented(operand.data);
   return (codes.size(1) == contraction ? codes.contiguous() : widened(codes, contraction))
-      .view(scalar_type(*factor.operand.cast->rule().format));
+      .view(scalar_type(*operand.cast->rule().format));
 }
 
 }  // namespace

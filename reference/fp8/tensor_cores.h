@@ -10,6 +10,8 @@ struct Factor {
   bool is_transposed;
 
   Tensor oriented(const Tensor& matrix) const { return is_transposed ? matrix.t() : matrix; }
+  int64_t outer() const { return operand.data.size(is_transposed ? 1 : 0); }
+  int64_t contraction() const { return operand.data.size(is_transposed ? 0 : 1); }
 };
 
 // Whether this GPU has a kernel for these FP8 operands' scaling and shapes.

@@ -17,6 +17,22 @@ bool straddles(const Extent& extent, int64_t tile) {
 
 }  // namespace
 
+Tensor checked_matrix(const Tensor& matrix, const TileMap& map) {
+  if (matrix.sizes() != at::IntArrayRef{std::ssize(map.row_tiles), std::ssize(map.col_tiles)}) {
+    fail("a tensor of shape ", matrix.sizes(), " was given to an FP8 cast made for [",
+         map.row_tiles.size(), ", ", map.col_tiles.size(), "]");
+  }
+  return matrix.contiguous();
+}
+
+const float* checked_grid(const Tensor& grid, const TileMap& map) {
+  if (grid.numel() != map.grid_rows * map.grid_cols || !grid.is_contiguous()) {
+    fail("scales of shape ", grid.sizes(), " do not fit a grid of [", map.grid_rows, ", ",
+         map.grid_cols, "]");
+  }
+  return grid.const_data_ptr<float>();
+}
+
 Tiling::Tiling(Tile tile, const Placement& placement, const Numerics& numerics)
     : tile_(tile), placement_(placement) {
   map_.row_tiles = tiles_along(placement.rows, tile.rows);

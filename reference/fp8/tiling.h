@@ -15,6 +15,11 @@ struct Tile {
   bool operator==(const Tile&) const = default;
 };
 
+// Kernels index raw memory by the map, so the shapes must be the map's. The matrix comes back
+// contiguous.
+Tensor checked_matrix(const Tensor& matrix, const TileMap& map);
+const float* checked_grid(const Tensor& grid, const TileMap& map);
+
 // Lays tiles over a global matrix, of which this rank holds a part. Scales are always kept for the
 // whole global grid, which is small: a tile that straddles ranks then needs nothing but a maximum
 // over its holders, to which the others bring zero.
@@ -26,6 +31,10 @@ class Tiling {
   bool is_per_tensor() const { return tile_ == Tile{}; }
   const Placement& placement() const { return placement_; }
   const TileMap& map() const { return map_; }
+
+  // The map's, on the device. Undefined along an axis that is one tile.
+  const Tensor& row_tiles() const { return row_tiles_; }
+  const Tensor& col_tiles() const { return col_tiles_; }
 
   // Whether ranks have tiles in common. All holders of the matrix give the same answer.
   bool straddles_ranks() const;
@@ -40,7 +49,7 @@ class Tiling {
   Tile tile_;
   Placement placement_;
   TileMap map_;
-  Tensor row_tiles_;  // the map's, on the device
+  Tensor row_tiles_;
   Tensor col_tiles_;
 };
 

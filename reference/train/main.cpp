@@ -1,4 +1,3 @@
-#include <malloc.h>
 #include <unistd.h>
 
 #include <array>
@@ -6,6 +5,7 @@
 #include <fstream>
 #include <iostream>
 
+#include "base/allocator.h"
 #include "base/error.h"
 #include "train/run.h"
 
@@ -78,10 +78,7 @@ int run_command(const std::string& argument) {
 }  // namespace reference
 
 int main(int argc, char** argv) {
-  // Tensors come and go all the time; handing their memory back to the kernel costs page faults.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 1 << 30);
-  mallopt(M_TOP_PAD, 16 << 20);
+  reference::tune_host_allocation();
   int status = 1;
   try {
     status = reference::run_command(argc > 1 ? argv[1] : "");
