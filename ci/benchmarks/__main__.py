@@ -66,7 +66,9 @@ def verdict_and_text(row: Row, programs: Path, runs: int) -> tuple[str, str]:
 def parse_arguments() -> argparse.Namespace:
     names = [row.name for row in ROWS]
     parser = argparse.ArgumentParser(prog="ci/benchmark", description="Prints the speed table.")
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(names)}; by default all")
+    parser.add_argument(
+        "rows", nargs="*", metavar="ROW", help=f"of {', '.join(names)}; by default all"
+    )
     parser.add_argument("--runs", type=int, default=3, help="take the median of this many (3)")
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in names]:

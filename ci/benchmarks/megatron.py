@@ -46,10 +46,12 @@ _TWENTY_FOUR_CASES = {
 }
 
 # As the harness does where ranks share a GPU: NCCL must take each for a host of its own.
-_ON_ONE_GPU = 'NCCL_HOSTID=rank-$RANK LOCAL_RANK=0 exec "$0" "$@"'
+_ON_ONE_GPU = 'NCCL_HOSTID=rank-$RANK LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 exec "$0" "$@"'
 _PEER_VARIABLES = {
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_IB_DISABLE": "1",
+    "NCCL_NVLS_ENABLE": "0",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "CUDA_DEVICE_MAX_CONNECTIONS": "1",
     "OMP_NUM_THREADS": "1",
 }
