@@ -91,8 +91,7 @@ class Reproduction {
     const Recurrence recurrence = is_blocked(failure) && is_blocked(result)
                                       ? Recurrence::kSame
                                       : recurrence_of(failure, result);
-    if (recurrence != Recurrence::kSame && here.check == "golden" && !here.step)
-      return cannot(one_line(here));
+    if (recurrence != Recurrence::kSame && lacks_golden(here)) return cannot(one_line(here));
     if (result.verdict.passed())
       return terminal_.field("verdict", "not reproduced: the case passes here", Ink::kGreen);
 

@@ -80,8 +80,7 @@ std::optional<std::string> nothing_to_shrink(const CaseResult& result) {
   if (result.outcome == Outcome::kUnsupported || result.verdict.passed() || is_blocked(result))
     return case_summary(result);
   const Failure failure = leading_failure(result);
-  return failure.check == "golden" && !failure.step ? std::optional(one_line(failure))
-                                                    : std::nullopt;
+  return lacks_golden(failure) ? std::optional(one_line(failure)) : std::nullopt;
 }
 
 int shrink(const RunFlags& flags, size_t budget, const Invocation& invocation) {

@@ -54,6 +54,9 @@ size_t smallest_case(const std::vector<CaseResult>& cases, const CaseSet& among)
 std::vector<Group> groups_of(const std::vector<CaseResult>& cases, const std::vector<Atom>& atoms,
                              const Examples& examples) {
   std::vector<Rule> rules = find_rules(atoms, examples);
+  // Goldens that are missing have one remedy, however many conditions it would take to list them.
+  const Failure first = leading_failure(cases[examples.failing.indices().front()]);
+  if (lacks_golden(first) && rules.size() > 1) rules.clear();
   CaseSet unexplained = examples.failing;
   for (const Rule& rule : rules) unexplained = unexplained - rule.cases;
   if (!unexplained.empty()) rules.push_back({.cases = unexplained | examples.passing});
@@ -61,10 +64,7 @@ std::vector<Group> groups_of(const std::vector<CaseResult>& cases, const std::ve
   std::vector<Group> groups;
   for (const Rule& rule : rules) {
     const CaseSet members = rule.cases & examples.failing;
-    CaseSet own = members;
-    for (const Rule& other : rules) {
-      if (&other != &rule) own = own - other.cases;
-    }
+    const CaseSet own = explained_only_by(rules, groups.size(), examples.failing);
     Group group{.when = rule_text(atoms, rule.atoms),
                 .cases = members.indices(),
                 .example = smallest_case(cases, own.empty() ? members : own),
@@ -80,11 +80,11 @@ std::vector<Group> groups_of(const std::vector<CaseResult>& cases, const std::ve
 }  // namespace
 
 std::string failure_kind(const Failure& failure) {
+  if (lacks_golden(failure)) return "no golden";
   if (!failure.signature.empty()) return "crash " + failure.signature;
   // One wrong number can show in any of these first, depending on the layout.
   const std::set<std::string> numeric = {"replicas", "quantization", "baseline", "twin"};
-  if (numeric.contains(failure.check)) return "numbers";
-  return failure.check == "golden" && !failure.step ? "no golden" : failure.check;
+  return numeric.contains(failure.check) ? "numbers" : failure.check;
 }
 
 std::vector<Group> blame(const Results& results) {

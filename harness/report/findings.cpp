@@ -49,6 +49,10 @@ bool is_blocked(const CaseResult& result) {
   return failed.empty() || lacks_relative(*failed[0], result.verdict);
 }
 
+bool lacks_golden(const Failure& failure) {
+  return failure.check == "golden" && !failure.step && failure.tensor.empty();
+}
+
 std::string place_of(const Failure& failure) {
   Strings parts;
   if (failure.step) parts.push_back(fmt::format("step {}", *failure.step));

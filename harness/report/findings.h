@@ -19,6 +19,9 @@ bool lacks_relative(const CheckResult& check, const Verdict& verdict);
 // Whether a case failed only because the baseline or twin that it needs did.
 bool is_blocked(const CaseResult& result);
 
+// Whether `golden` failed with nothing to compare: the golden is missing, or cannot be read.
+bool lacks_golden(const Failure& failure);
+
 // "step 2, layers.1.fc1.weight (grad), rank 1"; empty for a failure with no place.
 std::string place_of(const Failure& failure);
 // "quantization: step 2, layers.1.fc1.weight, rank 1: <first line of the message>"

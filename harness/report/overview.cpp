@@ -101,6 +101,7 @@ Overview overview_of(const Results& results, const Path& folder) {
 std::string group_title(const Overview& overview, const Group& group) {
   if (group.has_condition()) return group.when;
   if (group.cases.size() == 1) return case_name(overview.results.cases[group.example]);
+  if (lacks_golden(leading_failure(overview.results.cases[group.example]))) return "no golden";
   return group.passing == 0 ? "any configuration" : "no condition found";
 }
 

@@ -190,11 +190,19 @@ bool join_two(std::vector<Rule>& rules, const std::vector<Atom>& atoms, const Ex
 
 void drop_redundant(std::vector<Rule>& rules, const CaseSet& failing) {
   for (size_t i = rules.size(); i-- > 0;) {
-    CaseSet own = rules[i].cases & failing;
-    for (size_t j = 0; j < rules.size(); ++j) {
-      if (j != i) own = own - rules[j].cases;
-    }
-    if (own.empty()) rules.erase(rules.begin() + static_cast<std::ptrdiff_t>(i));
+    if (explained_only_by(rules, i, failing).empty())
+      rules.erase(rules.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+}
+
+// An early rule may have bent itself to take in failures that a later one explains anyway.
+void refit(std::vector<Rule>& rules, const std::vector<Atom>& atoms, const Examples& examples) {
+  for (size_t i = 0; i + 1 < rules.size(); ++i) {
+    const CaseSet own = explained_only_by(rules, i, examples.failing);
+    if (own.empty()) continue;
+    std::optional<Rule> better = best_rule(atoms, {own, examples.passing});
+    if (better && (own - better->cases).empty() && better->cost <= rules[i].cost)
+      rules[i] = std::move(*better);
   }
 }
 
@@ -217,9 +225,18 @@ std::vector<Rule> find_rules(const std::vector<Atom>& atoms, const Examples& exa
     });
     if (!whole.atoms.empty() && rules.empty()) return {whole};
   }
+  refit(rules, atoms, examples);
   while (join_two(rules, atoms, examples)) drop_redundant(rules, examples.failing);
   drop_redundant(rules, examples.failing);
   return rules;
+}
+
+CaseSet explained_only_by(const std::vector<Rule>& rules, size_t index, const CaseSet& failing) {
+  CaseSet own = rules[index].cases & failing;
+  for (size_t other = 0; other < rules.size(); ++other) {
+    if (other != index) own = own - rules[other].cases;
+  }
+  return own;
 }
 
 std::string rule_text(const std::vector<Atom>& atoms, const std::vector<size_t>& rule) {

@@ -25,6 +25,9 @@ struct Examples {
 // where that saves naming several. Failures that follow no pattern are left uncovered.
 std::vector<Rule> find_rules(const std::vector<Atom>& atoms, const Examples& examples);
 
+// The failing cases for which only the rule at `index` holds.
+CaseSet explained_only_by(const std::vector<Rule>& rules, size_t index, const CaseSet& failing);
+
 // "tp > 1 and sp == on", or "true".
 std::string rule_text(const std::vector<Atom>& atoms, const std::vector<size_t>& rule);
 

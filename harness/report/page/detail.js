@@ -39,15 +39,16 @@ function evidenceView({ curves = {}, divergence, bytes }, failure) {
     metrics.length > 0 && element("h3", {}, "Curves"),
     metrics.slice(0, 1).map((metric) => curveFigures(metric, curves[metric])),
     metrics.slice(1).map((metric) => folded(metric, false, curveFigures(metric, curves[metric]))),
-    divergence?.rows?.length > 0 && divergenceFigure(divergence, failure),
-    bytes?.cells?.length > 0 && bytesFigure(bytes)];
+    element("div", { class: "pictures" },
+      divergence?.rows?.length > 0 && divergenceFigure(divergence, failure),
+      bytes?.cells?.length > 0 && bytesFigure(bytes))];
 }
 
 function detailView(result, logs) {
   const [leading, ...later] = result.failures;
   const commands = (result.phases ?? []).map((phase) => element("pre", {}, phase.command.join(" ")));
   return [
-    element("h2", {}, element("span", { class: `mark ${result.state}` }), " ", result.name),
+    element("h2", {}, element("span", { class: `mark ${result.state}` }), " ", breakable(result.name)),
     element("p", { class: "dim" }, [
       result.outcome, `${result.ranks} rank${result.ranks === 1 ? "" : "s"}`, `${result.device} with ${result.transport}`,
       result.seconds && `${result.seconds.toFixed(1)} s`, result.file && `${result.file}:${result.line}`,

@@ -33,6 +33,9 @@ function chooser(label, options, chosen, onChoice) {
   return element("select", { "aria-label": label, onchange: (e) => onChoice(e.target.value) }, items);
 }
 
+// An id, which may wrap after its commas.
+const breakable = (id) => id.split(/(?<=,)/).map((part) => [part, element("wbr", {})]);
+
 // As ids spell values.
 function valueText(value) {
   if (typeof value === "boolean") return value ? "on" : "off";

@@ -1,6 +1,7 @@
 // The configurations: a grid with chosen keys along its sides and a mark for each case, and a list.
 
 const KEYS_PER_SIDE = 3;
+const MOST_ROWS = 40, MOST_COLUMNS = 6;
 const LIST_PAGE = 100;
 const NO_VALUE = "\u2013";
 
@@ -18,24 +19,27 @@ function varyingKeys(cases) {
 
 // The blamed keys go along the sides, so that each cause shows as a block.
 function firstPivot(cases, keys, groups) {
-  const blamed = groups.map((group) => group.when.split(" and ").map((atom) => atom.split(" ")[0]));
-  const wanted = blamed.flatMap((names, i) => names.map((key, j) => [key, blamed.length > 1 ? i % 2 : j % 2]));
-  const sides = [[], []];
   const size = (side) => side.reduce((product, key) => product * valuesOf(cases, key).length, 1);
+  const blamed = groups.slice(0, 2).map((group) => group.when.split(" and ").map((atom) => atom.split(" ")[0]))
+    .sort((a, b) => size(b) - size(a));
+  const wanted = blamed.flatMap((names, i) => names.map((key, j) => [key, blamed.length > 1 ? i : j % 2]));
+  const sides = [[], []];
   const place = (key, side, limit) => {
     const free = keys.includes(key) && !sides.flat().includes(key) && sides[side].length < KEYS_PER_SIDE;
     if (free && size([...sides[side], key]) <= limit) sides[side].push(key);
   };
-  for (const [key, side] of wanted) place(key, side, side ? 12 : 40);
-  for (const [key] of wanted) place(key, 0, 40);
-  for (const key of keys.slice(0, 8)) for (const side of [0, 1]) place(key, side, sides[side].length ? 4 : 8);
+  for (const [key, side] of wanted) place(key, side, side ? MOST_COLUMNS : MOST_ROWS);
+  for (const [key] of wanted) place(key, 0, MOST_ROWS);
+  for (const side of [0, 1].filter((i) => !sides[i].length)) {
+    for (const key of keys.slice(0, 8)) place(key, side, side ? MOST_COLUMNS : 8);
+  }
   return sides;
 }
 
 function pivotControls(view) {
   const options = [["", NO_VALUE], ...view.keys.map((key) => [key, key])];
   return ["rows", "columns"].map((name, side) => element("div", { class: "row" },
-    element("span", { class: "dim", style: "width: 60px" }, name),
+    element("span", { class: "dim" }, name),
     Array.from({ length: KEYS_PER_SIDE }, (_, i) => chooser(`${name} ${i + 1}`, options, view.pivot[side][i], (key) => {
       view.pivot[side][i] = key;
       view.redraw();
@@ -80,7 +84,7 @@ function listView(view, cases) {
   return [
     element("p", { class: "dim", id: "shown" }, `${cases.length} of ${view.cases.length} cases`),
     sorted.slice(0, view.listed).map((result) => caseButton(view, result, "entry",
-      element("span", { class: `mark ${result.state}` }), element("span", { class: "mono" }, result.name))),
+      element("span", { class: `mark ${result.state}` }), element("span", { class: "mono" }, breakable(result.name)))),
     cases.length > view.listed && element("button", { class: "chip", onclick: more }, "more")];
 }
 

@@ -1,5 +1,8 @@
 // Where a run went wrong: the map of tensors by step, and the picture of a weight's bytes.
 
+// As a step uses them; any other role comes after these.
+const ROLES_IN_ORDER = ["master", "param", "fp8", "fp8_columnwise", "amax", "grad"];
+
 // From pale orange, for 0, to dark red, for 1.
 const heat = (share) => `hsl(${36 - 38 * share} 85% ${74 - 36 * share}%)`;
 const heatOfError = (error) => heat(Number.isFinite(error) ? Math.min(1, Math.max(0, 1 + Math.log10(error) / 9)) : 1);
@@ -14,7 +17,9 @@ function divergenceTable({ steps, rows }, failure) {
     if (!roles.has(row.role)) roles.set(row.role, new Set());
     row.error.forEach((error, i) => error !== null && roles.get(row.role).add(i));
   }
-  const blocks = [...roles].filter(([, used]) => used.size).map(([role, used]) => [role, [...used].sort((a, b) => a - b)]);
+  const turn = (role) => ROLES_IN_ORDER.indexOf(role) + 1 || Infinity;
+  const blocks = [...roles].filter(([, used]) => used.size).sort(([a], [b]) => turn(a) - turn(b) || 0)
+    .map(([role, used]) => [role, [...used].sort((a, b) => a - b)]);
   const cell = (row, i) => {
     const error = toNumber(row?.error[i]);
     if (error === null) return element("td", {});
@@ -30,7 +35,7 @@ function divergenceTable({ steps, rows }, failure) {
     blocks.map((block) => [cellsOf(...block), element("td", {})]));
   return element("table", {},
     element("thead", {},
-      line("", (role, used) => element("th", { colspan: used.length }, role)),
+      line("", (role, used) => element("th", { colspan: used.length, title: role }, role.replace("_columnwise", " col."))),
       line("step", (_, used) => used.map((i) => element("th", {}, steps[i])))),
     element("tbody", {}, [...tensors].map(([tensor, byRole]) =>
       line(tensor, (role, used) => used.map((i) => cell(byRole.get(role), i))))));
@@ -61,9 +66,10 @@ function bytesFigure(bytes) {
   }));
   const total = (bytes.shape ?? []).reduce((product, size) => product * size, 1);
   return element("figure", { id: "bytes" },
-    element("h3", {}, `Bytes that differ in ${bytes.tensor}`),
+    element("h3", {}, "Bytes that differ"),
     element("figcaption", {},
-      `${bytes.check}, ${bytes.role}, step ${bytes.step}: ${bytes.differing?.toLocaleString("en")} of ` +
+      `${bytes.tensor} (${bytes.role}), step ${bytes.step}, by ${bytes.check}: ` +
+      `${bytes.differing?.toLocaleString("en")} of ` +
       `${total.toLocaleString("en")} (${height} rows, ${width} columns).`,
       swatch(heat(1 / 9)), "a few in the cell", swatch(heat(1)), "all"),
     canvas);

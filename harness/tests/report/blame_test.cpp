@@ -162,6 +162,12 @@ TEST(Blame, AMissingGoldenHidesNoFault) {
   EXPECT_THAT(conditions(results), Contains("dp == 2"));
 }
 
+TEST(Blame, MissingGoldensAreOneCause) {
+  Results results = passing_smoke();
+  fail_where(results, "fp8 == delayed or tp == 2 and dp == 2", {.check = "golden"});
+  EXPECT_THAT(conditions(results), ElementsAre("true"));
+}
+
 TEST(Blame, LeavesOutCasesWhoseBaselineFailed) {
   Results results = passing_smoke();
   fail_where(results, "fp8 == current", {.check = "baseline", .message = "its baseline failed"});
