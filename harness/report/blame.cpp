@@ -51,6 +51,52 @@ size_t smallest_case(const std::vector<CaseResult>& cases, const CaseSet& among)
                            [&](size_t a, size_t b) { return size(a) < size(b); });
 }
 
+// One fault can have several ways in, such as `tp > 1` from the start or only after a resume.
+struct Cause {
+  std::vector<Rule> rules;
+  size_t example = 0;
+};
+
+bool overlap_by_half(const Rule& a, const Rule& b) {
+  const size_t shared = std::count_if(a.atoms.begin(), a.atoms.end(), [&](size_t atom) {
+    return std::binary_search(b.atoms.begin(), b.atoms.end(), atom);
+  });
+  return shared > 0 && 2 * shared >= std::min(a.atoms.size(), b.atoms.size());
+}
+
+// Whether one check finds both first in the same tensor, of any layer.
+bool start_alike(const CaseResult& a, const CaseResult& b) {
+  const auto start = [](const CaseResult& result) {
+    const Failure failure = leading_failure(result);
+    Strings parts = split(failure.tensor, '.');
+    std::erase_if(parts, [](const std::string& part) { return parse_integer(part).has_value(); });
+    return std::tuple(failure.check, failure.role, parts);
+  };
+  return !leading_failure(a).tensor.empty() && start(a) == start(b);
+}
+
+Group group_for(const Cause& cause, const std::vector<Atom>& atoms, const Examples& examples) {
+  CaseSet selected = cause.rules[0].cases;
+  std::vector<std::vector<size_t>> ways;
+  for (const Rule& rule : cause.rules) {
+    selected = selected | rule.cases;
+    ways.push_back(rule.atoms);
+  }
+  Group group{.when = either_text(atoms, ways),
+              .cases = (selected & examples.failing).indices(),
+              .example = cause.example,
+              .passing = selected.common(examples.passing)};
+  group.other_passing = examples.passing.count() - group.passing;
+  for (size_t i = 0; i < ways.size(); ++i) {
+    std::vector<std::vector<size_t>> changed = ways;
+    for (const std::vector<size_t>& rival : cause.rules[i].rivals) {
+      changed[i] = rival;
+      group.alternatives.push_back(either_text(atoms, changed));
+    }
+  }
+  return group;
+}
+
 std::vector<Group> groups_of(const std::vector<CaseResult>& cases, const std::vector<Atom>& atoms,
                              const Examples& examples) {
   std::vector<Rule> rules = find_rules(atoms, examples);
@@ -61,18 +107,22 @@ std::vector<Group> groups_of(const std::vector<CaseResult>& cases, const std::ve
   for (const Rule& rule : rules) unexplained = unexplained - rule.cases;
   if (!unexplained.empty()) rules.push_back({.cases = unexplained | examples.passing});
 
+  std::vector<Cause> causes;
+  for (size_t i = 0; i < rules.size(); ++i) {
+    const CaseSet own = explained_only_by(rules, i, examples.failing);
+    const size_t example =
+        smallest_case(cases, own.empty() ? rules[i].cases & examples.failing : own);
+    const auto same = std::find_if(causes.begin(), causes.end(), [&](const Cause& cause) {
+      return overlap_by_half(cause.rules[0], rules[i]) &&
+             start_alike(cases[cause.example], cases[example]);
+    });
+    (same != causes.end() ? *same : causes.emplace_back(Cause{.example = example}))
+        .rules.push_back(rules[i]);
+  }
   std::vector<Group> groups;
-  for (const Rule& rule : rules) {
-    const CaseSet members = rule.cases & examples.failing;
-    const CaseSet own = explained_only_by(rules, groups.size(), examples.failing);
-    Group group{.when = rule_text(atoms, rule.atoms),
-                .cases = members.indices(),
-                .example = smallest_case(cases, own.empty() ? members : own),
-                .passing = rule.cases.common(examples.passing)};
-    group.other_passing = examples.passing.count() - group.passing;
-    group.signature = leading_failure(cases[group.example]).signature;
-    for (const auto& rival : rule.rivals) group.alternatives.push_back(rule_text(atoms, rival));
-    groups.push_back(std::move(group));
+  for (const Cause& cause : causes) {
+    groups.push_back(group_for(cause, atoms, examples));
+    groups.back().signature = leading_failure(cases[cause.example]).signature;
   }
   return groups;
 }

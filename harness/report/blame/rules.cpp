@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
-#include <set>
 #include <tuple>
 
 namespace fp8check {
 namespace {
 
 constexpr size_t kLongestRule = 6;
+constexpr size_t kUsualRule = 3;
 constexpr size_t kMostRules = 8;
 constexpr size_t kMostRivals = 5;
 constexpr int kRivalMargin = kAtomCost / 4;
@@ -34,11 +34,11 @@ class RuleSearch {
   }
 
   // Cheapest first.
-  std::vector<Candidate> run() {
+  std::vector<Candidate> run(size_t longest) {
     std::vector<Candidate> beam = {
         {.failing = examples_.failing.count(), .passing = examples_.passing.count()}};
     base_rate_ = rate(beam[0]);
-    for (size_t length = 1; length <= kLongestRule && !beam.empty(); ++length) {
+    for (size_t length = 1; length <= longest && !beam.empty(); ++length) {
       std::vector<Candidate> grown;
       for (const Candidate& parent : beam) grow(parent, grown);
       beam = most_promising(std::move(grown));
@@ -112,8 +112,9 @@ class RuleSearch {
   int least_cost_ = 0;
 };
 
-std::optional<Rule> best_rule(const std::vector<Atom>& atoms, const Examples& examples) {
-  const std::vector<Candidate> found = RuleSearch(atoms, examples).run();
+std::optional<Rule> best_rule(const std::vector<Atom>& atoms, const Examples& examples,
+                              size_t longest) {
+  const std::vector<Candidate> found = RuleSearch(atoms, examples).run(longest);
   if (found.empty()) return std::nullopt;
   const auto cases_of = [&](const Candidate& candidate) {
     CaseSet cases = atoms[candidate.atoms[0]].cases;
@@ -200,24 +201,53 @@ void refit(std::vector<Rule>& rules, const std::vector<Atom>& atoms, const Examp
   for (size_t i = 0; i + 1 < rules.size(); ++i) {
     const CaseSet own = explained_only_by(rules, i, examples.failing);
     if (own.empty()) continue;
-    std::optional<Rule> better = best_rule(atoms, {own, examples.passing});
+    std::optional<Rule> better = best_rule(atoms, {own, examples.passing}, rules[i].atoms.size());
     if (better && (own - better->cases).empty() && better->cost <= rules[i].cost)
       rules[i] = std::move(*better);
   }
 }
 
+struct Cover {
+  std::vector<Rule> rules;
+  CaseSet uncovered;
+  int cost = 0;
+  size_t longest = 0;
+};
+
+// Takes the rule that explains the most, again and again.
+Cover greedy_cover(const std::vector<Atom>& atoms, const Examples& examples, size_t longest) {
+  Cover cover{.uncovered = examples.failing};
+  while (!cover.uncovered.empty() && !examples.passing.empty() && cover.rules.size() < kMostRules) {
+    std::optional<Rule> rule = best_rule(atoms, {cover.uncovered, examples.passing}, longest);
+    if (!rule) break;
+    cover.uncovered = cover.uncovered - rule->cases;
+    cover.rules.push_back(std::move(*rule));
+  }
+  if (cover.uncovered.empty()) refit(cover.rules, atoms, examples);
+  for (const Rule& rule : cover.rules) {
+    cover.cost += rule.cost;
+    cover.longest = std::max(cover.longest, rule.atoms.size());
+  }
+  return cover;
+}
+
+// A long rule may owe its length to a few cases that a second rule would describe more briefly.
+Cover cheapest_cover(const std::vector<Atom>& atoms, const Examples& examples) {
+  Cover best = greedy_cover(atoms, examples, kLongestRule);
+  if (!best.uncovered.empty() || best.rules.size() < 2) return best;
+  for (size_t longest = kUsualRule; longest < best.longest; ++longest) {
+    Cover other = greedy_cover(atoms, examples, longest);
+    if (other.uncovered.empty() && other.cost < best.cost) best = std::move(other);
+  }
+  return best;
+}
+
 }  // namespace
 
 std::vector<Rule> find_rules(const std::vector<Atom>& atoms, const Examples& examples) {
-  std::vector<Rule> rules;
-  Examples left = examples;
-  while (!left.failing.empty() && !left.passing.empty() && rules.size() < kMostRules) {
-    std::optional<Rule> rule = best_rule(atoms, left);
-    if (!rule) break;
-    left.failing = left.failing - rule->cases;
-    rules.push_back(std::move(*rule));
-  }
-  if (!left.failing.empty()) {
+  Cover cover = cheapest_cover(atoms, examples);
+  std::vector<Rule> rules = std::move(cover.rules);
+  if (!cover.uncovered.empty()) {
     // Scattered failures: rules that each explain a few would only mislead.
     Rule whole = enclosing_rule(atoms, examples.failing, examples.passing);
     std::erase_if(rules, [&](const Rule& rule) {
@@ -225,7 +255,6 @@ std::vector<Rule> find_rules(const std::vector<Atom>& atoms, const Examples& exa
     });
     if (!whole.atoms.empty() && rules.empty()) return {whole};
   }
-  refit(rules, atoms, examples);
   while (join_two(rules, atoms, examples)) drop_redundant(rules, examples.failing);
   drop_redundant(rules, examples.failing);
   return rules;
@@ -237,6 +266,24 @@ CaseSet explained_only_by(const std::vector<Rule>& rules, size_t index, const Ca
     if (other != index) own = own - rules[other].cases;
   }
   return own;
+}
+
+std::string either_text(const std::vector<Atom>& atoms,
+                        const std::vector<std::vector<size_t>>& rules) {
+  std::vector<size_t> common = rules.at(0);
+  for (const std::vector<size_t>& rule : rules) {
+    std::erase_if(common,
+                  [&](size_t atom) { return !std::binary_search(rule.begin(), rule.end(), atom); });
+  }
+  Strings branches;
+  for (std::vector<size_t> rule : rules) {
+    std::erase_if(
+        rule, [&](size_t atom) { return std::binary_search(common.begin(), common.end(), atom); });
+    if (rule.empty()) return rule_text(atoms, common);
+    branches.push_back(rule_text(atoms, rule));
+  }
+  const std::string either = join(branches, " or ");
+  return common.empty() ? either : rule_text(atoms, common) + " and (" + either + ")";
 }
 
 std::string rule_text(const std::vector<Atom>& atoms, const std::vector<size_t>& rule) {

@@ -31,4 +31,8 @@ CaseSet explained_only_by(const std::vector<Rule>& rules, size_t index, const Ca
 // "tp > 1 and sp == on", or "true".
 std::string rule_text(const std::vector<Atom>& atoms, const std::vector<size_t>& rule);
 
+// That one of the rules holds: "sp == on and (tp > 1 or resume == reshard)".
+std::string either_text(const std::vector<Atom>& atoms,
+                        const std::vector<std::vector<size_t>>& rules);
+
 }  // namespace fp8check

@@ -20,7 +20,7 @@ function varyingKeys(cases) {
 // The blamed keys go along the sides, so that each cause shows as a block.
 function firstPivot(cases, keys, groups) {
   const size = (side) => side.reduce((product, key) => product * valuesOf(cases, key).length, 1);
-  const blamed = groups.slice(0, 2).map((group) => group.when.split(" and ").map((atom) => atom.split(" ")[0]))
+  const blamed = groups.slice(0, 2).map((group) => [...new Set(group.when.split(/ (?:and|or) \(?/).map((atom) => atom.split(" ")[0]))])
     .sort((a, b) => size(b) - size(a));
   const wanted = blamed.flatMap((names, i) => names.map((key, j) => [key, blamed.length > 1 ? i : j % 2]));
   const sides = [[], []];

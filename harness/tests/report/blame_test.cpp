@@ -69,6 +69,19 @@ TEST(Blame, TwoFaultsGiveTwoGroupsWithExamplesOfTheirOwn) {
   EXPECT_EQ(groups[1].cases, cases_where(results, groups[1].when));
 }
 
+TEST(Blame, JoinsTwoWaysIntoOneFaultOnlyIfTheyStartInTheSameTensor) {
+  const auto with_second_in = [](const std::string& tensor) {
+    Results results = passing_wide();
+    fail_where(results, "sp and tp > 1",
+               {.check = "replicas", .step = 1, .tensor = "layers.0.fc1"});
+    fail_where(results, "sp and dp == 3", {.check = "replicas", .step = 3, .tensor = tensor});
+    return conditions(results);
+  };
+  EXPECT_THAT(with_second_in("layers.2.fc1"), ElementsAre("sp == on and (tp > 1 or dp == 3)"));
+  EXPECT_THAT(with_second_in("layers.0.fc2"),
+              ElementsAre("tp > 1 and sp == on", "dp == 3 and sp == on"));
+}
+
 TEST(Blame, FindsTwoFaultsInSparseCovers) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 5; ++trial) {
