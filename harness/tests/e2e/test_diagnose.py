@@ -13,7 +13,7 @@ def test_the_first_divergence_is_found_at_a_step_that_was_not_captured(project):
 
     def first(*flags):
         failures = project("run", *flags, env={"TOY_STEP": "17"}).cases["toy/tp=2"]["failures"]
-        return [(f["step"], f["tensor"], f["role"]) for f in failures if "tensor" in f][0]
+        return next((f["step"], f["tensor"], f["role"]) for f in failures if "tensor" in f)
 
     assert first("--no-pinpoint")[0] == 40
     assert first() == (17, "w", "grad")

@@ -90,7 +90,8 @@ def test_curves_map_and_byte_picture(project, page):
     assert "baseline, step 2: 0.002128" in errors.get_attribute("textContent")
     assert len(page.all("#divergence td.within")) == len(page.all("#divergence td.beyond")) == 2
     pixels = page.browser.execute_script(
-        "return [...document.querySelector('canvas').getContext('2d').getImageData(0, 0, 2, 4).data]"
+        "const picture = document.querySelector('canvas').getContext('2d');"
+        "return [...picture.getImageData(0, 0, 2, 4).data]"
     )
     assert pixels[3::4] == [0, 0, 0, 0, 0, 0, 255, 255]
 
