@@ -43,8 +43,6 @@ overlap: {type: flags, values: [grad, tp, p2p]}
   Environment environment{.variables = {{"DATA", "/data"}}};
 };
 
-}  // namespace
-
 TEST_F(Expressions, HoldAsWritten) {
   for (const char* text :
        {"tp > 1 and fp8 != off", "heads % tp == 1", "not sp", "sp == off", "sp == False", "fp8",
@@ -106,4 +104,5 @@ TEST_F(Expressions, TemplatesFillPlaceholdersAndLeaveOtherBraces) {
   EXPECT_THROW(render("{env.MISSING}"), MissingVariable);
 }
 
+}  // namespace
 }  // namespace fp8check

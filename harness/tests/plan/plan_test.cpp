@@ -33,8 +33,6 @@ class Planning : public testing::Test {
                       .vet = [](const RunSpec&) { return ""; }};
 };
 
-}  // namespace
-
 TEST_F(Planning, BaselinesAndTwinsRunOnceAndNeverAgainstThemselves) {
   const Plan result = plan("config: {dp: 2}\nmatrix: {tp: [1, 2], overlap: [on]}");
   EXPECT_THAT(run_ids(result),
@@ -125,4 +123,5 @@ TEST_F(Planning, AnUnmetRequirementIsNamedAndRunsNothing) {
   EXPECT_TRUE(result.runs.empty());
 }
 
+}  // namespace
 }  // namespace fp8check

@@ -29,8 +29,6 @@ class Selecting : public testing::Test {
   ToyProject project;
 };
 
-}  // namespace
-
 TEST_F(Selecting, LeavesOutAndCountsInvalidAndExcludedRows) {
   project.case_file(
       "matrix: {tp: [1, 2, 3], sp: [off, on]}\nexclude: ranks == 2 and not sp\n"
@@ -131,4 +129,5 @@ TEST_F(Selecting, ShardsPartitionTheCasesAndBalancePastDurations) {
   EXPECT_THAT(refusal([] { ShardChoice::parse("0/2"); }), HasSubstr("I from 1 to N"));
 }
 
+}  // namespace
 }  // namespace fp8check

@@ -21,8 +21,6 @@ class Scheduling : public testing::Test {
   Resources resources{{.cores = 3, .gpus = {{"GPU-a"}}}, 0, locks.path()};
 };
 
-}  // namespace
-
 TEST_F(Scheduling, FillsTheCoresAndNeverOverfillsThem) {
   std::atomic<int> busy = 0;
   std::atomic<int> done = 0;
@@ -62,4 +60,5 @@ TEST_F(Scheduling, AnErrorStopsTheRestAndIsThrown) {
   EXPECT_FALSE(ran);
 }
 
+}  // namespace
 }  // namespace fp8check
