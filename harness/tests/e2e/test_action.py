@@ -42,7 +42,13 @@ class Job:
         }
         shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", self.expand(step["run"])]
         return subprocess.Popen(
-            shell, cwd=self.project.path, env=env, stdout=subprocess.PIPE, text=True
+            shell,
+            cwd=self.project.path,
+            env=env,
+            stdout=subprocess.PIPE,
+            text=True,
+            # Tests that run in the background inherit an ignored SIGINT, which no shell can trap.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def run(self):
