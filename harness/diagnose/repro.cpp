@@ -60,7 +60,7 @@ void refuse_if_in_artifact(const Path& file, const Path& artifact) {
 void flatten(const Json& value, const std::string& name, Variables& facts) {
   if (value.is_object()) {
     for (const auto& [key, inner] : value.items())
-      flatten(inner, name.empty() ? key : name + " " + key, facts);
+      flatten(inner, name.empty() ? key : join({name, key}, " "), facts);
   } else if (!value.is_null()) {
     facts[name] = value_text(value);
   }

@@ -42,6 +42,7 @@ struct TensorKey {
   std::string role;
   int microbatch = -1;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees the 0 of the implicit comparison
   auto operator<=>(const TensorKey&) const = default;
   TensorKey in_role(std::string other) const { return {step, name, std::move(other), microbatch}; }
 };

@@ -74,7 +74,7 @@ std::string one_line(const Failure& failure) {
 
 std::string case_name(const CaseResult& result) {
   Strings labels;
-  for (const auto& [key, value] : result.labels) labels.push_back(key + "=" + value);
+  for (const auto& [key, value] : result.labels) labels.push_back(join({key, value}, "="));
   return labels.empty() ? result.id : fmt::format("{} [{}]", result.id, join(labels, ","));
 }
 

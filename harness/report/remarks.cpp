@@ -29,7 +29,7 @@ Strings tally_mentions(const std::vector<CaseResult>& cases, const Mentions& men
   Strings items;
   for (const auto& [mention, seen] : sorted) {
     const std::string who = seen.first == 1 ? case_name(*seen.second) : counted(seen.first, "case");
-    items.push_back(mention.empty() ? who : who + ": " + mention);
+    items.push_back(mention.empty() ? who : join({who, mention}, ": "));
   }
   return items;
 }

@@ -13,6 +13,7 @@ struct Action {
   int64_t block = 0;
   int64_t microbatch = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees the 0 of the implicit comparison
   auto operator<=>(const Action&) const = default;
 };
 

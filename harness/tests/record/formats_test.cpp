@@ -98,7 +98,7 @@ TEST(Kernels, ANanIsNeverLost) {
   const std::vector<double> clean(40, 1);
   std::vector<double> tainted = clean;
   tainted[17] = NAN;
-  tainted[30] = -INFINITY;
+  tainted[30] = -HUGE_VAL;
   EXPECT_TRUE(std::isnan(largest_magnitude(tainted.data(), 40)));
   EXPECT_TRUE(std::isnan(largest_difference(clean.data(), tainted.data(), 40)));
 }
