@@ -69,10 +69,16 @@ void print_failures(const CaseResult& result, const Terminal& terminal) {
   print_failure(leading_failure(result), terminal);
   const std::vector<const CheckResult*> failed = failed_checks(result);
   Strings others;
+  // A feature that never ran has no step or tensor, so the first failure that has one follows it.
+  bool located = leading_failure(result).step.has_value();
   for (size_t i = 1; i < failed.size(); ++i) {
-    const std::optional<int> step = first_failure(*failed[i]).step;
-    others.push_back(step ? fmt::format("{} (step {})", failed[i]->check, *step)
-                          : failed[i]->check);
+    const Failure failure = first_failure(*failed[i]);
+    if (failure.step && !std::exchange(located, true)) {
+      print_failure(failure, terminal);
+    } else {
+      others.push_back(failure.step ? fmt::format("{} (step {})", failure.check, *failure.step)
+                                    : failure.check);
+    }
   }
   if (!others.empty()) terminal.field("also fails", join(others, ", "));
 }

@@ -35,6 +35,12 @@ def test_a_failure_is_located_blamed_and_reproduced_by_the_printed_command(proje
     assert project(*shlex.split(case["reproduce"])[1:]).outcomes == {"toy/tp=1,dp=2": "fail"}
 
 
+def test_a_feature_that_never_ran_does_not_hide_the_step_and_tensor(project):
+    project.case_file(fault=("dp == 2", "replica"), trainer={"features": {"reduce": "dp == 2"}})
+    run = project("run")
+    assert "`reduce` was asked for" in run.stdout and "step 2, w (grad), rank 1" in run.stdout, run
+
+
 def test_failed_reruns_only_the_last_failures(project):
     project.case_file(fault=("dp == 2", "gradient"))
     project("run")
