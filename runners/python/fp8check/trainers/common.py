@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from types import SimpleNamespace
 
 import torch
 import torch.distributed as dist
 
 from fp8check.probe.settings import read_config
+
+
+def run_case(train: Callable[[SimpleNamespace, torch.device], None]) -> None:
+    case = read_case()
+    train(case, join_ranks(case))
+    dist.barrier()
+    dist.destroy_process_group()
 
 
 def read_case() -> SimpleNamespace:

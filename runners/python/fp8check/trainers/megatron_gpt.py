@@ -8,7 +8,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from megatron.core import parallel_state, tensor_parallel
 from megatron.core.distributed import (
     DistributedDataParallel,
@@ -22,7 +21,7 @@ from megatron.core.pipeline_parallel import get_forward_backward_func
 from megatron.core.transformer.module import Float16Module
 from megatron.core.transformer.transformer_config import TransformerConfig
 
-from fp8check.trainers.common import join_ranks, microbatches, read_case
+from fp8check.trainers.common import microbatches, run_case
 
 # Small enough for several buckets in a small model, so that there is something to overlap.
 _BUCKET_ELEMENTS = 40_000
@@ -140,10 +139,7 @@ def train(case: SimpleNamespace, device: torch.device) -> None:
 
 
 def main() -> None:
-    case = read_case()
-    train(case, join_ranks(case))
-    dist.barrier()
-    dist.destroy_process_group()
+    run_case(train)
 
 
 if __name__ == "__main__":

@@ -6,14 +6,13 @@ import dataclasses
 from types import SimpleNamespace
 
 import torch
-import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torchao import float8
 
-from fp8check.trainers.common import join_ranks, microbatches, read_case
+from fp8check.trainers.common import microbatches, run_case
 from fp8check.trainers.torchao_model import Decoder
 
 _RECIPES = {"current": "tensorwise", "rowwise": "rowwise", "rowwise_gw_hp": "rowwise_with_gw_hp"}
@@ -79,10 +78,7 @@ def train(case: SimpleNamespace, device: torch.device) -> None:
 
 
 def main() -> None:
-    case = read_case()
-    train(case, join_ranks(case))
-    dist.barrier()
-    dist.destroy_process_group()
+    run_case(train)
 
 
 if __name__ == "__main__":
