@@ -6,9 +6,7 @@ env:
   TORCHINDUCTOR_COMPILE_THREADS: 1 # or every rank starts a compiler on every core
 # Where these are installed, Megatron takes their fused optimizers and norms, which `exact` refuses.
 probe: {cpu_for_cuda: true, hide: [transformer_engine, apex]}
-worker:
-  - ["{python}", -m, fp8check.worker, --hide, transformer_engine, --hide, apex]
-  - {when: device == cpu, args: [megatron.core]} # with a GPU, importing it starts CUDA
+worker: ["{python}", -m, fp8check.worker, --hide, transformer_engine, --hide, apex, megatron.core]
 runs_per_gpu: 8
 
 keys:

@@ -43,3 +43,87 @@ def test_runs_share_a_worker_and_nothing_else(harness):
         [["train.py", "exact"], "__main__", True, "torch.float64"],
         [["train.py", "native"], "__main__", True, "torch.float32"],
     ]
+
+
+# A worker on a made-up GPU. As with a real one, asking torch about it starts CUDA in that process.
+GPU_WORKER = """
+import os, types
+import torch
+from fp8check import worker
+
+def properties(device=None):
+    torch.started_in = os.getpid()
+    if device not in (None, 0):
+        raise AssertionError("Invalid device id")
+    return types.SimpleNamespace(name="Made-up", major=9, minor=1, uuid=object())
+
+torch.cuda.get_device_properties = properties
+torch.cuda.device_count = lambda: 1
+worker._cuda_has_started = lambda: hasattr(torch, "started_in")
+worker.main()
+"""
+ASKS = """
+import os
+import torch
+from torch.cuda import get_device_properties
+kept = [get_device_properties]
+gpu = [torch.cuda.get_device_name(0), *torch.cuda.get_device_capability()]
+gpu.append(get_device_properties("cuda:0").major)
+os.environ["SET_BY_IMPORT"] = "yes"
+os.environ.setdefault("RANK", "7")
+del os.environ["REMOVED_BY_IMPORT"]
+"""
+REPORTS = """
+import json, os, sys
+import torch
+seen = {"preloaded": "library" in sys.modules, "started": hasattr(torch, "started_in")}
+if seen["preloaded"]:
+    import library
+    seen["gpu"] = library.gpu
+    queries = [torch.cuda.get_device_properties, library.get_device_properties]
+    seen["wrapped"] = [hasattr(query, "__wrapped__") for query in queries]
+    seen["kept"] = type(library.kept[0](0)).__name__
+names = ["SET_BY_IMPORT", "REMOVED_BY_IMPORT", "RANK", "PYTORCH_NVML_BASED_CUDA_CHECK"]
+seen["variables"] = [os.environ.get(name) for name in names]
+json.dump(seen, open("seen", "w"))
+print("step 1 loss 1.0")
+"""
+ONE_CASE = r"""
+trainer:
+  command: ["{python}", train.py]
+  worker: ["{python}", gpu_worker.py, library]
+  env: {REMOVED_BY_IMPORT: there}
+  metrics: {reader: regex, pattern: 'step (?<step>\d+) loss (?<loss>\S+)'}
+tier: L0
+golden: off
+config: {steps: 1}
+"""
+
+
+def run_after_preloading(harness, library):
+    """What the run saw, and its log."""
+    harness.env.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
+    for name, text in {"gpu_worker": GPU_WORKER, "library": library, "train": REPORTS}.items():
+        harness.write(f"{name}.py", text)
+    harness.run(harness.write("one.yaml", ONE_CASE), expect=0)
+    (log,) = (harness.folder / "out").rglob("rank-0.log")
+    return json.loads((harness.folder / "seen").read_text()), log.read_text()
+
+
+def test_a_module_that_asks_about_the_gpu_is_preloaded_and_leaves_no_trace(harness):
+    seen, log = run_after_preloading(harness, ASKS)
+    assert "starts CUDA" not in log
+    assert seen == {
+        "preloaded": True,
+        "started": False,
+        "gpu": ["Made-up", 9, 1, 9],
+        "wrapped": [False, False],
+        "kept": "SimpleNamespace",
+        "variables": ["yes", None, "0", None],
+    }
+
+
+def test_a_module_that_needs_more_than_the_child_can_tell_is_left_to_each_run(harness):
+    seen, log = run_after_preloading(harness, ASKS + "get_device_properties(0).uuid\n")
+    assert "fp8check: library starts CUDA, so each run imports it itself" in log
+    assert seen == {"preloaded": False, "started": False, "variables": [None, "there", "0", None]}

@@ -16,7 +16,7 @@ import os
 import runpy
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from fp8check.errors import ProbeError
 from fp8check.probe import boot
 
 _CHANNEL = 3
+_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"  # torch then counts GPUs without starting CUDA
 _ALWAYS_IMPORTED = ("torch", "torch._dynamo", "fp8check.probe.setup")
 
 
@@ -31,17 +32,24 @@ def preload(modules: Sequence[str], hidden: Sequence[str]) -> None:
     """CUDA does not survive a fork, so a module that starts it is left for each run to import."""
     boot.hide(hidden)
     original = dict(os.environ)
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # asks for GPUs without starting CUDA
-    for name in (*_ALWAYS_IMPORTED, *modules):
-        importlib.import_module(name)
-        if not _cuda_has_started():
-            continue
-        if name not in modules:
+    os.environ[_NVML_CHECK] = "1"
+    for name in _ALWAYS_IMPORTED:
+        if _starts_cuda(name):
             raise ProbeError(f"importing {name} starts CUDA: remove `worker` from the manifest")
+    from fp8check import device_queries  # it imports torch
+
+    with device_queries.answered_by_a_child():
+        name = next(filter(_starts_cuda, modules), "")
+    if name:
         print(f"fp8check: {name} starts CUDA, so each run imports it itself", file=sys.stderr)
         others = [*(f"--hide={package}" for package in hidden), *(m for m in modules if m != name)]
         os.execve(sys.executable, [sys.executable, "-m", "fp8check.worker", *others], original)
     gc.freeze()  # the collector would copy every page in every child
+
+
+def _starts_cuda(module: str) -> bool:
+    importlib.import_module(module)
+    return _cuda_has_started()
 
 
 def _cuda_has_started() -> bool:
@@ -82,13 +90,27 @@ def run(request: dict[str, Any]) -> None:
         runpy.run_path(target, run_name="__main__")
 
 
+def _repeat_changes(
+    before: Mapping[str, str], after: Mapping[str, str], to: dict[str, str]
+) -> None:
+    """A cold run would keep the variables that its imports set. Those of the run itself stay."""
+    for name in {*before, *after} - {_NVML_CHECK}:
+        if to.get(name) == before.get(name):
+            to.pop(name, None)
+            if name in after:
+                to[name] = after[name]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m fp8check.worker")
     parser.add_argument("--hide", action="append", default=[], metavar="PACKAGE")
     parser.add_argument("modules", nargs="*", metavar="MODULE")
     options = parser.parse_args()
+    before = dict(os.environ)
     preload(options.modules, options.hide)
-    run(fork_for_each_request())
+    request = fork_for_each_request()
+    _repeat_changes(before, os.environ, request["variables"])
+    run(request)
 
 
 if __name__ == "__main__":
