@@ -70,13 +70,13 @@ def _describe_devices(query: _Query) -> list[dict[str, object]]:
     if child == 0:
         try:
             devices = [_plain_values(query(index)) for index in range(torch.cuda.device_count())]
-            with open(writing, "w") as pipe:
+            with os.fdopen(writing, "w") as pipe:
                 json.dump(devices, pipe)
             os._exit(0)
         finally:
             os._exit(1)
     os.close(writing)
-    with open(reading) as pipe:
+    with os.fdopen(reading) as pipe:
         answer = pipe.read()
     return list(json.loads(answer)) if os.waitpid(child, 0)[1] == 0 else []
 
