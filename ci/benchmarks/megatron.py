@@ -80,7 +80,9 @@ def _launch_peer(bench: Bench, case: dict[str, Any]) -> float:
 
 
 def _compared(bench: Bench, ours: Cost, peer_file: Path, wanted: float) -> Figure:
-    theirs = sum(_launch_peer(bench, case) for case in bench.listed(peer_file))
+    cases = bench.listed(peer_file)
+    _launch_peer(bench, cases[0])  # not counted: it fills the peer's caches
+    theirs = sum(_launch_peer(bench, case) for case in cases)
     ratio = theirs / ours.seconds
     text = f"{ratio:.1f} times: {ours.seconds:.1f} s against {theirs:.1f} s"
     return Figure(text, ratio >= wanted)
@@ -92,13 +94,11 @@ def against_reference(bench: Bench) -> Figure:
     ours = (_case_file(bench, "reference", _FOUR_LAYOUTS), "--device", DEVICE)
     bench.record_goldens(*ours, "--transport", "threads", cases=4)
     cost = bench.median_run(*ours, "--transport", "threads", cases=4)
-    peer_file = _case_file(bench, "megatron-core", _FOUR_LAYOUTS)
-    _launch_peer(bench, bench.listed(peer_file)[0])  # not counted: it fills the peer's caches
-    return _compared(bench, cost, peer_file, 15)
+    return _compared(bench, cost, _case_file(bench, "megatron-core", _FOUR_LAYOUTS), 15)
 
 
 def against_itself(bench: Bench) -> Figure:
-    """The same trainer and transport. Recording the golden fills the caches of both sides."""
+    """The same trainer and transport. Recording the golden fills fp8check's caches."""
     _require_megatron()
     file = _case_file(bench, "megatron-core", _TWENTY_FOUR_CASES)
     ours = (file, "--device", DEVICE)
