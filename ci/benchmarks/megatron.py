@@ -98,9 +98,9 @@ def against_reference(bench: Bench) -> Figure:
 
 
 def against_itself(bench: Bench) -> Figure:
-    """The same trainer and transport. Recording the golden fills fp8check's caches."""
+    """The same trainer and transport. Recording the goldens fills fp8check's caches."""
     _require_megatron()
     file = _case_file(bench, "megatron-core", _TWENTY_FOUR_CASES)
     ours = (file, "--device", DEVICE)
-    bench.record_goldens(*ours, "--filter", "not dist_opt and not recompute", cases=4)
+    bench.record_goldens(*ours, cases=24)
     return _compared(bench, bench.median_run(*ours, cases=24), file, 5)
