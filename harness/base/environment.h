@@ -22,6 +22,8 @@ struct Environment {
   // A variable that is set to nothing counts as unset.
   std::optional<std::string> get(const std::string& name) const;
   std::string python() const { return get("FP8CHECK_PYTHON").value_or("python3"); }
+  // What the user types to start the harness, for the commands that messages suggest.
+  std::string command() const { return get("FP8CHECK_COMMAND").value_or("fp8check"); }
   bool in_ci() const;
 };
 

@@ -11,7 +11,7 @@ namespace fp8check {
 namespace {
 
 std::string record_command(const RunSpec& spec, const Path& folder) {
-  Strings words{"fp8check", "golden", "record",
+  Strings words{spec.harness_command, "golden", "record",
                 spec.file ? display_path(spec.file->path) : spec.id};
   if (spec.file && display_path(spec.file->golden_folder()) != display_path(folder)) {
     words.insert(words.end(), {"--golden", display_path(folder)});

@@ -75,7 +75,8 @@ Action define_init(CLI::App& app) {
       text += fmt::format("wrote {}\n", display_path(file.path));
     }
     if (!script->empty()) text += "\nEdit the manifest's `command` to fit your script's flags.";
-    text += fmt::format("\nNext: fp8check run {}\n", shell_quote(display_path(project / "cases")));
+    text += fmt::format("\nNext: {}\n", shell_line({invocation.environment.command(), "run",
+                                                    display_path(project / "cases")}));
     invocation.out << printable(text);
     return kExitPassed;
   };

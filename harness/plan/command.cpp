@@ -10,7 +10,7 @@ Config launch_context(const RunSpec& spec, const PhaseSpec& phase, const LaunchS
   Config context = {{"ranks", phase.ranks},
                     {"device", spec.device},
                     {"transport", spec.transport},
-                    {"gpus", spec.gpus},
+                    {"gpus", spec.gpus},  // the command sees no others, so not the machine's count
                     {"phase", phase.name},
                     {"out", site.out.string()},
                     {"scratch", site.scratch.string()},

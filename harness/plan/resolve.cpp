@@ -152,8 +152,10 @@ RunSpec resolve_run(const Case& subject, const Placement& placement,
                .transport = placement.transport,
                .ranks = subject.ranks,
                .gpus = placement.gpus,
+               .context = placement.context,
                .exact = subject.config.value("numerics", Json()) == "exact",
-               .phases = phases_of(subject, placement)};
+               .phases = phases_of(subject, placement),
+               .harness_command = environment.command()};
   spec.capture = capture_of(spec.config, spec.phases);
   spec.golden_key = golden_key_of(file, spec.config);
   if (file.golden) spec.golden_folder = file.golden_folder();

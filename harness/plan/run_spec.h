@@ -39,9 +39,10 @@ struct RunSpec {
   Config config;        // with defaults; never `device` or `transport`
   std::string device;
   std::string transport;
-  int ranks = 1;  // of the widest phase
-  int gpus = 0;   // that it runs on here
-  int cores = 1;  // that it keeps busy
+  int ranks = 1;   // of the widest phase
+  int gpus = 0;    // that it runs on here
+  int cores = 1;   // that it keeps busy
+  Config context;  // the placement's, in which `gpus` is the machine's count
   bool exact = false;
   int perturb = 0;           // 1 and up in the runs that measure noise
   std::vector<int> capture;  // steps whose tensors are wanted, ascending
@@ -57,7 +58,8 @@ struct RunSpec {
 
   // The config less its default values, with input files replaced by digests of their content.
   Config golden_key;
-  std::optional<Path> golden_folder;  // absent with `golden: off`
+  std::optional<Path> golden_folder;         // absent with `golden: off`
+  std::string harness_command = "fp8check";  // for the remedy of a missing golden
 };
 
 }  // namespace fp8check

@@ -52,14 +52,10 @@ void describe_run(CaseResult& result, const Trial& trial, const Path& out) {
 }
 
 void apply_expect(CaseResult& result, const Case& subject, const RunSpec& spec) {
-  const Config context = {{"ranks", spec.ranks},
-                          {"device", spec.device},
-                          {"transport", spec.transport},
-                          {"gpus", spec.gpus}};
   std::set<std::string> expected;
   Strings reasons;
   for (const KnownFailure& known : subject.file->expect) {
-    if (!known.when.holds({subject.config, &context, &subject.file->keys})) continue;
+    if (!known.when.holds({subject.config, &spec.context, &subject.file->keys})) continue;
     expected.insert(known.checks.begin(), known.checks.end());
     reasons.push_back(known.reason);
   }
@@ -100,7 +96,7 @@ CaseResult EntryWriter::entry(const Case& subject, const std::string& device,
     }
     target = folder->second + subject.id;
   }
-  Strings command{host_.environment.get("FP8CHECK_COMMAND").value_or("fp8check"), "run", target};
+  Strings command{host_.environment.command(), "run", target};
   command.insert(command.end(), flags_.begin(), flags_.end());
 
   CaseResult result{.id = subject.id,

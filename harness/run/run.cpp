@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "harness/launch/execute.h"
 #include "harness/launch/locks.h"
@@ -52,8 +53,16 @@ Host Host::probe(const Environment& environment, const LaunchOptions& launch) {
 
 Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const Host& host) {
   const Executor executor{host.environment, host.machine, host.launch};
+  // Here and not in `vet`, which a case that is unsupported on this machine never reaches.
+  Problems problems;
+  std::set<const CaseFile*> seen;
+  for (const Case& subject : cases) {
+    if (seen.insert(subject.file.get()).second) {
+      problems.attempt([&] { validate_expect(*subject.file); });
+    }
+  }
+  problems.throw_if_any();
   const auto vet = [&](const RunSpec& spec) {
-    validate_expect(*spec.file);
     validate_expectations(spec);
     return executor.vet(spec);
   };

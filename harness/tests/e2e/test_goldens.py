@@ -10,8 +10,8 @@ def goldens(project):
 
 def test_a_missing_golden_fails_and_a_run_never_writes_one(project):
     project.case_file(golden=True)
-    run = project("run")
-    assert run.code == 1 and "golden record" in run.stdout, run
+    run = project("run", env={"FP8CHECK_COMMAND": "./fp8check"})
+    assert run.code == 1 and "with: ./fp8check golden record cases/toy.yaml" in run.stdout, run
     assert not goldens(project)
 
 

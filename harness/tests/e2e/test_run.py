@@ -71,6 +71,18 @@ def test_expect_is_strict(project, fault, outcome, code):
     assert (run.code, run.outcomes["toy/dp=2"]) == (code, outcome), run
 
 
+def test_gpus_is_the_machines_count_except_in_the_command(project):
+    project.fake_gpus(4)
+    expect = [{"when": "gpus == 4", "fails": "baseline", "reason": "known on this machine"}]
+    counted = {"phases": {"args": "--devices={gpus}"}}
+    project.case_file(
+        fault=("dp == 2", "gradient"), trainer=counted, matrix={"dp": [2]}, expect=expect
+    )
+    run = project("run", "--filter", "gpus == 4")
+    assert run.outcomes == {"toy/dp=2": "xfail"}, run
+    assert "--devices=2" in run.log("toy/dp=2")
+
+
 def test_unsupported_fails_only_when_strict_and_is_never_a_pass_by_itself(project):
     project.case_file(trainer={"requires": [{"when": "dp == 2", "packages": {"no-such-pkg": ""}}]})
     run = project("run")
@@ -140,6 +152,11 @@ def test_no_secret_reaches_the_results_folder(project):
         ({"trainer": {"command": ["no-such-program"]}}, [], "`no-such-program` is not there"),
         ({"trainer": {"command": ["true", "{tpp}"]}}, [], "did you mean `{tp}`?"),
         ({"expect": {"fails": "replica", "reason": "x"}}, [], "did you mean `replicas`?"),
+        (
+            {"expect": {"fails": "tiwn", "reason": "x"}, "trainer": {"requires": {"refuse": "no"}}},
+            [],
+            "did you mean `twin`?",
+        ),
     ],
 )
 def test_bad_input_is_refused_before_anything_starts(project, fields, flags, message):
