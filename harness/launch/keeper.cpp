@@ -23,14 +23,7 @@ namespace {
 constexpr int kChannelFd = 3;
 constexpr int kLinkFd = 4;
 
-void send_report(int start_error, int wait_status) {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  const KeeperReport report{start_error, wait_status, now.tv_sec * 1'000'000'000 + now.tv_nsec};
-  send(kLinkFd, &report, sizeof report, MSG_NOSIGNAL);
-}
-
-// Leaves descriptors 0 to 4, and none of the harness's: another run's pipe must not stay open here.
+// Leaves descriptors 0 to 4, and no others: the nursery's socket must not stay open here.
 void arrange_descriptors(const KeeperOrders& orders) {
   constexpr int kClear = 10;
   const int null = fcntl(open("/dev/null", O_RDONLY), F_DUPFD, kClear);
@@ -42,10 +35,7 @@ void arrange_descriptors(const KeeperOrders& orders) {
   dup2(output, STDERR_FILENO);
   if (channel < 0 || dup2(channel, kChannelFd) < 0) close(kChannelFd);
   dup3(link, kLinkFd, O_CLOEXEC);
-  if (syscall(SYS_close_range, kLinkFd + 1, ~0U, 0) != 0) {  // before Linux 5.9
-    constexpr int kMostDescriptors = 1 << 14;
-    for (int fd = kLinkFd + 1; fd < kMostDescriptors; ++fd) close(fd);
-  }
+  close_descriptors_from(kLinkFd + 1);
 }
 
 [[noreturn]] void become_command(const KeeperOrders& orders) {
@@ -56,7 +46,7 @@ void arrange_descriptors(const KeeperOrders& orders) {
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
   if (chdir(orders.cwd) == 0) execve(orders.program, orders.arguments, orders.variables);
-  send_report(errno, 0);
+  send_keeper_report(kLinkFd, errno);
   _exit(127);
 }
 
@@ -135,21 +125,41 @@ void watch(pid_t command) {
 
 }  // namespace
 
-void become_keeper(const KeeperOrders& orders) {
+void send_keeper_report(int link, int start_error, int wait_status) {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  const KeeperReport report{start_error, wait_status, now.tv_sec * 1'000'000'000 + now.tv_nsec};
+  send(link, &report, sizeof report, MSG_NOSIGNAL);
+}
+
+void detach_as(const char* name) {
   sigset_t all;
   sigfillset(&all);
   sigprocmask(SIG_SETMASK, &all, nullptr);
   signal(SIGCHLD, SIG_DFL);
-  setpgid(0, 0);  // out of reach of Ctrl-C, and of a SIGKILL to the harness's group
-  prctl(PR_SET_NAME, "fp8check-keeper");
+  setpgid(0, 0);
+  prctl(PR_SET_NAME, name);
+}
+
+void close_descriptors_from(int first) {
+  if (syscall(SYS_close_range, first, ~0U, 0) == 0) return;  // from Linux 5.9
+  constexpr int kMostDescriptors = 1 << 14;
+  for (int fd = first; fd < kMostDescriptors; ++fd) close(fd);
+}
+
+pid_t fork_without_handlers() {
+  return static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
+}
+
+void become_keeper(const KeeperOrders& orders) {
+  detach_as("fp8check-keeper");
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   arrange_descriptors(orders);
 
-  // The raw call runs no fork handlers, whose locks another thread may have held at our own fork.
-  const auto command = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
+  const pid_t command = fork_without_handlers();
   if (command == 0) become_command(orders);
   if (command < 0) {
-    send_report(errno, 0);
+    send_keeper_report(kLinkFd, errno);
     _exit(0);
   }
   setpgid(command, command);
@@ -159,7 +169,7 @@ void become_keeper(const KeeperOrders& orders) {
   kill(command, SIGKILL);
   int status = 0;
   waitpid(command, &status, 0);
-  send_report(0, status);
+  send_keeper_report(kLinkFd, 0, status);
   sweep();
   _exit(0);
 }

@@ -3,11 +3,12 @@
 // the harness goes away.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 
 namespace fp8check {
 
-// Made before the fork: a child of a threaded process cannot allocate.
 struct KeeperOrders {
   const char* program;
   char* const* arguments;
@@ -25,7 +26,14 @@ struct KeeperReport {
   int64_t ended_at = 0;  // nanoseconds on the monotonic clock
 };
 
-// Call in the child of a fork. Uses only functions that are safe there.
+// These are for the child of a fork, and use only functions that are safe there.
+
 [[noreturn]] void become_keeper(const KeeperOrders& orders);
+void send_keeper_report(int link, int start_error, int wait_status = 0);
+// Blocks every signal, and leaves the reach of Ctrl-C and of a SIGKILL to the harness's group.
+void detach_as(const char* name);
+void close_descriptors_from(int first);
+// Another thread may have held the locks of the fork handlers at an earlier fork.
+pid_t fork_without_handlers();
 
 }  // namespace fp8check

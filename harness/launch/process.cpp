@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -12,6 +11,7 @@
 #include <system_error>
 
 #include "harness/base/error.h"
+#include "harness/launch/nursery.h"
 
 namespace fp8check {
 namespace {
@@ -30,13 +30,6 @@ std::pair<Descriptor, Descriptor> output_pipe() {
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("create", "a pipe");
   fcntl(ends[0], F_SETFL, O_NONBLOCK);
   return {Descriptor(ends[0]), Descriptor(ends[1])};
-}
-
-std::vector<char*> null_terminated(Strings& words) {
-  std::vector<char*> pointers;
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
 }
 
 }  // namespace
@@ -71,27 +64,21 @@ Process::Process(const ProcessSpec& spec, bool with_channel) {
     report_ = {.start_error = ENOENT, .ended_at = monotonic_now()};
     return;
   }
-  Strings arguments = spec.arguments;
   Strings variables;
   for (const auto& [name, value] : spec.variables) variables.emplace_back(name + "=").append(value);
-  const std::vector<char*> argv = null_terminated(arguments);
-  const std::vector<char*> envp = null_terminated(variables);
 
   Descriptor their_link, their_output, their_channel;
   std::tie(link_, their_link) = socket_pair();
   std::tie(output_, their_output) = output_pipe();
   if (with_channel) std::tie(channel_, their_channel) = socket_pair();
-  const KeeperOrders orders{program->c_str(), argv.data(),        envp.data(),
-                            spec.cwd.c_str(), their_output.get(), their_channel.get(),
-                            their_link.get()};
-  keeper_ = fork();
-  if (keeper_ == 0) become_keeper(orders);
-  if (keeper_ < 0) throw_errno("start", spec.arguments.front());
+  start_keeper({*program, std::filesystem::current_path() / spec.cwd, spec.arguments,
+                std::move(variables), their_output.get(), their_channel.get(), their_link.get()});
 }
 
 Process::~Process() {
   kill();
-  while (keeper_ > 0 && waitpid(keeper_, nullptr, 0) < 0 && errno == EINTR) {
+  KeeperReport unread;
+  while (link_ && TEMP_FAILURE_RETRY(recv(link_.get(), &unread, sizeof unread, 0)) > 0) {
   }
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <poll.h>
-#include <sys/types.h>
 
 #include <functional>
 #include <optional>
@@ -53,7 +52,6 @@ class Process {
  private:
   bool read_output(const OutputSink& sink);
 
-  pid_t keeper_ = -1;
   Descriptor link_;
   Descriptor output_;
   Descriptor channel_;

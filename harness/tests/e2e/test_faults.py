@@ -6,6 +6,7 @@ import random
 import resource
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -118,6 +119,19 @@ def test_a_stopped_run_keeps_its_results_and_can_be_continued(project, stop, cod
     run = project("run", "--out", out, "--continue", env={"WEDGE": "none"})
     assert run.code == 0 and run.cases["toy/seed=0"]["seconds"] == before, run
     assert project("run", "--out", out, "--continue", "--set", "steps=2").code == 4
+
+
+def test_a_run_goes_on_after_the_process_that_starts_ranks_is_killed(project):
+    wedged = {"env": {"TOY_FAULT": {"when": "seed == 0", "value": "hang"}}}
+    project.case_file(trainer=wedged, matrix={"seed": [0, 1]}, stall=False)
+    out = project.path / "out"
+    harness = project.start("run", "--out", out, "--jobs", "1", "--no-pinpoint")
+    project.wait_until(lambda: list(out.rglob("rank-0.jsonl")))
+    for name in ("fp8check-nurse", "fp8check-keeper"):
+        (pid,) = (p for p in project.processes() if name in Path(f"/proc/{p}/comm").read_text())
+        os.kill(pid, signal.SIGKILL)
+    harness.communicate()
+    assert harness.returncode == 1 and saved_outcomes(out) == ["fail", "pass"]
 
 
 def test_two_runs_at_once_in_one_checkout_pass(project):
