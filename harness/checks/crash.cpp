@@ -37,6 +37,8 @@ struct CrashPatterns {
   Regex stated{R"(^\S+: rank (?<rank>\d{1,6}): (?<cause>.+))", {}};
   Regex level{R"(^\S*(INFO|DEBUG|WARN|[Ii]nfo|[Dd]ebug|[Ww]arn))", {}};
   Regex launcher{R"(failed \(exitcode: (?<code>-?\d+)\) local_rank: (?<rank>\d{1,6}))", {}};
+  Regex global_rank{R"(^  rank +: (?<rank>\d{1,6}) \(local_rank: (?<local>\d{1,6}))", {}};
+  Regex slurm_task{R"(^srun: error: \S+: tasks? (?<rank>\d{1,6})[-,\d]*: (?<cause>.+))", {}};
 };
 
 std::optional<int> rank_in(const Regex::Groups& groups) {
@@ -118,9 +120,23 @@ class CrashScanner {
       const std::string cause(stated->at("cause"));
       if (!patterns_.level.search(line))
         stated_.push_back({cause, "", without_numbers(cause), rank_in(*stated)});
-    } else if (const auto ended = patterns_.launcher.search(line); ended && !launched_) {
+    } else {
+      scan_launcher(line);
+    }
+  }
+
+  void scan_launcher(std::string_view line) {
+    if (launched_) {
+      // torchrun first names the rank within its node; only its summary has the global one.
+      const auto named = patterns_.global_rank.search(line);
+      if (named && named->at("local") == local_rank_) launched_->rank = rank_in(*named);
+    } else if (const auto ended = patterns_.launcher.search(line)) {
       const std::string cause = fmt::format("its launcher saw exit code {}", ended->at("code"));
       launched_ = {cause, "", cause, rank_in(*ended)};
+      local_rank_ = ended->at("rank");
+    } else if (const auto task = patterns_.slurm_task.search(line)) {
+      const std::string cause = fmt::format("srun says: {}", task->at("cause"));
+      launched_ = {cause, "", cause, rank_in(*task)};
     }
   }
 
@@ -130,6 +146,7 @@ class CrashScanner {
   std::map<std::optional<int>, std::string> open_frames_;  // of tracebacks that are under way
   std::string cpp_type_;
   std::optional<Crash> launched_;
+  std::string local_rank_;  // of `launched_`
 };
 
 }  // namespace

@@ -17,8 +17,9 @@ constexpr size_t kMostRetries = 2;
 // A stale RANK, from a harness that itself runs under torchrun, must not reach a trainer.
 Variables inherited_variables(const Environment& environment) {
   Variables variables = environment.variables;
-  for (const char* name : {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK",
-                           "TORCHELASTIC_RUN_ID", "FP8CHECK_PROBE"}) {
+  for (const char* name :
+       {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK", "TORCHELASTIC_RUN_ID",
+        "TORCHELASTIC_USE_AGENT_STORE", "FP8CHECK_PROBE"}) {
     variables.erase(name);
   }
   return variables;
@@ -64,13 +65,11 @@ bool writes_record(const RunSpec& spec) {
 }
 
 // Secrets reach a command through `{env.X}`, so what is stored names the variables instead.
-void describe_launch(const LaunchRequest& request, PhaseOutcome& outcome) {
+Strings command_to_store(const LaunchRequest& request) {
   const Environment hidden = with_hidden_values(request.environment);
-  const LaunchedProcess first = processes_for({request.spec, request.phase, request.site,
-                                               request.gpus, request.options, hidden})
-                                    .front();
-  outcome.command = first.command.arguments;
-  outcome.added = overlaid(first.rendezvous, first.command.variables);
+  const LaunchRequest safe{request.spec, request.phase,   request.site,
+                           request.gpus, request.options, hidden};
+  return processes_for(safe).front().command.arguments;
 }
 
 void run_phase(const Executor& executor, const LaunchRequest& request, PhaseOutcome& outcome) {
@@ -81,8 +80,7 @@ void run_phase(const Executor& executor, const LaunchRequest& request, PhaseOutc
   for (const LaunchedProcess& process : processes_for(request)) {
     tasks.push_back(task_for(process, site.config_file.parent_path(), executor.environment));
   }
-  outcome.cwd = request.command(0).cwd;
-  describe_launch(request, outcome);
+  outcome.command = command_to_store(request);
   const CaseFile& file = *request.spec.file;
   supervise(
       tasks,

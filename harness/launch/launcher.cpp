@@ -26,6 +26,22 @@ const Launcher& launcher_named(const std::string& name) {
                    suggest(name, launcher_names()));
 }
 
+// What a trainer gets under every launcher. torchrun replaces those that are its own.
+void add_common_variables(LaunchedProcess& process, const LaunchRequest& request) {
+  for (const char* name :
+       {"OMP_NUM_THREADS", "TORCH_NCCL_ASYNC_ERROR_HANDLING", "PYTHONUNBUFFERED"}) {
+    if (!request.environment.get(name)) process.command.variables.emplace(name, "1");
+  }
+  process.rendezvous.emplace("FP8CHECK_RANKS", std::to_string(request.phase.ranks));
+  if (request.phase.starts_own_ranks) return;
+  process.rendezvous.insert(
+      {{"ROLE_NAME", "default"},
+       {"TORCHELASTIC_RESTART_COUNT", "0"},
+       {"TORCHELASTIC_MAX_RESTARTS", "0"},
+       {"TORCHELASTIC_RUN_ID", "fp8check-" + std::to_string(request.site.port)},
+       {"TORCHELASTIC_USE_AGENT_STORE", "False"}});
+}
+
 // A container or a remote shell inherits neither our variables nor our folder, so `env` sets them.
 void put_behind_prefix(LaunchedProcess& process, const Strings& prefix) {
   Command& command = process.command;
@@ -55,8 +71,10 @@ Strings launcher_names() {
 
 std::vector<LaunchedProcess> processes_for(const LaunchRequest& request) {
   std::vector<LaunchedProcess> processes = launcher_named(request.options.launcher).launch(request);
-  if (request.options.prefix.empty()) return processes;
-  for (LaunchedProcess& process : processes) put_behind_prefix(process, request.options.prefix);
+  for (LaunchedProcess& process : processes) {
+    add_common_variables(process, request);
+    if (!request.options.prefix.empty()) put_behind_prefix(process, request.options.prefix);
+  }
   return processes;
 }
 

@@ -6,7 +6,7 @@ namespace fp8check {
 namespace {
 
 // torchrun's, for a job on one node.
-Variables rank_variables(int rank, int ranks, int port) {
+Variables rank_variables(int rank, int ranks) {
   const std::string own = std::to_string(rank);
   const std::string all = std::to_string(ranks);
   return {{"RANK", own},
@@ -16,12 +16,7 @@ Variables rank_variables(int rank, int ranks, int port) {
           {"WORLD_SIZE", all},
           {"LOCAL_WORLD_SIZE", all},
           {"ROLE_WORLD_SIZE", all},
-          {"GROUP_WORLD_SIZE", "1"},
-          {"ROLE_NAME", "default"},
-          {"TORCHELASTIC_RESTART_COUNT", "0"},
-          {"TORCHELASTIC_MAX_RESTARTS", "0"},
-          {"TORCHELASTIC_RUN_ID", fmt::format("fp8check-{}", port)},
-          {"TORCHELASTIC_USE_AGENT_STORE", "False"}};
+          {"GROUP_WORLD_SIZE", "1"}};
 }
 
 // NCCL refuses two ranks on one GPU of one host, so each rank poses as a host of its own.
@@ -37,20 +32,13 @@ void share_gpu(LaunchedProcess& process, int rank, const std::vector<Gpu>& gpus)
 
 LaunchedProcess local_process(const LaunchRequest& request, std::optional<int> rank) {
   const int ranks = request.phase.ranks;
-  LaunchedProcess process{
-      .name = rank ? fmt::format("rank-{}", *rank) : "all-ranks",
-      .rank = rank,
-      .command = request.command(rank),
-      .rendezvous = rank ? rank_variables(*rank, ranks, request.site.port) : Variables()};
-  process.rendezvous.merge(Variables{{"MASTER_ADDR", "127.0.0.1"},
-                                     {"MASTER_PORT", std::to_string(request.site.port)},
-                                     {"FP8CHECK_RANKS", std::to_string(ranks)}});
-  Variables& variables = process.command.variables;
-  variables.emplace("CUDA_VISIBLE_DEVICES", visible_devices(request.gpus));
-  for (const char* name :
-       {"OMP_NUM_THREADS", "TORCH_NCCL_ASYNC_ERROR_HANDLING", "PYTHONUNBUFFERED"}) {
-    if (!request.environment.get(name)) variables.emplace(name, "1");
-  }
+  LaunchedProcess process{.name = rank ? fmt::format("rank-{}", *rank) : "all-ranks",
+                          .rank = rank,
+                          .command = request.command(rank),
+                          .rendezvous = rank ? rank_variables(*rank, ranks) : Variables()};
+  process.rendezvous.merge(
+      Variables{{"MASTER_ADDR", "127.0.0.1"}, {"MASTER_PORT", std::to_string(request.site.port)}});
+  process.command.variables.emplace("CUDA_VISIBLE_DEVICES", visible_devices(request.gpus));
   if (rank && !request.gpus.empty() && std::ssize(request.gpus) < ranks) {
     share_gpu(process, *rank, request.gpus);
   }

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "harness/base/environment.h"
 #include "harness/base/files.h"
 #include "harness/base/text.h"
 
@@ -24,11 +23,9 @@ struct ProcessOutcome {
 enum class Ending { kExited, kNotStarted, kTimedOut, kStalled, kInterrupted, kOutputLost };
 
 struct PhaseOutcome {
-  Path out;      // FP8CHECK_OUT
-  Path scratch;  // shared by the run's phases
-  Path cwd;
+  Path out;         // FP8CHECK_OUT
+  Path scratch;     // shared by the run's phases
   Strings command;  // of the first process
-  Variables added;  // the variables that the harness and the manifest set for it
   Ending ending = Ending::kExited;
   std::string detail;                     // a sentence on any other ending
   std::vector<ProcessOutcome> processes;  // in the order in which they ended

@@ -54,6 +54,9 @@ std::vector<LaunchedProcess> launch_with_torchrun(const LaunchRequest& request) 
                   "--max-restarts=0",
                   "--no-python"};
     agent.insert(agent.end(), options.arguments.begin(), options.arguments.end());
+    // torchrun would take a trainer's `--log` for a short form of its own flags, and `$$` for `$`.
+    agent.emplace_back("--");
+    for (std::string& word : command.arguments) replace_all(word, "$$", "$$$$");
     command.arguments.insert(command.arguments.begin(), agent.begin(), agent.end());
     command.worker.clear();
     if (options.hosts.empty() || request.spec.device == "cpu") {

@@ -203,6 +203,12 @@ TEST(Crash, IsFoundInEachKindOfLog) {
   EXPECT_EQ(
       crash_text("E api.py:9] failed (exitcode: -11) local_rank: 2 (pid: 7) of binary: python\n"),
       "2 its launcher saw exit code -11");
+  EXPECT_EQ(
+      crash_text("E api.py:9] failed (exitcode: -9) local_rank: 1 (pid: 7) of binary: python\n"
+                 "  rank      : 5 (local_rank: 1)\n  rank      : 4 (local_rank: 0)\n"),
+      "5 its launcher saw exit code -9");
+  EXPECT_EQ(crash_text("srun: error: n2: task 3: Killed\nsrun: error: n1: tasks 0-2: Terminated\n"),
+            "3 srun says: Killed");
 }
 
 TEST(Features, AreJudgedByTheirCounts) {

@@ -83,10 +83,13 @@ def test_a_prefix_gets_the_variables_and_folder_that_a_container_would_lack(proj
 
 
 def test_torchrun_starts_two_nodes_on_loopback(project):
-    project.case_file(matrix={"dp": [4]}, trainer={"baseline": []})
+    untouched = ["--log", "$$", "--", "$HOME"]  # torchrun has flags that start with --log
+    project.case_file(matrix={"dp": [4]}, trainer={"baseline": [], "phases": {"args": untouched}})
     run = project("run", "--launcher", "torchrun", "--hosts", "127.0.0.1,127.0.0.1")
     assert run.code == 0, run
     assert picked(run, "toy/dp=4", "GROUP_RANK", "LOCAL_RANK") == [
         (g, r) for g in "01" for r in "01"
     ]
+    assert f"arguments {untouched}" in run.log("toy/dp=4")
+    assert set(picked(run, "toy/dp=4", "PYTHONUNBUFFERED")) == {("1",)}
     assert project("run", "--launcher", "torchrun", "--hosts", "node1,node2").code == 4

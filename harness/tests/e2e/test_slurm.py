@@ -1,6 +1,7 @@
 """--launcher slurm, through a real one-machine Slurm that listens on loopback only."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -82,4 +83,33 @@ def test_slurm_starts_the_ranks_and_a_crash_still_fails(project, slurm):
     assert run.outcomes == {"toy/dp=2": "pass", "toy/dp=3": "fail"}, run
     assert '"MASTER_ADDR": "127.0.0.1"' in run.log("toy/dp=2")
     assert '"SLURM_JOB_PARTITION": "tests"' in run.log("toy/dp=2")
+    assert '"LOCAL_WORLD_SIZE": "2"' in run.log("toy/dp=2")
     assert "ValueError: the toy trainer" in run.stdout
+
+    project.case_file(matrix={"dp": [3]}, fault=("dp == 3", "killed"))
+    run = project("run", "--launcher", "slurm")
+    assert run.cases["toy/dp=3"]["failures"][0]["rank"] == 2, run
+
+    project.case_file(matrix={"seed": [0]}, trainer={"launch": "once"})
+    run = project("run", "--launcher", "slurm")
+    assert run.code == 0 and '"SLURM_JOB_NAME": "interactive"' in run.log("toy/seed=0"), run
+
+
+# Starts 7 tasks as if on four nodes, the last of which has only one.
+UNEVEN_SRUN = """#!/bin/sh
+while [ "${1#--}" != "$1" ]; do shift; done
+export SLURM_NTASKS=7 SLURM_STEP_NUM_NODES=4 SLURM_STEP_TASKS_PER_NODE='2(x3),1'
+for i in 0 1 2 3 4 5 6; do
+  SLURM_PROCID=$i SLURM_NODEID=$((i / 2)) SLURM_LOCALID=$((i % 2)) "$@" || exit
+done
+"""
+
+
+def test_each_node_of_an_uneven_job_is_told_its_own_size(project):
+    project.write("bin/srun", UNEVEN_SRUN).chmod(0o755)
+    project.write("bin/scontrol", "#!/bin/sh\necho NodeAddr=127.0.0.1\n").chmod(0o755)
+    project.env["PATH"] = f"{project.path / 'bin'}:{project.env['PATH']}"
+    project.case_file(matrix={"dp": [7]}, trainer={"baseline": []})
+    run = project("run", "--launcher", "slurm")
+    assert run.code == 0, run
+    assert re.findall(r'"LOCAL_WORLD_SIZE": "(\d+)"', run.log("toy/dp=7")) == list("2222221")
