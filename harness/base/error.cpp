@@ -14,6 +14,7 @@ namespace fp8check {
 namespace {
 
 constexpr size_t kMostProblemsShown = 30;
+constexpr size_t kMostProblemsGathered = 200;  // each costs a pass over its file
 constexpr size_t kLongestSourceLine = 200;
 
 // Empty where the line is unreadable or too long to help.
@@ -52,7 +53,9 @@ std::string describe_problems(const std::vector<Problem>& problems) {
     parts.push_back(describe_problem(problems[i]));
   }
   if (problems.size() > parts.size()) {
-    parts.push_back(fmt::format("and {} more", problems.size() - parts.size()));
+    parts.push_back(fmt::format("and {}{} more",
+                                problems.size() < kMostProblemsGathered ? "" : "at least ",
+                                problems.size() - parts.size()));
   }
   return join(parts, "\n");
 }
@@ -70,6 +73,7 @@ void Problems::add(Location where, std::string cause, std::string remedy) {
     return other.cause == cause && other.where.line == where.line && other.where.file == where.file;
   });
   if (!known) problems_.push_back({std::move(where), std::move(cause), std::move(remedy)});
+  if (problems_.size() >= kMostProblemsGathered) throw_if_any();
 }
 
 void Problems::attempt(const std::function<void()>& step) {

@@ -139,12 +139,16 @@ std::optional<std::string> nearest(std::string_view word, const Strings& candida
   constexpr size_t kLongestWord = 100;
   if (word.size() > kLongestWord) return std::nullopt;
   std::optional<std::string> best;
-  size_t best_distance = std::max<size_t>(1, word.size() / 3) + 1;
+  const std::string typed = lower(word);
+  // People get the start of a word right, so of two as near, the one that starts alike wins.
+  std::pair<size_t, ptrdiff_t> least{std::max<size_t>(1, word.size() / 3) + 1, 0};
   for (const std::string& candidate : candidates) {
-    const size_t distance = edit_distance(lower(word), lower(candidate));
-    if (distance < best_distance) {
+    const std::string known = lower(candidate);
+    const auto unlike = std::mismatch(typed.begin(), typed.end(), known.begin(), known.end()).first;
+    const std::pair distance{edit_distance(typed, known), typed.end() - unlike};
+    if (distance < least) {
       best = candidate;
-      best_distance = distance;
+      least = distance;
     }
   }
   return best;

@@ -27,10 +27,10 @@ void read_matrix(const Node& node, CaseFile& file) {
   file.matrix = node.key_where;
   Problems problems;
   for (const Node& entry : node.entries()) {
+    file.keys.add_undeclared(entry.key);  // also if it is wrong, so that its uses are not
     problems.attempt([&] {
       const Axis& axis =
           file.axes.emplace_back(read_axis(entry, file.trainer.keys, file.path.parent_path()));
-      file.keys.add_undeclared(axis.name);
       for (const auto& [name, preset] : axis.presets) {
         file.keys.keys[axis.name].type = Key::Type::kEnum;
         file.keys.keys[axis.name].values.push_back(name);

@@ -210,6 +210,10 @@ const Key* KeyTable::find(const std::string& name) const {
 Json KeyTable::read(const Node& entry) const {
   refuse_reserved(entry);
   if (const Key* key = find(entry.key)) return key->read(entry);
+  if (entry.is_null() && entry.key.find(':') != std::string::npos) {
+    throw InputError(entry.key_where, fmt::format("`{}` is one word to YAML", entry.key),
+                     "put a space after the colon");
+  }
   if (open) return read_undeclared(entry);
   throw InputError(entry.key_where, fmt::format("unknown key `{}` for this trainer", entry.key),
                    remedy_for_unknown(*this, entry.key));

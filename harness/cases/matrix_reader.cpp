@@ -66,6 +66,13 @@ void read_presets(const Node& entry, const KeyTable& keys, const Path& folder, A
 }
 
 void read_axis_values(const Node& entry, const KeyTable& keys, Axis& axis) {
+  if (entry.is_scalar() && !entry.quoted && entry.key != "capture" &&
+      entry.text.find(", ") != std::string::npos) {
+    throw InputError(
+        entry.where,
+        fmt::format("the axis `{}` would have this one value, commas and all", axis.name),
+        fmt::format("write [{}] for several values, or quote the text", entry.text));
+  }
   Problems problems;
   std::set<std::string> seen;
   for (const Node& item : entry.items()) {

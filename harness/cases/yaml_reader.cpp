@@ -3,6 +3,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <sstream>
 
@@ -19,8 +20,8 @@ constexpr size_t kMostYamlBytes = 32 << 20;  // likewise
 // Builds Nodes from yaml-cpp's events. Its own tree would hide duplicate keys and allow cycles.
 class TreeBuilder : public YAML::EventHandler {
  public:
-  TreeBuilder(std::string file, DuplicateKeys duplicates)
-      : file_(std::move(file)), duplicates_(duplicates) {}
+  TreeBuilder(std::string_view source, std::string file, DuplicateKeys duplicates)
+      : source_(source), file_(std::move(file)), duplicates_(duplicates) {}
 
   Node take_root() {
     problems_.throw_if_any();
@@ -35,6 +36,8 @@ class TreeBuilder : public YAML::EventHandler {
   }
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
+    refuse_tag(mark, tag);
+    if (tag == "!") require_closing_quote(mark);
     const bool quoted = tag == "!" || tag.ends_with(":str");
     finish({.kind = Node::Kind::kScalar, .where = place(mark), .text = value, .quoted = quoted},
            anchor);
@@ -47,12 +50,14 @@ class TreeBuilder : public YAML::EventHandler {
     charge(found->second, open_.size(), place(mark));
     attach(found->second);
   }
-  void OnSequenceStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value) override {
+    refuse_tag(mark, tag);
     open(Node::Kind::kList, mark, anchor);
   }
-  void OnMapStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+  void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                   YAML::EmitterStyle::value) override {
+    refuse_tag(mark, tag);
     open(Node::Kind::kMap, mark, anchor);
   }
   void OnSequenceEnd() override { close(); }
@@ -60,6 +65,37 @@ class TreeBuilder : public YAML::EventHandler {
 
  private:
   Location place(const YAML::Mark& mark) const { return {file_, mark.line + 1, mark.column + 1}; }
+
+  std::string_view source_at(const YAML::Mark& mark) const {
+    return source_.substr(std::min(static_cast<size_t>(mark.pos), source_.size()));
+  }
+
+  // Dropping a tag would read `! sp` as `sp`. Quoted text has the tag "!" without anyone writing
+  // it.
+  void refuse_tag(const YAML::Mark& mark, const std::string& tag) {
+    if (tag.starts_with('!') && (tag != "!" || source_at(mark).starts_with('!'))) {
+      problems_.add(place(mark),
+                    fmt::format("YAML takes `{}` for a tag, and fp8check has none", tag),
+                    "negate with `not`, and quote text that starts with `!`");
+    }
+  }
+
+  // yaml-cpp lets a quote that is never closed take in the rest of the file.
+  void require_closing_quote(const YAML::Mark& mark) const {
+    std::string_view text = source_at(mark);
+    if (text.starts_with('&'))
+      text = trim(text.substr(std::min(text.find_first_of(" \t\n"), text.size())));
+    if (!text.starts_with('"') && !text.starts_with('\'')) return;
+    for (size_t at = 1; at < text.size(); ++at) {
+      if (text[0] == '"' ? text[at] == '\\' : text.substr(at, 2) == "''") {
+        ++at;
+      } else if (text[at] == text[0]) {
+        return;
+      }
+    }
+    throw InputError(place(mark), "this quote is never closed",
+                     fmt::format("end the text with {}", text[0]));
+  }
 
   static void limit_depth(size_t depth, const Location& where) {
     if (depth > kDeepestYaml) {
@@ -159,6 +195,7 @@ class TreeBuilder : public YAML::EventHandler {
     return result;
   }
 
+  std::string_view source_;
   std::string file_;
   DuplicateKeys duplicates_;
   std::vector<std::pair<Node, YAML::anchor_t>> open_;
@@ -169,17 +206,24 @@ class TreeBuilder : public YAML::EventHandler {
   size_t bytes_ = 0;
 };
 
-// Text that was pasted from a web page has no-break spaces where YAML needs plain ones.
-std::string with_plain_spaces(std::string text) {
-  constexpr std::string_view kNoBreakSpace = "\u00A0";
-  if (text.find(kNoBreakSpace) == std::string::npos) return text;
+// Text that was pasted from a web page has no-break spaces where YAML needs plain ones, and
+// invisible characters that would become part of a key. So has one that was joined from two files.
+std::string with_plain_spaces(std::string_view text) {
+  using Replacement = std::pair<std::string_view, std::string_view>;
+  constexpr std::array kOddSpaces{Replacement{"\u00A0", " "}, Replacement{"\u200B", ""},
+                                  Replacement{"\uFEFF", ""}};
   std::string plain;
-  for (size_t at = 0; at < text.size();) {
-    const bool separates =
-        std::string_view(text).substr(at).starts_with(kNoBreakSpace) &&
-        (plain.empty() || std::string_view("\n :,-").find(plain.back()) != std::string_view::npos);
-    plain += separates ? ' ' : text[at];
-    at += separates ? kNoBreakSpace.size() : 1;
+  while (!text.empty()) {
+    Replacement next{text.substr(0, 1), text.substr(0, 1)};
+    for (const Replacement& odd : kOddSpaces) {
+      if (text.starts_with(odd.first) &&
+          (plain.empty() ||
+           std::string_view("\n :,-").find(plain.back()) != std::string_view::npos)) {
+        next = odd;
+      }
+    }
+    plain += next.second;
+    text.remove_prefix(next.first.size());
   }
   return plain;
 }
@@ -219,8 +263,9 @@ Node parse_yaml(const std::string& text, const std::string& file, DuplicateKeys 
     throw InputError({file, static_cast<int>(line) + 1}, "the file is not text: it has a NUL byte",
                      "save it as UTF-8");
   }
-  std::istringstream stream(without_tab_indents(with_plain_spaces(text), file));
-  TreeBuilder builder(file, duplicates);
+  const std::string source = without_tab_indents(with_plain_spaces(text), file);
+  std::istringstream stream(source);
+  TreeBuilder builder(source, file, duplicates);
   try {
     YAML::Parser parser(stream);
     // yaml-cpp yields empty documents without end for some stray characters, such as a lone comma.

@@ -29,6 +29,8 @@ TEST(Text, NumbersAreWholeOrNothing) {
 
 TEST(Text, SuggestsOnlyWhatIsClose) {
   EXPECT_EQ(suggest("matirx", {"matrix", "tier"}), "did you mean `matrix`?");
+  EXPECT_EQ(nearest("tpp", {"pp", "tp", "vpp"}), "tp");
+  EXPECT_EQ(nearest("tpp", {"top_p", "pp"}), "pp");
   EXPECT_EQ(suggest("zzz", {"matrix", "tier"}), "use one of: matrix, tier");
 }
 

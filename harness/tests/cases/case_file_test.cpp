@@ -28,6 +28,17 @@ TEST(CaseFile, AScalarIsAListOfOne) {
   EXPECT_EQ(file->exclude.size() + file->include.size(), 2);
 }
 
+TEST(CaseFile, ForgottenBracketsAndSpacesAreNamed) {
+  const ToyProject project;
+  const auto load = [&](const std::string& text) {
+    return load_case_file(project.write("a.yaml", "trainer: {command: x}\ntier: L0\n" + text), {});
+  };
+  EXPECT_THAT(refusal([&] { load("matrix:\n  fp8: off, delayed"); }),
+              HasSubstr("write [off, delayed]"));
+  EXPECT_EQ(load("matrix:\n  note: 'a, b'")->axes.at(0).values, std::vector<Json>{"a, b"});
+  EXPECT_THAT(refusal([&] { load("config: {tp:2}"); }), HasSubstr("a space after the colon"));
+}
+
 TEST(CaseFile, UndeclaredKeysFollowYaml12) {
   const ToyProject project;
   const Path path =

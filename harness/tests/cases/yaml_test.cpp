@@ -47,6 +47,27 @@ TEST(Yaml, NoBreakSpacesSeparateButStayInsideText) {
             "{\"a\":{\"b\":[1,\"2\u00A0kg\"]}}");
 }
 
+TEST(Yaml, InvisibleCharactersDoNotJoinAKey) {
+  EXPECT_EQ(parse_yaml("a: 1\n\uFEFFb:\n  \u200Bc: 2\n", "f").to_json(),
+            Json({{"a", 1}, {"b", {{"c", 2}}}}));
+}
+
+TEST(Yaml, AnOpenQuoteDoesNotSwallowTheRest) {
+  for (const char* text : {"é: \"x\nb: 1\n", "é: 'it''s\nb: 1\n", "é: &a \"x\\\"\nb: 1\n"}) {
+    EXPECT_THAT(refusal([&] { parse_yaml(text, "f"); }),
+                HasSubstr("f:1:5: this quote is never closed"))
+        << text;
+  }
+  EXPECT_EQ(parse_yaml("a: ['', 'it''s', \"\\\\\", !!str 1]\nb: |\n  it's\n", "f").to_json(),
+            Json({{"a", {"", "it's", "\\", "1"}}, {"b", "it's\n"}}));
+}
+
+TEST(Yaml, ATagIsNotDropped) {
+  for (const char* text : {"a: ! sp", "a: !sp", "a: !ENV HOME", "a: !join [x, y]"}) {
+    EXPECT_THAT(refusal([&] { parse_yaml(text, "f"); }), HasSubstr("for a tag")) << text;
+  }
+}
+
 TEST(Yaml, RefusesWhatWouldNeverEnd) {
   std::string bomb = "a0: &a0 [x, x, x, x, x, x, x, x]\n";
   for (int i = 1; i < 20; ++i)

@@ -18,6 +18,11 @@ PAST_A_LIMIT = {
     "ranks": ("config: {tp: 99999999999, dp: 99999999999}", "1 to 16,384 ranks"),
     "steps": ("config: {steps: 1e12}", "use at most"),
     "expression": ("exclude: " + "not " * 100000 + "on", "more than 1000 operators"),
+    "mistakes": ("".join(f"k{i}: 1\n" for i in range(200_000)), "and at least 170 more"),
+    "bad values": (
+        "matrix:\n  steps:\n" + "".join(f"  - x{i}\n" for i in range(100_000)),
+        "and at least 170 more",
+    ),
 }
 
 
@@ -34,4 +39,4 @@ def test_a_case_file_past_a_limit_is_refused(project, limit):
         project.harness = str(Path(build) / "bin/fp8check")  # sanitizers reserve terabytes
     run = project("list", preexec_fn=cap)
     assert run.code == 4 and message in run.stderr and "large.yaml" in run.stderr, run
-    assert len(run.stderr) < 2000
+    assert len(run.stderr) < 2000 + 250 * run.stderr.count("remedy:") < 10_000
