@@ -70,6 +70,7 @@ std::string read_text(const Path& path, size_t limit) {
     bytes = from_utf16(std::move(bytes), path);
   }
   const std::string_view body = without_bom(bytes);
+  if (body.size() == bytes.size() && body.find('\r') == std::string_view::npos) return bytes;
   std::string text;
   text.reserve(body.size());
   for (size_t i = 0; i < body.size(); ++i) {

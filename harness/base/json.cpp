@@ -38,9 +38,8 @@ Location location_of_byte(std::string_view text, size_t byte, Location start) {
   return start;
 }
 
-}  // namespace
-
-Json parse_json(std::string_view text, const Location& where) {
+Json parse_filtered(std::string_view text, const Location& where,
+                    const Json::parser_callback_t& keep) {
   const std::string remedy = "mend the file, restore it, or write it again";
   if (nests_too_deep(text)) {
     throw InputError(where, fmt::format("JSON nests deeper than {} levels", kDeepestJson), remedy);
@@ -52,7 +51,7 @@ Json parse_json(std::string_view text, const Location& where) {
            message.substr(colon == std::string::npos ? 0 : colon + 2, kLongestCause);
   };
   try {
-    return Json::parse(text);
+    return Json::parse(text, keep);
   } catch (const Json::parse_error& error) {
     throw InputError(location_of_byte(text, error.byte, where), cause(error.what()), remedy);
   } catch (const Json::exception& error) {
@@ -60,8 +59,31 @@ Json parse_json(std::string_view text, const Location& where) {
   }
 }
 
+}  // namespace
+
+Json parse_json(std::string_view text, const Location& where) {
+  return parse_filtered(text, where, nullptr);
+}
+
 Json read_json(const Path& path, size_t limit) {
   return parse_json(read_text(path, limit), {display_path(path)});
+}
+
+Json read_json_taking(const Path& path, std::string_view key,
+                      const std::function<void(const Json&)>& take) {
+  using Event = Json::parse_event_t;
+  bool named = false;
+  bool inside = false;
+  const auto keep = [&](int depth, Event event, const Json& parsed) {
+    if (depth == 1) {
+      if (event == Event::key) named = parsed.get_ref<const std::string&>() == key;
+      inside = named && event == Event::array_start;
+    }
+    if (!inside || depth != 2 || event != Event::object_end) return true;
+    take(parsed);
+    return false;
+  };
+  return parse_filtered(read_text(path, kLargestJsonFile), {display_path(path)}, keep);
 }
 
 std::string dump_json(const Json& value, int indent) {
@@ -74,15 +96,18 @@ void write_json(const Path& path, const Json& value) {
 
 void require_version(const Json& document, int newest, std::string_view what,
                      const Location& where) {
-  const auto version = document.find("version");
-  if (version == document.end() || !version->is_number_integer() || *version < 1) {
+  // Some writers know only floats, or quote every number.
+  const Json stated = document.contains("version") ? document["version"] : Json();
+  const double version =
+      parse_real(stated.is_string() ? stated.get<std::string>() : dump_json(stated)).value_or(0);
+  if (version < 1 || version != std::floor(version)) {
     throw InputError(where, fmt::format("this is no fp8check {}: it has no `version`", what),
                      "check that this is the file you meant");
   }
-  if (*version > newest) {
+  if (version > newest) {
     throw InputError(where,
                      fmt::format("this {} has version {}, and this fp8check reads up to {}", what,
-                                 dump_json(*version), newest),
+                                 version, newest),
                      "upgrade fp8check");
   }
 }

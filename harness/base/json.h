@@ -2,6 +2,7 @@
 // text that is not UTF-8.
 #pragma once
 
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -13,9 +14,15 @@ namespace fp8check {
 
 using Json = nlohmann::json;
 
+inline constexpr size_t kLargestJsonFile = size_t{1} << 30U;
+
 // InputError at `where`, whose line is that of the text's first line, for bad or too deep JSON.
 Json parse_json(std::string_view text, const Location& where);
-Json read_json(const Path& path, size_t limit = size_t{1} << 30U);
+Json read_json(const Path& path, size_t limit = kLargestJsonFile);
+// As read_json, but each object in the top-level list `key` goes to `take` and is not kept. A large
+// file then never stands in memory as one tree.
+Json read_json_taking(const Path& path, std::string_view key,
+                      const std::function<void(const Json&)>& take);
 
 // One line, or indented by `indent` spaces.
 std::string dump_json(const Json& value, int indent = -1);

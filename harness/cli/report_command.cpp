@@ -3,6 +3,7 @@
 #include "harness/cli/commands.h"
 #include "harness/report/merge.h"
 #include "harness/report/reports.h"
+#include "harness/report/results_writer.h"
 #include "harness/run/out_folder.h"
 
 namespace fp8check {
@@ -42,9 +43,10 @@ int write_reports(const ReportFlags& flags, const Invocation& invocation) {
   results.strict =
       flags.strict == 0 ? results.strict || invocation.environment.in_ci() : flags.strict > 0;
   if (flags.allow_missing) results.missing.clear();
-  if (!in_place) write_results(results, wanted);
-  write_report_files(results, wanted);
-  print_report(results, wanted, invocation.environment, invocation.out);
+  const Overview overview = overview_of(results, wanted);
+  if (!in_place) write_results(results, overview.groups, wanted);
+  write_report_files(overview);
+  print_report(overview, invocation.environment, invocation.out);
   return exit_code(results);
 }
 

@@ -1,6 +1,7 @@
 // JUnit XML. A run that did not pass always has a failure or an error in it.
 #include <fmt/format.h>
 
+#include <functional>
 #include <map>
 
 #include "harness/report/findings.h"
@@ -96,26 +97,28 @@ std::string test_xml(const TestCase& test) {
   return xml + "  </testcase>\n";
 }
 
-std::vector<TestCase> tests_of(const Overview& overview) {
-  std::vector<TestCase> tests;
-  for (const CaseResult& result : overview.results.cases) {
-    tests.push_back(test_for(result, overview.results.strict));
-  }
+void for_each_test(const Overview& overview, const std::function<void(const TestCase&)>& visit) {
+  const std::vector<CaseResult>& cases = overview.results.cases;
+  Strings causes(cases.size());
   for (const Group& group : overview.groups) {
     if (!group.has_condition()) continue;
     const std::string cause =
         fmt::format("\nblamed: {} ({})", group.when, group_counts(overview, group));
-    for (const size_t index : group.cases) tests[index].details += cause;
+    for (const size_t index : group.cases) causes[index] += cause;
+  }
+  for (size_t index = 0; index < cases.size(); ++index) {
+    TestCase test = test_for(cases[index], overview.results.strict);
+    test.details += causes[index];
+    visit(test);
   }
   if (const Strings faults = faults_of_run(overview); !faults.empty()) {
-    tests.push_back({.suite = "fp8check",
-                     .name = "the run as a whole",
-                     .element = "error",
-                     .type = "incomplete",
-                     .message = join(faults, "; "),
-                     .details = overview.headline});
+    visit({.suite = "fp8check",
+           .name = "the run as a whole",
+           .element = "error",
+           .type = "incomplete",
+           .message = join(faults, "; "),
+           .details = overview.headline});
   }
-  return tests;
 }
 
 }  // namespace
@@ -123,22 +126,22 @@ std::vector<TestCase> tests_of(const Overview& overview) {
 std::string junit_xml(const Overview& overview) {
   std::map<std::string, Suite> suites;
   Suite all;
-  for (const TestCase& test : tests_of(overview)) {
+  for_each_test(overview, [&](const TestCase& test) {
     suites[test.suite].body += test_xml(test);
     for (Suite* suite : {&suites[test.suite], &all}) {
       ++suite->tests;
       ++suite->elements[test.element];
       suite->seconds += test.seconds;
     }
-  }
+  });
   std::string xml =
       fmt::format("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"fp8check\" {}>\n",
                   all.attributes());
   for (auto& [name, suite] : suites) {
-    xml += fmt::format(" <testsuite name=\"{}\" {}>\n{} </testsuite>\n", markup_line(name),
-                       suite.attributes(), suite.body);
+    xml += fmt::format(" <testsuite name=\"{}\" {}>\n", markup_line(name), suite.attributes());
+    xml.append(suite.body).append(" </testsuite>\n");
   }
-  return xml + "</testsuites>\n";
+  return xml += "</testsuites>\n";
 }
 
 }  // namespace fp8check

@@ -73,14 +73,14 @@ Json wording_for_page(const Overview& overview) {
 }  // namespace
 
 std::string page_html(const Overview& overview) {
-  const std::string data =
-      fmt::format(R"({{"page": {}, "results": {}}})", dump_json(wording_for_page(overview)),
-                  results_text(overview.results, overview.groups));
-  const PageAssets assets = page_assets();
+  std::string data = R"({"page": )" + dump_json(wording_for_page(overview));
+  data.append(R"(, "results": )").append(results_text(overview.results, overview.groups)) += '}';
   // Only `<` can end a script element, and in JSON it stands only inside strings.
+  replace_all(data, "<", "\\u003c");
+  const PageAssets assets = page_assets();
   return fmt::format(fmt::runtime(assets.html), fmt::arg("title", markup_line(overview.headline)),
                      fmt::arg("style", assets.style), fmt::arg("script", assets.script),
-                     fmt::arg("data", join(split(data, '<'), "\\u003c")));
+                     fmt::arg("data", data));
 }
 
 }  // namespace fp8check

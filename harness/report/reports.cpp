@@ -30,14 +30,20 @@ void append_step_summary(const Overview& overview, const Path& path, const Termi
 }  // namespace
 
 void write_report_files(const Results& results, const Path& folder) {
-  const Overview overview = overview_of(results, folder);
+  write_report_files(overview_of(results, folder));
+}
+
+void write_report_files(const Overview& overview) {
   for (const ReportFile& report : kReportFiles)
-    write_file(folder / report.name, report.render(overview));
+    write_file(overview.folder / report.name, report.render(overview));
 }
 
 void print_report(const Results& results, const Path& folder, const Environment& environment,
                   std::ostream& out) {
-  const Overview overview = overview_of(results, folder);
+  print_report(overview_of(results, folder), environment, out);
+}
+
+void print_report(const Overview& overview, const Environment& environment, std::ostream& out) {
   const Terminal terminal(out, environment);
   print_overview(overview, terminal);
   // A shard's blame rests on part of the cases, so the action leaves all this to the merge.

@@ -173,13 +173,23 @@ Results read_results(const Path& path) {
     throw InputError(where, "there are no results here",
                      "give the folder that `fp8check run --out` wrote, or an unpacked artifact");
   }
-  const Json document = read_json(file);
+  Results results;
+  std::optional<InputError> bad_case;  // held back, since a newer version would explain it
+  const Json document = read_json_taking(file, "cases", [&](const Json& item) {
+    try {
+      const std::string name = fmt::format("results.cases[{}]", results.cases.size());
+      if (!bad_case) results.cases.push_back(read_case({item, where, name}));
+    } catch (const InputError& error) {
+      bad_case = error;
+    }
+  });
   require_version(document, kResultsVersion, "results file", where);
+  if (bad_case) throw InputError(bad_case->problems());
   const StoredObject stored(document, where, "results");
   stored.require("complete");
   stored.require("cases");
+  if (document["cases"] != Json::array()) stored.refuse("`cases` is no list of objects");
 
-  Results results;
   stored.read("complete", results.complete);
   stored.read("interrupted", results.interrupted);
   stored.read("strict", results.strict);
@@ -190,7 +200,6 @@ Results read_results(const Path& path) {
   stored.read_object("origin", results.origin);
   stored.read("parts", results.parts);
   stored.read("missing", results.missing);
-  for (const StoredObject& item : stored.items("cases")) results.cases.push_back(read_case(item));
   for (const StoredObject& item : stored.items("support")) {
     results.support.push_back(read_case(item));
   }

@@ -37,6 +37,10 @@ class ObjectText {
   bool empty_ = true;
 };
 
+bool has_ended(const Results& results) {
+  return results.complete || results.interrupted;
+}
+
 Json failure_to_json(const std::string& check, const Failure& failure) {
   Json json = {{"check", check}, {"message", failure.message}};
   if (failure.step) json["step"] = *failure.step;
@@ -131,7 +135,7 @@ Json group_to_json(const Results& results, const Group& group) {
 }  // namespace
 
 std::string results_text(const Results& results, const std::vector<Group>& groups) {
-  const bool finished = results.complete || results.interrupted;
+  const bool finished = has_ended(results);
   std::string text;
   ObjectText object(text);
   object.add("version", kResultsVersion);
@@ -157,9 +161,12 @@ std::string results_text(const Results& results, const std::vector<Group>& group
 }
 
 void write_results(const Results& results, const Path& folder) {
-  const bool finished = results.complete || results.interrupted;
+  write_results(results, has_ended(results) ? blame(results) : std::vector<Group>(), folder);
+}
+
+void write_results(const Results& results, const std::vector<Group>& groups, const Path& folder) {
   write_file(folder / "results.json",
-             results_text(results, finished ? blame(results) : std::vector<Group>()));
+             results_text(results, has_ended(results) ? groups : std::vector<Group>()));
 }
 
 }  // namespace fp8check

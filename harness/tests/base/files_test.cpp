@@ -38,6 +38,15 @@ TEST(Json, ErrorsShowTheLine) {
   EXPECT_THAT(refusal([] { parse_json(std::string(100000, '['), {}); }), HasSubstr("nests deeper"));
 }
 
+TEST(Json, AVersionIsAWholeNumberHoweverItIsWritten) {
+  for (const Json& version : {Json(1), Json(1.0), Json("1")}) {
+    EXPECT_NO_THROW(require_version({{"version", version}}, 1, "record", {}));
+  }
+  for (const Json& version : {Json(0), Json(1.5), Json("nan"), Json(true), Json()}) {
+    EXPECT_THROW(require_version({{"version", version}}, 2, "record", {}), InputError);
+  }
+}
+
 TEST(Json, ANewerVersionAsksForAnUpgrade) {
   EXPECT_EQ(refusal([] { require_version({{"version", 1}}, 1, "golden", {}); }), "no error");
   EXPECT_THAT(refusal([] {

@@ -45,6 +45,10 @@ TEST(Results, RefuseWhatTheyCannotRead) {
   EXPECT_THAT(refused(start + R"([{"id": "a", "outcome": "ok"}]})"),
               HasSubstr("cases[0]: `ok` is no outcome"));
   EXPECT_THAT(refused(start + R"([{"id": 3}]})"), HasSubstr("`id` has the wrong type"));
+  EXPECT_THAT(refused(R"({"cases": [{"id": 3}], "version": 2})"), HasSubstr("upgrade fp8check"));
+  for (const char* cases : {"[3]}", "[[{}]]}", R"({"a": {"id": "a", "outcome": "pass"}}})"}) {
+    EXPECT_THAT(refused(start + cases), HasSubstr("no list of objects")) << cases;
+  }
   EXPECT_THAT(refused(start + "["), HasSubstr("not valid JSON"));
   EXPECT_THAT(refusal([&] { read_results(scratch.path() / "absent"); }),
               HasSubstr("no results here"));
