@@ -12,6 +12,18 @@ fail() {
   exit 3
 }
 
+# stage NAME COMMAND...: the script goes on after a failure, and `require_stages` then ends it.
+failed_stages=()
+stage() {
+  say "$1"
+  "${@:2}" || failed_stages+=("$1")
+}
+require_stages() {
+  ((${#failed_stages[@]})) || return 0
+  printf 'FAILED: %s\n' "${failed_stages[@]}" >&2
+  exit 1
+}
+
 # Holds off other set-ups of this checkout until `unlock_build`.
 lock_build() {
   mkdir -p "$build"
