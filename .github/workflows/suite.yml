@@ -38,7 +38,7 @@ jobs:
     outputs:
       shards: ${{ steps.split.outputs.shards }}
     steps:
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v5
         with:
           path: past/results.json
           key: ${{ env.DURATIONS }}-${{ github.run_id }}
@@ -49,7 +49,7 @@ jobs:
         run: |
           echo "shards=[$(seq -s, "$COUNT")]" >>"$GITHUB_OUTPUT"
           mkdir -p past && echo "$COUNT" >past/shards
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: ${{ env.DURATIONS }}
           path: past
@@ -69,7 +69,7 @@ jobs:
         with:
           ref: ${{ inputs.ref }}
           persist-credentials: false
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           name: ${{ env.DURATIONS }}
           path: ${{ runner.temp }}/past
@@ -95,7 +95,7 @@ jobs:
         with:
           ref: ${{ inputs.ref }}
           persist-credentials: false
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           pattern: ${{ env.NAME }}-shard-*
           path: ${{ runner.temp }}/shards
@@ -107,7 +107,7 @@ jobs:
           strict: ${{ inputs.gpu }}
           artifact: ${{ env.NAME }}
       - if: inputs.filter == '' && github.event_name != 'issue_comment'
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: past/results.json
           key: ${{ env.DURATIONS }}-${{ github.run_id }}-${{ github.run_attempt }}

@@ -76,8 +76,9 @@ runs:
         INPUT_OUT: ${{ inputs.out }}
         INPUT_EXECUTABLE: ${{ inputs.executable }}
 
+    # One file name with a character that Windows forbids would fail the whole upload.
     - if: always() && inputs.artifact != ''
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v6
       with:
         name: ${{ inputs.artifact }}
         overwrite: true
@@ -85,3 +86,4 @@ runs:
           ${{ inputs.out }}
           !${{ inputs.out }}/**/*.safetensors
           !${{ inputs.out }}/**/scratch/**
+          !${{ inputs.out }}/**/*[":<>|*?]*

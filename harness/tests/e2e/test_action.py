@@ -70,6 +70,13 @@ class Job:
             )
 
 
+def test_the_upload_leaves_out_names_that_github_refuses(project):
+    dated = {"command": ["touch", "{out}/12:30.log", "{out}/plain.log"]}
+    project.case_file(trainer=dated, matrix={"dp": [1]})
+    Job(project).run()
+    assert [path.name for path in project.path.glob("artifacts/**/out/*")] == ["plain.log"]
+
+
 def test_shards_and_their_merge(project):
     project.case_file(fault=("tp > 1", "gradient"))
     common = {"tier": "L0", "filter": "dp < 2 or\n tp >= 2", "set": "seed=1\r\n\nnote=$(false) *"}
