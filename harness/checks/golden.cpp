@@ -60,8 +60,9 @@ Answer check_golden(const Inquiry& inquiry) {
   }
   const Golden golden = read_golden(path);
   if (golden.key != wanted.key || golden.exact != wanted.exact) {
-    throw InputError({display_path(path)}, "this golden was recorded for another config",
-                     record_command(spec, *spec.golden_folder));
+    throw InputError(
+        {display_path(path)}, "this golden was recorded for another config",
+        "restore it, or remove it and run: " + record_command(spec, *spec.golden_folder));
   }
   const auto [limits, answer] = terms_of(golden, inquiry);
   Comparison comparison("golden", limits, inquiry.findings);

@@ -87,12 +87,14 @@ int store_from_artifacts(const GoldenFlags& flags, const Host& host, const Invoc
 }
 
 // A golden folder serves every case file around it, not only those that were named.
-std::vector<Case> cases_sharing_goldens(const Strings& targets, const Host& host) {
-  const auto select = [&](const Strings& names) {
-    return select_cases({.targets = names}, host.machine, host.environment.home).cases;
+std::vector<Case> cases_sharing_goldens(const Selection& selection, const Host& host) {
+  const auto select = [&](const Strings& names, const Strings& sets) {
+    return select_cases({.targets = names, .sets = sets}, host.machine, host.environment.home)
+        .cases;
   };
+  std::vector<Case> cases = select(selection.targets, selection.sets);
   std::set<Path> files;
-  for (const auto& file : files_of(select(targets))) {
+  for (const auto& file : files_of(cases)) {
     files.insert(file->path);
     const Path root = file->golden_folder().parent_path();
     for (const Path& other :
@@ -100,12 +102,14 @@ std::vector<Case> cases_sharing_goldens(const Strings& targets, const Host& host
       if (root != file->path.parent_path() || other.parent_path() == root) files.insert(other);
     }
   }
-  return select({files.begin(), files.end()});
+  const std::vector<Case> as_written = select({files.begin(), files.end()}, {});
+  cases.insert(cases.end(), as_written.begin(), as_written.end());
+  return cases;
 }
 
 int prune_goldens(const GoldenFlags& flags, const Host& host, const Invocation& invocation) {
   const std::vector<Path> orphans =
-      orphaned_goldens(cases_sharing_goldens(flags.run.selection.targets, host),
+      orphaned_goldens(cases_sharing_goldens(flags.run.selection, host),
                        flags.run.options().golden_folder, with_hidden_values(host.environment));
   for (const Path& orphan : orphans) {
     if (!flags.dry_run) std::filesystem::remove(orphan);

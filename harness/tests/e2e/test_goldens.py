@@ -78,3 +78,13 @@ def test_prune_removes_only_what_no_case_file_uses(project):
     assert project("golden", "prune", "cases/toy.yaml").code == 0
     assert len(goldens(project)) == 3 and notes.exists()
     assert project("run").code == 0
+
+
+def test_prune_keeps_what_was_recorded_with_the_same_set(project):
+    project.case_file(golden=True, matrix={"dp": [1]})
+    project("golden", "record")
+    project("golden", "record", "--set", "steps=2")
+    assert project("golden", "prune", "--set", "steps=2").code == 0
+    assert len(goldens(project)) == 2
+    assert project("golden", "prune").code == 0
+    assert len(goldens(project)) == 1
