@@ -93,9 +93,11 @@ class Project:
         out = arguments[arguments.index("--out") + 1] if given else "fp8check-out/latest"
         return Finished(process, (self.path / out).resolve())
 
-    def start(self, *arguments, env=None):
+    def start(self, *arguments, env=None, **options):
         command = self._command(arguments, env)
-        return subprocess.Popen(**command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        return subprocess.Popen(
+            **command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options
+        )
 
     def processes(self):
         """The command lines, by id, of the live processes that this test started."""

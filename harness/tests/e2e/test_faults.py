@@ -105,10 +105,12 @@ def test_a_stopped_run_keeps_its_results_and_can_be_continued(project, stop, cod
     wedged = {"env": {"TOY_FAULT": {"when": "seed == 1", "value": "{env.WEDGE}"}}}
     project.case_file(trainer=wedged, matrix={"seed": [0, 1]}, stall=False)
     out = project.path / "out"
-    harness = project.start("run", "--out", out, "--jobs", "1", env={"WEDGE": "hang"})
+    harness = project.start(
+        "run", "--out", out, "--jobs", "1", env={"WEDGE": "hang"}, start_new_session=True
+    )
     project.wait_until(lambda: "pass" in saved_outcomes(out))
     assert project("run", "--out", out, env={"WEDGE": "none"}).code == 4  # the folder is in use
-    harness.send_signal(stop)
+    os.killpg(harness.pid, stop)  # the whole group, as a terminal or a runner would
     harness.communicate()
     assert harness.returncode == code
     project.wait_until(lambda: not project.processes())
