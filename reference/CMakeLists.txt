@@ -42,7 +42,7 @@ foreach(folder base checkpoint comm device fp8 inspect model optim parallel trai
 endforeach()
 
 # Plain loops, written for the compiler to vectorize. Neither math flag changes a result.
-set(kernels fp8/kernels.cpp optim/kernels.cpp)
+set(kernels base/kernels.cpp fp8/kernels.cpp optim/kernels.cpp)
 target_sources(fp8check_reference PRIVATE ${kernels})
 set_source_files_properties(${kernels} PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-O3;-fno-trapping-math;-fno-math-errno")

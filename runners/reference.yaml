@@ -2,6 +2,7 @@ description: The reference trainer, a small GPT in C++ and LibTorch. See docs/re
 command: ["{bin}/fp8check-reference"]
 launch: [{when: transport == threads, value: once}, per-rank]
 worker: {when: transport == threads, args: ["{bin}/fp8check-reference", --serve]}
+env: {GLIBC_TUNABLES: glibc.malloc.tcache_count=4096} # each tensor is several small allocations
 cores: if(transport == threads, 1, ranks)
 runs_per_gpu: 12
 metrics: record

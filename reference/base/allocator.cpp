@@ -4,21 +4,76 @@
 #include <c10/core/alignment.h>
 #include <malloc.h>
 
+#include <array>
+#include <bit>
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 namespace reference {
 namespace {
 
-// Aligns as LibTorch's own does, but from malloc: posix_memalign misses glibc's per-thread cache.
-// The address to free is kept just before the data.
-class AlignedMalloc final : public c10::Allocator {
+// It lies just before a tensor's data, and keeps that aligned.
+struct alignas(c10::gAlignment) Header {
+  size_t size_class;  // the data has room for 2^size_class bytes, if it is small
+  Header* next;
+};
+
+// The small blocks that one thread has freed. glibc keeps only a few, and none above 1 KiB.
+class BlockCache {
+ public:
+  static BlockCache& of_this_thread() {
+    thread_local BlockCache cache;
+    return cache;
+  }
+
+  ~BlockCache() {
+    for (Shelf& shelf : shelves_) {
+      while (shelf.top) std::free(std::exchange(shelf.top, shelf.top->next));
+      shelf.count = kMostBlocks;  // tensors may be freed later still
+    }
+  }
+
+  Header* take(size_t bytes) {
+    const size_t size_class = std::bit_width(std::max(bytes, sizeof(Header)) - 1);
+    if (size_class < kSmallClasses) {
+      Shelf& shelf = shelves_[size_class];
+      if (shelf.top) {
+        --shelf.count;
+        return std::exchange(shelf.top, shelf.top->next);
+      }
+      bytes = size_t{1} << size_class;
+    }
+    void* block = nullptr;
+    if (posix_memalign(&block, alignof(Header), sizeof(Header) + bytes) != 0)
+      throw std::bad_alloc();
+    return new (block) Header{size_class, nullptr};
+  }
+
+  void put(Header* block) {
+    if (block->size_class >= kSmallClasses || shelves_[block->size_class].count == kMostBlocks)
+      return std::free(block);
+    Shelf& shelf = shelves_[block->size_class];
+    block->next = std::exchange(shelf.top, block);
+    ++shelf.count;
+  }
+
+ private:
+  static constexpr size_t kSmallClasses = 17;  // up to 64 KiB
+  static constexpr int kMostBlocks = 256;
+
+  struct Shelf {
+    Header* top = nullptr;
+    int count = 0;
+  };
+
+  std::array<Shelf, kSmallClasses> shelves_;
+};
+
+class CachingAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
-    auto* block = static_cast<char*>(std::malloc(bytes + c10::gAlignment));
-    if (!block) throw std::bad_alloc();
-    void* data = block + c10::gAlignment - reinterpret_cast<uintptr_t>(block) % c10::gAlignment;
-    static_cast<void**>(data)[-1] = block;
+    void* data = BlockCache::of_this_thread().take(bytes) + 1;
     return {data, data, &release, c10::Device(c10::kCPU)};
   }
 
@@ -30,7 +85,7 @@ class AlignedMalloc final : public c10::Allocator {
 
  private:
   static void release(void* data) {
-    if (data) std::free(static_cast<void**>(data)[-1]);
+    if (data) BlockCache::of_this_thread().put(static_cast<Header*>(data) - 1);
   }
 };
 
@@ -41,7 +96,7 @@ void tune_host_allocation() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
   mallopt(M_TOP_PAD, 16 << 20);
-  static AlignedMalloc allocator;
+  static CachingAllocator allocator;
   c10::SetCPUAllocator(&allocator);
 }
 

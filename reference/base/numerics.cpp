@@ -5,7 +5,7 @@ namespace reference {
 std::vector<Tensor> to_host(std::vector<Tensor> tensors) {
   std::vector<Tensor> remote;
   for (Tensor& tensor : tensors) {
-    tensor = tensor.contiguous();
+    tensor = dense::contiguous(tensor);
     if (!tensor.is_cpu()) remote.push_back(bytes_of(tensor));
   }
   if (remote.empty()) return tensors;

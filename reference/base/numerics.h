@@ -2,7 +2,10 @@
 
 #include <ATen/ATen.h>
 
+#include <cstring>
 #include <vector>
+
+#include "base/dense.h"
 
 namespace reference {
 
@@ -20,6 +23,7 @@ struct Numerics {
 
   // Does not wait for the device: CUDA has copied pageable memory by the time the call returns.
   Tensor upload(const Tensor& host) const {
+    if (device.is_cpu()) return host;
     return host.to(options(host.scalar_type()), /*non_blocking=*/true);
   }
 
@@ -36,13 +40,16 @@ struct Numerics {
 
 // The bytes of a contiguous tensor, as a vector.
 inline Tensor bytes_of(const Tensor& tensor) {
-  TORCH_CHECK(tensor.is_contiguous(), "a buffer must be contiguous");
-  return tensor.as_strided({tensor.numel()}, {1}).view(at::kByte);
+  return dense::flat(tensor).view(at::kByte);
 }
 
 // All bits set is a NaN in every floating-point type, FP8 included.
 inline void poison(const Tensor& tensor) {
-  bytes_of(tensor).fill_(0xFF);
+  if (tensor.is_cpu() && tensor.is_contiguous()) {
+    std::memset(tensor.data_ptr(), 0xFF, tensor.nbytes());
+  } else {
+    bytes_of(tensor).fill_(0xFF);
+  }
 }
 
 // Contiguous host tensors with the same values, for one copy from the device in all.

@@ -12,6 +12,9 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
 
+// A stream makes a system call for each write of more than 1 KiB, whatever its buffer.
+constexpr size_t kWrittenAtOnce = 1 << 16;
+
 constexpr std::array<std::pair<at::ScalarType, std::string_view>, 6> kFileTypes{{
     {at::kDouble, "F64"},
     {at::kFloat, "F32"},
@@ -35,31 +38,47 @@ at::ScalarType scalar_type_of(const std::string& name) {
   fail("the type ", name, " is unknown");
 }
 
+void append_list(std::string& text, at::IntArrayRef numbers) {
+  text += '[';
+  for (const int64_t number : numbers) {
+    if (text.back() != '[') text += ',';
+    text += std::to_string(number);
+  }
+  text += ']';
+}
+
 }  // namespace
 
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
                        const nlohmann::json& metadata) {
-  nlohmann::json header = nlohmann::json::object();
-  if (!metadata.is_null()) header["__metadata__"] = metadata;
+  // Written as text: a record has thousands of entries, and building each as JSON is slow.
+  std::string text = metadata.is_null() ? "{" : R"({"__metadata__":)" + metadata.dump();
   std::vector<Tensor> contents;
-  uint64_t offset = 0;
+  int64_t offset = 0;
   for (const auto& [key, tensor] : tensors) {
-    const uint64_t end = offset + tensor.numel() * tensor.element_size();
-    header[key] = {{"dtype", file_type_of(tensor.scalar_type())},
-                   {"shape", tensor.sizes().vec()},
-                   {"data_offsets", {offset, end}}};
+    const int64_t end = offset + tensor.numel() * tensor.element_size();
+    if (text.size() > 1) text += ',';
+    text.append(nlohmann::json(key).dump()).append(R"(:{"dtype":")");
+    text.append(file_type_of(tensor.scalar_type())).append(R"(","shape":)");
+    append_list(text, tensor.sizes());
+    append_list(text.append(R"(,"data_offsets":)"), {offset, end});
+    text += '}';
     contents.push_back(tensor);
     offset = end;
   }
-  std::string text = header.dump();
+  text += '}';
   text.resize(round_up(std::ssize(text), 8), ' ');
   const uint64_t length = text.size();
 
   std::ofstream file(path, std::ios::binary);
-  file.write(reinterpret_cast<const char*>(&length), sizeof length) << text;
+  file.write(reinterpret_cast<const char*>(&length), sizeof length);
   for (const Tensor& host : to_host(std::move(contents))) {
-    file.write(static_cast<const char*>(host.const_data_ptr()), host.numel() * host.element_size());
+    text.append(static_cast<const char*>(host.const_data_ptr()), host.nbytes());
+    if (text.size() < kWrittenAtOnce) continue;
+    file << text;
+    text.clear();
   }
+  file << text;
   file.close();
   if (!file) fail("cannot write ", path.string(), ": ", std::generic_category().message(errno));
 }

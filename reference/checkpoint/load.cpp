@@ -48,9 +48,10 @@ class Assembly {
   }
 
   static void write(const Tensor& matrix, const Piece& piece, const Tensor& run) {
-    const Tensor dense = box(matrix, piece).clone(at::MemoryFormat::Contiguous);
-    dense.view({-1}).narrow(0, piece.run.begin, piece.run.size).copy_(run);
-    box(matrix, piece).copy_(dense);
+    const Tensor place = box(matrix, piece);
+    const Tensor packed = dense::contiguous(place);
+    dense::copy(dense::view(packed, {piece.run.size}, piece.run.begin), run);
+    if (!packed.is_same(place)) place.copy_(packed);
   }
 
   Tensor values_;

@@ -8,9 +8,9 @@ namespace reference {
 namespace {
 
 Tensor empty_with_rows(const Tensor& like, int64_t rows) {
-  std::vector<int64_t> shape = like.sizes().vec();
+  at::DimVector shape(like.sizes());
   shape.front() = rows;
-  return like.new_empty(shape);
+  return dense::empty(shape, like.scalar_type(), like.device());
 }
 
 }  // namespace

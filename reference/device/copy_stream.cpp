@@ -14,7 +14,7 @@ c10::Stream current_stream(at::Device device) {
 
 void Transfer::wait() {
   if (done_) done_->block(current_stream(done_->device()));
-  for (size_t i = 0; i < sources_.size(); ++i) targets_[i].copy_(sources_[i]);
+  for (size_t i = 0; i < sources_.size(); ++i) dense::copy(targets_[i], sources_[i]);
   sources_.clear();
 }
 
@@ -29,7 +29,8 @@ CopyStream::CopyStream(at::Device device, const Cuda* cuda, double delay_ms)
 }
 
 Tensor CopyStream::empty_on_host(const Tensor& like) const {
-  return at::empty(like.sizes(), at::dtype(like.scalar_type()).pinned_memory(cuda_ != nullptr));
+  if (!cuda_) return dense::empty_like(like);
+  return at::empty(like.sizes(), at::dtype(like.scalar_type()).pinned_memory(true));
 }
 
 Transfer CopyStream::copy(const std::vector<Tensor>& sources, std::vector<Tensor> targets) {

@@ -18,12 +18,7 @@ void AmaxHistory::allocate() {
 }
 
 void AmaxHistory::observe(int64_t slot, const Tensor& amax) {
-  if (amax.is_cpu()) {
-    float& largest = amax_.accessor<float, 1>()[slot];
-    largest = std::max(largest, *amax.const_data_ptr<float>());
-  } else {
-    amax_.narrow(0, slot, 1).clamp_min_(amax.view({1}));
-  }
+  dense::raise_to(dense::view(amax_, amax.sizes(), slot), amax);
 }
 
 Tensor AmaxHistory::update() {
@@ -36,7 +31,7 @@ Tensor AmaxHistory::update() {
 
   const Tensor proposed = find_recipe("delayed").scale(chosen, format_, rank_.config);
   const Tensor scale = at::where(active.logical_and(chosen.isfinite()), proposed, scales_.scale);
-  scales_ = {scale, scale.reciprocal()};
+  scales_ = {scale, inverse_scale(scale)};
   rank_.features.count("fp8.scale_update");
   return std::exchange(amax_, at::zeros_like(amax_));
 }

@@ -12,7 +12,7 @@ void with_real_data(const Tensor& matrix, const Kernel& kernel) {
   if (matrix.scalar_type() == at::kDouble) {
     kernel(matrix.data_ptr<double>());
   } else {
-    kernel(matrix.to(at::kFloat).data_ptr<float>());
+    kernel(dense::as(matrix, at::kFloat).data_ptr<float>());
   }
 }
 
@@ -28,7 +28,7 @@ Tensor amax_of(const Tensor& values, const Tiling& tiling) {
   }
   if (!values.is_cpu()) return plain::amax_of(values, tiling);
   const TileMap& map = tiling.map();
-  Tensor amax = at::zeros({map.grid_rows, map.grid_cols}, at::kFloat);
+  Tensor amax = dense::zeros({map.grid_rows, map.grid_cols}, at::kFloat, at::kCPU);
   with_real_data(checked_matrix(values, map),
                  [&](const auto* data) { amax_kernel(data, map, amax.data_ptr<float>()); });
   return amax;
@@ -39,7 +39,7 @@ Tensor encode(const Tensor& values, const Tiling& tiling, const Tensor& scale,
   if (gpu::has_kernels(values)) return fused_cast(values, tiling, scale, format, {}).codes;
   if (!values.is_cpu()) return plain::encode(values, tiling, scale, format);
   const TileMap& map = tiling.map();
-  Tensor codes = at::empty(values.sizes(), at::kByte);
+  Tensor codes = dense::empty(values.sizes(), at::kByte, at::kCPU);
   with_real_data(checked_matrix(values, map), [&](const auto* data) {
     encode_kernel(data, map, checked_grid(scale, map), format, codes.data_ptr<uint8_t>());
   });
@@ -65,7 +65,7 @@ Tensor decode(const Tensor& codes, const Tiling& tiling, const Tensor& scale_inv
   }
   if (!codes.is_cpu()) return plain::decode(codes, tiling, scale_inv, format, type);
   const float* factors = scale_inv.defined() ? checked_grid(scale_inv, map) : nullptr;
-  Tensor values = at::empty(codes.sizes(), type);
+  Tensor values = dense::empty(codes.sizes(), type, at::kCPU);
   with_real_data(values, [&](auto* data) {
     decode_kernel(checked_matrix(codes, map).const_data_ptr<uint8_t>(), map, factors, format, data);
   });

@@ -10,14 +10,6 @@ namespace {
 // Up to here a GPU spends more on launching cuBLAS and two decodes than on a plain kernel's work.
 constexpr int64_t kMostProductsInOneLaunch = 1 << 24;
 
-void scale_on_host(const Tensor& dense, double factor) {
-  if (dense.scalar_type() == at::kDouble) {
-    scale_kernel(dense.data_ptr<double>(), dense.numel(), factor);
-  } else {
-    scale_kernel(dense.data_ptr<float>(), dense.numel(), static_cast<float>(factor));
-  }
-}
-
 // Multiplies by the product of the operands' per-tensor scales, rounded to `product`'s type.
 void apply_postponed(const Tensor& product, const Operand& a, const Operand& b) {
   double on_host = 1;  // exact, for two floats
@@ -32,7 +24,7 @@ void apply_postponed(const Tensor& product, const Operand& a, const Operand& b) 
     }
   }
   if (on_device.defined()) product.mul_(on_device);
-  if (on_host != 1) scale_on_host(product, on_host);
+  if (on_host != 1) dense::scale(product, on_host);
 }
 
 // Products of FP8 codes add up exactly in float64, in any order, so a tensor's one scale is
@@ -47,8 +39,8 @@ Tensor emulate(const Factor& a, const Factor& b, at::ScalarType type) {
     if (!operand.tiling->is_per_tensor()) return operand.dequantized(type);
     return decode(operand.data, *operand.tiling, {}, *operand.cast->rule().format, type);
   };
-  const Tensor right = values(b.operand);
-  Tensor product = at::mm(a.oriented(values(a.operand)), b.is_transposed ? right : right.t());
+  Tensor product =
+      dense::product({values(a.operand), a.is_transposed}, {values(b.operand), !b.is_transposed});
   apply_postponed(product, a.operand, b.operand);
   return product;
 }
@@ -59,10 +51,10 @@ Tensor multiply_in_high_precision(const Factor& a, const Factor& b, const Numeri
   const auto values = [&](const Factor& factor) {
     const Operand& operand = factor.operand;
     const Tensor data =
-        operand.cast ? operand.dequantized(numerics.wide).to(numerics.model) : operand.data;
-    return factor.oriented(data.to(type));
+        operand.cast ? dense::as(operand.dequantized(numerics.wide), numerics.model) : operand.data;
+    return dense::as(data, type);
   };
-  return at::mm(values(a), values(b).t());
+  return dense::product({values(a), a.is_transposed}, {values(b), !b.is_transposed});
 }
 
 }  // namespace
@@ -73,7 +65,7 @@ Tensor gemm(Rank& rank, GemmKind kind, const Operand& a, const Operand& b) {
   const Factor left{a, kind == GemmKind::kWgrad};
   const Factor right{b, kind != GemmKind::kFprop};
   if (!a.cast || a.cast->rule().is_fake)
-    return multiply_in_high_precision(left, right, numerics).to(result);
+    return dense::as(multiply_in_high_precision(left, right, numerics), result);
 
   rank.features.count("fp8");
   rank.features.count(std::string("fp8.") + name_of(kind));
@@ -83,7 +75,7 @@ Tensor gemm(Rank& rank, GemmKind kind, const Operand& a, const Operand& b) {
     return multiply_on_tensor_cores(left, right, result, fast);
   }
   rank.features.count("fp8.emulated");
-  return emulate(left, right, numerics.wide).to(result);
+  return dense::as(emulate(left, right, numerics.wide), result);
 }
 
 }  // namespace reference

@@ -6,6 +6,9 @@
 #include <cmath>
 #include <limits>
 
+#include "base/kernels.h"
+#include "base/vectorized.h"
+
 namespace reference {
 namespace {
 
@@ -16,6 +19,7 @@ constexpr int32_t kInfinity = 0x7F800000;
 template <typename Visitor>
 void for_each_run(const TileMap& map, const Visitor& visit) {
   const int64_t cols = std::ssize(map.col_tiles);
+  if (map.grid_rows * map.grid_cols == 1) return visit(0, std::ssize(map.row_tiles) * cols, 0);
   for (int64_t row = 0; row < std::ssize(map.row_tiles); ++row) {
     for (const TileMap::Run& run : map.col_runs) {
       visit(row * cols + run.begin, run.end - run.begin,
@@ -76,7 +80,7 @@ constexpr std::array<Real, 256> value_table(const Format& format) {
 }  // namespace
 
 template <typename Real>
-void amax_kernel(const Real* values, const TileMap& map, float* amax) {
+FP8CHECK_VECTORIZED void amax_kernel(const Real* values, const TileMap& map, float* amax) {
   for_each_run(map, [=](int64_t first, int64_t count, int64_t tile) {
     auto largest = std::bit_cast<int32_t>(amax[tile]);  // magnitudes order as their bits do
     for (int64_t i = first; i < first + count; ++i) {
@@ -88,8 +92,8 @@ void amax_kernel(const Real* values, const TileMap& map, float* amax) {
 }
 
 template <typename Real>
-void encode_kernel(const Real* values, const TileMap& map, const float* scale, const Format& format,
-                   uint8_t* codes) {
+FP8CHECK_VECTORIZED void encode_kernel(const Real* values, const TileMap& map, const float* scale,
+                                       const Format& format, uint8_t* codes) {
   for_each_run(map, [&](int64_t first, int64_t count, int64_t tile) {
     const Encoder encode(format);
     const float factor = scale[tile];
@@ -100,8 +104,8 @@ void encode_kernel(const Real* values, const TileMap& map, const float* scale, c
 }
 
 template <typename Real>
-void decode_kernel(const uint8_t* codes, const TileMap& map, const float* scale_inv,
-                   const Format& format, Real* values) {
+FP8CHECK_VECTORIZED void decode_kernel(const uint8_t* codes, const TileMap& map,
+                                       const float* scale_inv, const Format& format, Real* values) {
   static constexpr auto kE4M3Values = value_table<Real>(kE4M3);
   static constexpr auto kE5M2Values = value_table<Real>(kE5M2);
   const Real* table = (&format == &kE4M3 ? kE4M3Values : kE5M2Values).data();
@@ -111,9 +115,11 @@ void decode_kernel(const uint8_t* codes, const TileMap& map, const float* scale_
   });
 }
 
-template <typename Real>
-void scale_kernel(Real* values, int64_t count, Real factor) {
-  for (int64_t i = 0; i < count; ++i) values[i] *= factor;
+void tile_max_kernel(const double* magnitudes, const TileMap& map, double* largest) {
+  for_each_run(map, [=](int64_t first, int64_t count, int64_t tile) {
+    const double own = dense::fold_kernel(dense::Arithmetic::kMax, magnitudes + first, count);
+    if (!(own <= largest[tile]) && !std::isnan(largest[tile])) largest[tile] = own;
+  });
 }
 
 void ratio_kernel(float limit, const float* amax, int64_t count, float* scale) {
@@ -123,8 +129,6 @@ void ratio_kernel(float limit, const float* amax, int64_t count, float* scale) {
   }
 }
 
-template void scale_kernel(float*, int64_t, float);
-template void scale_kernel(double*, int64_t, double);
 template void amax_kernel(const float*, const TileMap&, float*);
 template void amax_kernel(const double*, const TileMap&, float*);
 template void encode_kernel(const float*, const TileMap&, const float*, const Format&, uint8_t*);

@@ -36,8 +36,8 @@ template <typename Real>
 void decode_kernel(const uint8_t* codes, const TileMap& map, const float* scale_inv,
                    const Format& format, Real* values);
 
-template <typename Real>
-void scale_kernel(Real* values, int64_t count, Real factor);
+// As amax_kernel, but of magnitudes in float64.
+void tile_max_kernel(const double* magnitudes, const TileMap& map, double* largest);
 
 // See ratio_scale() in fp8/recipe.h.
 void ratio_kernel(float limit, const float* amax, int64_t count, float* scale);

@@ -5,7 +5,8 @@
 namespace reference {
 
 Tensor Operand::dequantized(at::ScalarType type) const {
-  return cast ? decode(data, *tiling, scales.scale_inv, *cast->rule().format, type) : data.to(type);
+  return cast ? decode(data, *tiling, scales.scale_inv, *cast->rule().format, type)
+              : dense::as(data, type);
 }
 
 Cast::Cast(Rank& rank, const std::string& name, CastRule rule, Tile tile,
@@ -44,14 +45,14 @@ Operand Cast::operator()(const Tensor& values, const CastContext& context,
 Scales Cast::choose_scales(const Tensor& amax, const CastContext& context) const {
   if (!rule_.recipe->is_delayed) {
     const Tensor scale = rule_.recipe->scale(amax, *rule_.format, rank_.config);
-    return {scale, scale.reciprocal()};
+    return {scale, inverse_scale(scale)};
   }
   if (context.records_amax) history_.observe(slot_, amax);
   return delayed_scales(context);
 }
 
 Scales Cast::delayed_scales(const CastContext& context) const {
-  const auto own = [&](const Tensor& all) { return all.as_strided({1, 1}, {1, 1}, slot_); };
+  const auto own = [&](const Tensor& all) { return dense::view(all, {1, 1}, slot_); };
   return {own(context.delayed.scale), own(context.delayed.scale_inv)};
 }
 

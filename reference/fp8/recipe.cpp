@@ -1,5 +1,6 @@
 #include "fp8/recipe.h"
 
+#include <bit>
 #include <limits>
 
 #include "base/error.h"
@@ -30,7 +31,7 @@ Tile whole_tensor(TensorKind /*kind*/, const Config& /*config*/) {
 Tensor ratio_scale(float limit, const Tensor& amax) {
   if (gpu::has_kernels(amax)) return gpu::ratio_scale(limit, amax);
   if (!amax.is_cpu() || !amax.is_contiguous()) return plain::ratio_scale(limit, amax);
-  Tensor scale = at::empty(amax.sizes(), at::kFloat);
+  Tensor scale = dense::empty_like(amax);
   ratio_kernel(limit, amax.const_data_ptr<float>(), amax.numel(), scale.data_ptr<float>());
   return scale;
 }
@@ -42,10 +43,19 @@ Tensor plain::ratio_scale(float limit, const Tensor& amax) {
   return scale.clamp_max_(std::numeric_limits<float>::max()).masked_fill_(unusable, 1);
 }
 
+Tensor inverse_scale(const Tensor& scale) {
+  if (!scale.is_cpu()) return scale.reciprocal();
+  return dense::map<float>(scale, [](float value) { return 1 / value; });
+}
+
 Tensor apply_scale_rounding(const Tensor& scale, const Config& config, bool by_default) {
   constexpr int32_t kExponent = 0x7F800000;
   const bool round = config.fp8_scales == "auto" ? by_default : config.fp8_scales == "pow2";
-  return round ? scale.view(at::kInt).bitwise_and(kExponent).view(at::kFloat) : scale;
+  if (!round) return scale;
+  if (!scale.is_cpu()) return scale.view(at::kInt).bitwise_and(kExponent).view(at::kFloat);
+  return dense::map<float>(scale, [](float value) {
+    return std::bit_cast<float>(std::bit_cast<int32_t>(value) & kExponent);
+  });
 }
 
 }  // namespace reference

@@ -49,6 +49,8 @@ namespace plain {
 Tensor ratio_scale(float limit, const Tensor& amax);
 }
 
+Tensor inverse_scale(const Tensor& scale);
+
 // Rounds down to a power of two if fp8_scales says so, or leaves it to the recipe's `by_default`.
 Tensor apply_scale_rounding(const Tensor& scale, const Config& config, bool by_default);
 

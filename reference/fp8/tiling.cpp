@@ -22,7 +22,7 @@ Tensor checked_matrix(const Tensor& matrix, const TileMap& map) {
     fail("a tensor of shape ", matrix.sizes(), " was given to an FP8 cast made for [",
          map.row_tiles.size(), ", ", map.col_tiles.size(), "]");
   }
-  return matrix.contiguous();
+  return dense::contiguous(matrix);
 }
 
 const float* checked_grid(const Tensor& grid, const TileMap& map) {
@@ -59,6 +59,12 @@ Tensor Tiling::spread(const Tensor& grid) const {
 }
 
 Tensor Tiling::tile_max(const Tensor& values) const {
+  if (values.is_cpu() && values.scalar_type() == at::kDouble) {
+    Tensor grid = dense::zeros({map_.grid_rows, map_.grid_cols}, at::kDouble, at::kCPU);
+    tile_max_kernel(checked_matrix(values, map_).const_data_ptr<double>(), map_,
+                    grid.data_ptr<double>());
+    return grid;
+  }
   if (is_per_tensor()) return values.amax({0, 1}, /*keepdim=*/true);
   const Tensor by_col = col_tiles_.defined()
                             ? values.new_zeros({values.size(0), map_.grid_cols})

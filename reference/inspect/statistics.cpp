@@ -11,6 +11,8 @@ constexpr Tile kRangeBlock{1, 32};
 
 // The largest of these gives the smallest magnitude that is not zero.
 Tensor inverses(const Tensor& magnitudes) {
+  if (magnitudes.is_cpu())
+    return dense::map<double>(magnitudes, [](double value) { return value == 0 ? 0 : 1 / value; });
   return magnitudes.reciprocal().masked_fill_(magnitudes.eq(0), 0);
 }
 
@@ -56,12 +58,12 @@ Totals derive_statistics(const Totals& totals) {
 
 void Statistics::Partials::add(const std::string& name, const Tensor& value) {
   Tensor& total = sums[name];
-  total = total.defined() ? total + value : value.to(at::kDouble);
+  total = total.defined() ? dense::add(total, value) : dense::as(value, at::kDouble);
 }
 
 void Statistics::Partials::raise(const std::string& name, const Tensor& value) {
   Tensor& largest = maxima[name];
-  largest = largest.defined() ? at::maximum(largest, value) : value.to(at::kDouble);
+  largest = largest.defined() ? dense::larger(largest, value) : value;
 }
 
 bool Statistics::wants(const Config& config, const Site& site, int64_t step) {
@@ -76,7 +78,7 @@ void Statistics::on_tensor(const Site& site, const Tensor& values, const Operand
   if (!wants(rank_.config, site, step_)) return;
   rank_.features.count("inspect");
   Partials& partials = entries_.try_emplace(site.name, Entry{&site}).first->second.partials;
-  const Tensor x = values.defined() ? values.to(at::kDouble) : values;
+  const Tensor x = values.defined() ? dense::as(values, at::kDouble) : values;
   if (x.defined()) measure_values(site, x, partials);
   measure_cast(x, operands.rowwise, "", partials);
   if (operands.columnwise.cast != operands.rowwise.cast)
@@ -86,19 +88,19 @@ void Statistics::on_tensor(const Site& site, const Tensor& values, const Operand
 void Statistics::measure_values(const Site& site, const Tensor& x, Partials& partials) {
   const Tensor magnitudes = x.abs();
   partials.add("count", x.new_full({}, x.numel()));
-  partials.add("sum", x.sum());
-  partials.add("squares", (x * x).sum());
-  partials.add("magnitudes", magnitudes.sum());
-  partials.raise("max", x.max());
-  partials.raise("-min", x.min().neg_());
+  partials.add("sum", dense::total(x));
+  partials.add("squares", dense::total(dense::multiply(x, x)));
+  partials.add("magnitudes", dense::total(magnitudes));
+  partials.raise("max", dense::largest(x));
+  partials.raise("-min", dense::smallest(x).neg_());
 
   const Tiling& blocks =
       blocks_.try_emplace(site.name, kRangeBlock, site.placement, rank_.numerics).first->second;
   const Tensor extremes =
       at::stack({blocks.tile_max(magnitudes), blocks.tile_max(inverses(magnitudes))});
   if (blocks.straddles_ranks()) rank_.tp.max(site.name + " block extremes", extremes);
-  partials.raise("1/smallest", extremes[1].max());
-  partials.raise("block ratio", (extremes[0] * extremes[1]).max());
+  partials.raise("1/smallest", dense::largest(extremes[1]));
+  partials.raise("block ratio", dense::largest(dense::multiply(extremes[0], extremes[1])));
 }
 
 void Statistics::measure_cast(const Tensor& x, const Operand& operand, const std::string& suffix,
@@ -106,12 +108,14 @@ void Statistics::measure_cast(const Tensor& x, const Operand& operand, const std
   if (!operand.cast) return;
   // Spreading leaves out the grid's entries for other ranks' tiles.
   const Tensor scale_inv = operand.tiling->spread(operand.scales.scale_inv).to(at::kDouble);
-  partials.raise("scale_inv" + suffix, scale_inv.max());
-  partials.raise("-scale_inv" + suffix, scale_inv.min().neg_());
+  partials.raise("scale_inv" + suffix, dense::largest(scale_inv));
+  partials.raise("-scale_inv" + suffix, dense::smallest(scale_inv).neg_());
   if (!x.defined()) return;
   const Tensor nonzero_codes = operand.data.bitwise_and(0x7F).count_nonzero();  // 0x80 is zero too
   partials.add("underflows" + suffix, x.count_nonzero() - nonzero_codes);
-  partials.add("errors" + suffix, operand.dequantized(at::kDouble).sub_(x).square_().sum());
+  const Tensor errors = operand.dequantized(at::kDouble);
+  dense::subtract_from(errors, x);
+  partials.add("errors" + suffix, dense::total(dense::multiply(errors, errors)));
   const CastRule& rule = operand.cast->rule();
   if (rule.recipe->is_delayed)
     partials.add("overflows" + suffix, x.abs().gt(scale_inv * rule.format->max).sum());

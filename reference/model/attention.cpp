@@ -6,9 +6,12 @@
 namespace reference {
 namespace {
 
+constexpr bool kTransposed = true;
+
 // A group's queries are stacked, so that they meet their one key in one product.
 Tensor by_group(const Tensor& heads) {
-  return heads.contiguous().view({heads.size(0) * heads.size(1), -1, heads.size(4)});
+  return dense::view(dense::contiguous(heads),
+                     {heads.size(0) * heads.size(1), heads.size(2) * heads.size(3), heads.size(4)});
 }
 
 // Each TP rank norms its own heads, so the weights' gradients are always partial.
@@ -35,7 +38,7 @@ Attention::Attention(ModelState& state, const std::string& prefix, int64_t layer
   const int64_t seq = rank_.config.seq;
   const Tensor hidden =
       at::full({seq, seq}, -std::numeric_limits<double>::infinity(), rank_.numerics.wide);
-  causal_mask_ = rank_.numerics.upload(hidden.triu(1).repeat({layout_.queries(), 1}));
+  causal_mask_ = rank_.numerics.upload(hidden.triu(1).repeat({layout_.queries(), 1}).flatten());
   if (rank_.config.position == "rope") rope_.emplace(rank_.numerics, seq, layout_.size());
 }
 
@@ -56,7 +59,10 @@ Tensor Attention::backward(const Tensor& dy, const Pass& pass) {
 }
 
 Tensor Attention::probabilities(const Tensor& q, const Tensor& k) const {
-  return at::bmm(q, k.mT()).mul_(score_scale_).add_(causal_mask_).softmax(-1);
+  const Tensor scores = dense::product({q}, {k, kTransposed});
+  dense::scale(scores, score_scale_);
+  dense::add_to(dense::view(scores, {scores.size(0), causal_mask_.numel()}), causal_mask_);
+  return at::_softmax(scores, -1, /*half_to_float=*/false);
 }
 
 Tensor Attention::attend(const Heads& heads, const Pass& pass) {
@@ -64,7 +70,7 @@ Tensor Attention::attend(const Heads& heads, const Pass& pass) {
   const Tensor p = probabilities(grouped.q, grouped.k);
   if (keeps_probabilities_) pass.save(p);
   for (const Tensor& tensor : {grouped.q, grouped.k, grouped.v}) pass.save(tensor);
-  return at::bmm(dropout_(p, pass), grouped.v);
+  return dense::product({dropout_(p, pass)}, {grouped.v});
 }
 
 Heads Attention::attend_backward(const Tensor& d_context, const Pass& pass) {
@@ -75,15 +81,17 @@ Heads Attention::attend_backward(const Tensor& d_context, const Pass& pass) {
   const Tensor p = keeps_probabilities_ ? pass.take() : probabilities(q, k);
 
   const Tensor d_out = by_group(d_context);
-  const Tensor d_p = dropout_(at::bmm(d_out, v.mT()), pass);
-  const Tensor d_scores =
-      at::_softmax_backward_data(d_p, p, -1, p.scalar_type()).mul_(score_scale_);
+  const Tensor d_p = dropout_(dense::product({d_out}, {v, kTransposed}), pass);
+  const Tensor d_scores = at::_softmax_backward_data(d_p, p, -1, p.scalar_type());
+  dense::scale(d_scores, score_scale_);
   const auto by_head = [&](const Tensor& grouped) {
-    return grouped.view(
-        {d_context.size(0), d_context.size(1), -1, d_context.size(3), d_context.size(4)});
+    const int64_t seq = d_context.size(3);
+    return dense::view(grouped, {d_context.size(0), d_context.size(1), grouped.size(1) / seq, seq,
+                                 d_context.size(4)});
   };
-  return {by_head(at::bmm(d_scores, k)), by_head(at::bmm(d_scores.mT(), q)),
-          by_head(at::bmm(dropout_(p, pass).mT(), d_out))};
+  return {by_head(dense::product({d_scores}, {k})),
+          by_head(dense::product({d_scores, kTransposed}, {q})),
+          by_head(dense::product({dropout_(p, pass), kTransposed}, {d_out}))};
 }
 
 }  // namespace reference

@@ -27,7 +27,7 @@ class Attention {
   HeadLayout layout_;
   double score_scale_;
   bool keeps_probabilities_;
-  Tensor causal_mask_;  // [queries * seq, seq]
+  Tensor causal_mask_;  // [queries * seq, seq], flat
   Linear qkv_;
   std::optional<Norm> q_norm_;
   std::optional<Norm> k_norm_;

@@ -1,5 +1,7 @@
 #include "model/embedding.h"
 
+#include <span>
+
 namespace reference {
 
 Parameter vocabulary_parameter(const Rank& rank, const std::string& name, int64_t order) {
@@ -11,9 +13,18 @@ Parameter vocabulary_parameter(const Rank& rank, const std::string& name, int64_
 
 Tensor own_one_hot(const Rank& rank, const Parameter& weight, const Tensor& tokens) {
   const Range own = weight.placement.rows.ranges.front();
-  return tokens.unsqueeze(1)
-      .eq(at::arange(own.begin, own.end(), tokens.options()))
-      .to(rank.numerics.wide);
+  if (!tokens.is_cpu()) {
+    return tokens.unsqueeze(1)
+        .eq(at::arange(own.begin, own.end(), tokens.options()))
+        .to(rank.numerics.wide);
+  }
+  const Tensor marks = dense::zeros({tokens.numel(), own.size}, at::kDouble, at::kCPU);
+  auto* row = marks.data_ptr<double>();
+  for (const int64_t token : std::span(tokens.const_data_ptr<int64_t>(), tokens.numel())) {
+    if (token >= own.begin && token < own.end()) row[token - own.begin] = 1;
+    row += own.size;
+  }
+  return dense::as(marks, rank.numerics.wide);
 }
 
 Embedding::Embedding(ModelState& state)
@@ -50,8 +61,9 @@ void Embedding::backward(const Tensor& dy, const Pass& pass) {
     state_.accumulate(*positions_, dx.view({config.micro_batch, config.seq, config.hidden}).sum(0),
                       pass);
   }
+  const Tensor marks = own_one_hot(rank_, words_, pass.batch.inputs);
   // A product, because index_add_ on a GPU sums in no fixed order.
-  state_.accumulate(words_, at::mm(own_one_hot(rank_, words_, pass.batch.inputs).t(), dx), pass);
+  state_.accumulate(words_, dense::product({marks, /*is_transposed=*/true}, {dx}), pass);
 }
 
 }  // namespace reference

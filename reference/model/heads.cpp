@@ -48,19 +48,19 @@ Tensor HeadLayout::pack(const Heads& gradients) const {
 
 Tensor HeadLayout::to_tokens(const Tensor& by_head) const {
   const Config& config = rank_.config;
-  return by_head.view({config.micro_batch, groups_, -1, config.seq, size_})
-      .permute({0, 3, 1, 2, 4})
-      .to(rank_.numerics.model)
-      .contiguous()
-      .view({config.tokens(), -1});
+  const int64_t features = by_head.numel() / config.tokens();
+  const Tensor heads = dense::view(dense::as(by_head, rank_.numerics.model),
+                                   {config.micro_batch, features / size_, config.seq, size_});
+  return dense::view(dense::contiguous(heads.transpose(1, 2)), {config.tokens(), features});
 }
 
 Tensor HeadLayout::to_heads(const Tensor& by_token) const {
   const Config& config = rank_.config;
-  return by_token.reshape({config.micro_batch, config.seq, groups_, -1, size_})
-      .permute({0, 2, 3, 1, 4})
-      .to(rank_.numerics.wide)
-      .contiguous();
+  const int64_t heads = by_token.size(1) / size_;
+  const Tensor tokens =
+      dense::view(dense::contiguous(by_token), {config.micro_batch, config.seq, heads, size_});
+  return dense::view(dense::as(dense::contiguous(tokens.transpose(1, 2)), rank_.numerics.wide),
+                     {config.micro_batch, groups_, heads / groups_, config.seq, size_});
 }
 
 }  // namespace reference

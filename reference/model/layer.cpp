@@ -16,13 +16,16 @@ Layer::Layer(ModelState& state, int64_t index)
       dropout2_(Dropout::of_tokens(state.rank, prefix_ + "dropout2")) {}
 
 Tensor Layer::forward(const Tensor& x, const Pass& pass) {
-  const Tensor middle = x + dropout1_(attention_.forward(norm1_.forward(x, pass), pass), pass);
-  return middle + dropout2_(mlp_.forward(norm2_.forward(middle, pass), pass), pass);
+  const Tensor middle =
+      dense::add(x, dropout1_(attention_.forward(norm1_.forward(x, pass), pass), pass));
+  return dense::add(middle, dropout2_(mlp_.forward(norm2_.forward(middle, pass), pass), pass));
 }
 
 Tensor Layer::backward(const Tensor& dy, const Pass& pass) {
-  const Tensor d_middle = dy + norm2_.backward(mlp_.backward(dropout2_(dy, pass), pass), pass);
-  return d_middle + norm1_.backward(attention_.backward(dropout1_(d_middle, pass), pass), pass);
+  const Tensor d_middle =
+      dense::add(dy, norm2_.backward(mlp_.backward(dropout2_(dy, pass), pass), pass));
+  return dense::add(d_middle,
+                    norm1_.backward(attention_.backward(dropout1_(d_middle, pass), pass), pass));
 }
 
 }  // namespace reference

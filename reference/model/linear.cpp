@@ -69,7 +69,7 @@ Tensor Linear::forward(const Tensor& x, const Pass& pass) {
   refresh_weight(pass);
   Tensor y = multiply(GemmKind::kFprop, input.wait(), weight_operands_.rowwise, pass);
   if (split_ == Split::kRow) y = reduce(name_ + " output", y, /*overlapped=*/false).wait();
-  if (bias_) y.add_(state_.use(*bias_, pass));
+  if (bias_) dense::add_to(y, state_.use(*bias_, pass));
 
   pass.save(inputs.columnwise.data);
   if (inputs.columnwise.cast) pass.save(inputs.columnwise.scales.scale_inv);
@@ -78,7 +78,7 @@ Tensor Linear::forward(const Tensor& x, const Pass& pass) {
 
 // With overlap, what wgrad needs is gathered beside dgrad, and dgrad is reduced beside wgrad.
 Tensor Linear::backward(const Tensor& dy, const Pass& pass) {
-  if (bias_) state_.accumulate(*bias_, dy.sum(0, false, rank_.numerics.wide), pass);
+  if (bias_) state_.accumulate(*bias_, dense::column_sums(dy, rank_.numerics.wide), pass);
   const Operands gradients = cast(gradient_port_, dy, state_.backward_history.scales(), pass);
   const Operand for_dgrad = gather(gradient_port_, gradients.rowwise, /*overlapped=*/false).wait();
   Arriving for_wgrad = gradients.columnwise.data.is_same(gradients.rowwise.data)

@@ -1,6 +1,19 @@
 #include "model/mlp.h"
 
 namespace reference {
+namespace {
+
+Tensor swiglu(const Tensor& inner) {
+  const auto parts = inner.chunk(2, 1);
+  return at::silu(parts[0]).mul_(parts[1]);
+}
+
+Tensor swiglu_backward(const Tensor& dy, const Tensor& inner) {
+  const auto parts = inner.chunk(2, 1);
+  return at::cat({at::silu_backward(dy * parts[1], parts[0]), at::silu(parts[0]).mul_(dy)}, 1);
+}
+
+}  // namespace
 
 Mlp::Mlp(ModelState& state, const std::string& prefix, int64_t layer, int64_t order)
     : numerics_(state.rank.numerics),
@@ -14,19 +27,17 @@ Mlp::Mlp(ModelState& state, const std::string& prefix, int64_t layer, int64_t or
 Tensor Mlp::forward(const Tensor& x, const Pass& pass) {
   const Tensor inner = fc1_.forward(x, pass);
   pass.save(inner);
-  const auto parts = inner.to(numerics_.wide).chunk(is_gated_ ? 2 : 1, 1);
-  const Tensor activated = is_gated_ ? at::silu(parts[0]).mul_(parts[1]) : at::gelu(parts[0]);
-  return fc2_.forward(activated.to(numerics_.model), pass);
+  const Tensor wide = dense::as(inner, numerics_.wide);
+  const Tensor activated = is_gated_ ? swiglu(wide) : at::gelu(wide);
+  return fc2_.forward(dense::as(activated, numerics_.model), pass);
 }
 
 Tensor Mlp::backward(const Tensor& dy, const Pass& pass) {
-  const Tensor d_activated = fc2_.backward(dy, pass).to(numerics_.wide);
-  const auto parts = pass.take().to(numerics_.wide).chunk(is_gated_ ? 2 : 1, 1);
-  const Tensor d_inner = is_gated_ ? at::cat({at::silu_backward(d_activated * parts[1], parts[0]),
-                                              at::silu(parts[0]).mul_(d_activated)},
-                                             1)
-                                   : at::gelu_backward(d_activated, parts[0]);
-  return fc1_.backward(d_inner.to(numerics_.model), pass);
+  const Tensor d_activated = dense::as(fc2_.backward(dy, pass), numerics_.wide);
+  const Tensor wide = dense::as(pass.take(), numerics_.wide);
+  const Tensor d_inner =
+      is_gated_ ? swiglu_backward(d_activated, wide) : at::gelu_backward(d_activated, wide);
+  return fc1_.backward(dense::as(d_inner, numerics_.model), pass);
 }
 
 }  // namespace reference

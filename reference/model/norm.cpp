@@ -5,8 +5,12 @@ namespace {
 
 constexpr double kNormEpsilon = 1e-5;
 
-Tensor row_mean(const Tensor& rows) {
-  return rows.mean(-1, /*keepdim=*/true);
+Tensor as_rows(const Tensor& x, at::ScalarType type) {
+  return dense::view(dense::contiguous(dense::as(x, type)), {x.numel() / x.size(-1), x.size(-1)});
+}
+
+Tensor shaped_like(const Tensor& rows, const Tensor& x) {
+  return dense::view(dense::as(rows, x.scalar_type()), x.sizes());
 }
 
 }  // namespace
@@ -23,35 +27,37 @@ Norm::Norm(ModelState& state, const std::string& name, int64_t order, int64_t si
 }
 
 Tensor Norm::forward(const Tensor& x, const Pass& pass) {
-  const int64_t size = x.size(-1);
-  const Tensor rows = x.to(state_.rank.numerics.wide).reshape({-1, size});
+  const Tensor rows = as_rows(x, state_.rank.numerics.wide);
   Tensor normed;
   Tensor inverse_deviation;
   if (centers_) {
     std::tie(normed, std::ignore, inverse_deviation) =
-        at::native_layer_norm(rows, {size}, {}, {}, kNormEpsilon);
+        at::native_layer_norm(rows, {x.size(-1)}, {}, {}, kNormEpsilon);
   } else {
-    inverse_deviation = row_mean(rows * rows).add_(kNormEpsilon).rsqrt_();
-    normed = rows * inverse_deviation;
+    inverse_deviation = dense::row_means(dense::multiply(rows, rows)).add_(kNormEpsilon).rsqrt_();
+    normed = dense::multiply(rows, inverse_deviation);
   }
   pass.save(normed);
   pass.save(inverse_deviation);
-  const Tensor y = normed * state_.use(weight_, pass);
-  if (bias_) y.add_(state_.use(*bias_, pass));
-  return y.to(x.scalar_type()).view(x.sizes());
+  const Tensor y = dense::multiply(normed, state_.use(weight_, pass));
+  if (bias_) dense::add_to(y, state_.use(*bias_, pass));
+  return shaped_like(y, x);
 }
 
 // With n the normed input and g = dy w:  dx = (g - n mean(g n) - [mean(g)]) / deviation.
 Tensor Norm::backward(const Tensor& dy, const Pass& pass) {
   const Tensor inverse_deviation = pass.take();
   const Tensor normed = pass.take();
-  const Tensor rows = dy.to(state_.rank.numerics.wide).reshape(normed.sizes());
-  const Tensor scaled = rows * weight_.value;
-  const Tensor dx = at::addcmul(scaled, normed, row_mean(scaled * normed), -1);
-  if (centers_) dx.sub_(row_mean(scaled));
-  if (bias_) state_.accumulate(*bias_, rows.sum(0), pass);
-  state_.accumulate(weight_, (rows * normed).sum(0), pass);
-  return dx.mul_(inverse_deviation).to(dy.scalar_type()).view(dy.sizes());
+  const Tensor rows = as_rows(dy, normed.scalar_type());
+  const Tensor scaled = dense::multiply(rows, weight_.value);
+  const Tensor dx =
+      at::addcmul(scaled, normed, dense::row_means(dense::multiply(scaled, normed)), -1);
+  if (centers_) dense::subtract_from(dx, dense::row_means(scaled));
+  if (bias_) state_.accumulate(*bias_, dense::column_sums(rows, rows.scalar_type()), pass);
+  state_.accumulate(weight_, dense::column_sums(dense::multiply(rows, normed), rows.scalar_type()),
+                    pass);
+  dense::multiply_by(dx, inverse_deviation);
+  return shaped_like(dx, dy);
 }
 
 }  // namespace reference

@@ -18,7 +18,7 @@ Transfer Offloader::reload(Transfer& offloaded) {
   rank_.features.count("offload.activations");
   Tape on_device;
   for (const Tensor& tensor : offloaded.targets()) {
-    on_device.push_back(at::empty(tensor.sizes(), rank_.numerics.options(tensor.scalar_type())));
+    on_device.push_back(dense::empty(tensor.sizes(), tensor.scalar_type(), rank_.numerics.device));
   }
   incoming_.follow(offloaded);
   return incoming_.copy(offloaded.targets(), std::move(on_device));

@@ -28,7 +28,7 @@ using Tape = std::vector<Tensor>;
 struct Pass {
   // Contiguous, so that a copy that comes back from the host leads to the same kernels.
   void save(const Tensor& tensor) const {
-    if (tape) tape->push_back(tensor.contiguous());
+    if (tape) tape->push_back(dense::contiguous(tensor));
   }
 
   Tensor take() const {

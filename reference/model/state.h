@@ -26,7 +26,7 @@ struct ModelState {
   }
 
   void accumulate(const Parameter& parameter, const Tensor& gradient, const Pass& pass) const {
-    parameter.grad.add_(gradient);
+    dense::add_to(parameter.grad, gradient);
     if (pass.batch.is_last) after_last_gradient(parameter);
   }
 

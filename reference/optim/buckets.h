@@ -18,7 +18,9 @@ struct Bucket {
 
 // The part of one parameter that this rank's optimizer owns. It may be empty.
 struct Fragment {
-  Tensor in(const Tensor& flat_state) const { return flat_state.narrow(0, offset, elements.size); }
+  Tensor in(const Tensor& flat_state) const {
+    return dense::view(flat_state, {elements.size}, offset);
+  }
 
   Parameter* parameter;
   Range elements;  // of the flattened local parameter
@@ -52,12 +54,12 @@ inline bool is_first_holder(const Rank& rank, const Parameter& parameter) {
 }
 
 inline Tensor slice_of(const Tensor& flat, Range range) {
-  return flat.narrow(0, range.begin, range.size);
+  return dense::view(flat, {range.size}, range.begin);
 }
 
 // The parameter's place in a flat tensor that holds its bucket.
 inline Tensor view_of(const Tensor& bucket, const Parameter& parameter) {
-  return bucket.narrow(0, parameter.offset, parameter.placement.size()).view(parameter.shape());
+  return dense::view(bucket, parameter.shape(), parameter.offset);
 }
 
 }  // namespace reference

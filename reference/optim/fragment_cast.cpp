@@ -7,22 +7,23 @@ namespace {
 
 // The fragment at its place in the local weight, among zeros, which raise no tile's amax.
 Tensor among_zeros(const Fragment& fragment, const Tensor& weights) {
-  Tensor matrix = weights.new_zeros(fragment.parameter->shape());
-  slice_of(matrix.view({-1}), fragment.elements).copy_(fragment.in(weights));
+  Tensor matrix =
+      dense::zeros(fragment.parameter->shape(), weights.scalar_type(), weights.device());
+  dense::copy(slice_of(matrix, fragment.elements), fragment.in(weights));
   return matrix;
 }
 
 // One packed reduction for all of `amaxes`, which become views of its result.
 void reduce_amaxes(Group& group, const std::vector<Tensor*>& amaxes) {
   if (amaxes.empty() || group.size() == 1) return;
-  std::vector<Tensor> flat;
-  flat.reserve(amaxes.size());
-  for (const Tensor* amax : amaxes) flat.push_back(amax->view({-1}));
-  const Tensor packed = at::cat(flat);
+  std::vector<Tensor> grids;
+  grids.reserve(amaxes.size());
+  for (const Tensor* amax : amaxes) grids.push_back(*amax);
+  const Tensor packed = dense::join(grids);
   group.max("weight amaxes", packed);
   int64_t offset = 0;
   for (Tensor* amax : amaxes) {
-    *amax = packed.narrow(0, offset, amax->numel()).view(amax->sizes());
+    *amax = dense::view(packed, amax->sizes(), offset);
     offset += amax->numel();
   }
 }
@@ -58,8 +59,7 @@ std::vector<FragmentCast> cast_fragments(Rank& rank, const BucketLayout& layout,
   for (auto& [fragment, is_columnwise, operand] : casts) {
     operand.scales =
         operand.cast->choose_scales(operand.amax, {history.scales(), /*records_amax=*/true});
-    operand.data =
-        slice_of(operand.cast->encode(operand.data, operand.scales).view({-1}), fragment->elements);
+    operand.data = slice_of(operand.cast->encode(operand.data, operand.scales), fragment->elements);
   }
   return casts;
 }

@@ -2,12 +2,15 @@
 
 #include <cmath>
 
+#include "base/vectorized.h"
+
 namespace reference {
 
 template <typename Real>
-void adam_kernel(const AdamStep& step, int64_t size, const Real* __restrict grad,
-                 const Real* __restrict retained, Real* __restrict master, Real* __restrict exp_avg,
-                 Real* __restrict exp_avg_sq) {
+FP8CHECK_VECTORIZED void adam_kernel(const AdamStep& step, int64_t size,
+                                     const Real* __restrict grad, const Real* __restrict retained,
+                                     Real* __restrict master, Real* __restrict exp_avg,
+                                     Real* __restrict exp_avg_sq) {
   const auto real = [](double value) { return static_cast<Real>(value); };
   const Real clip = real(step.clip);
   const Real step_size = real(step.step_size);

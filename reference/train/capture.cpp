@@ -54,7 +54,7 @@ void Capture::begin_step(int64_t step) {
 
 void Capture::add_state(const char* role, const BucketLayout& layout, const Tensor& flat_state) {
   if (!is_active_) return;
-  const Tensor copy = flat_state.clone();
+  const Tensor copy = dense::clone(flat_state);
   for (const Fragment& fragment : layout.fragments()) {
     const Parameter& parameter = *fragment.parameter;
     if (fragment.elements.size == 0) continue;
@@ -69,15 +69,17 @@ void Capture::add_state(const char* role, const BucketLayout& layout, const Tens
 void Capture::add(nlohmann::json line, const Placement& placement, const Operand& operand) {
   Operand copy = operand;
   if (operand.cast) {
-    copy.scales = {operand.scales.scale.clone(), operand.scales.scale_inv.clone()};
+    copy.scales = {dense::clone(operand.scales.scale), dense::clone(operand.scales.scale_inv)};
     const bool is_alone = placement.is_split() && !operand.tiling->placement().is_split();
     if (rank_.config.te_scaling) line["group"] = is_alone ? concat("tp", rank_.tp.rank()) : "all";
   }
-  const std::vector<Tensor> sections = operand.data.chunk(std::ssize(placement.cols.ranges), -1);
+  const int64_t count = std::ssize(placement.cols.ranges);
+  const std::vector<Tensor> sections =
+      count == 1 ? std::vector{operand.data} : operand.data.chunk(count, -1);
   for (size_t section = 0; section < sections.size(); ++section) {
     Placement part = placement;
     part.cols.ranges = {placement.cols.ranges[section]};
-    copy.data = sections[section].clone(at::MemoryFormat::Contiguous).view({-1});
+    copy.data = dense::flat(dense::clone(sections[section]));
     items_.push_back({line, std::move(part), {0, copy.data.numel()}, copy});
   }
 }
@@ -152,10 +154,9 @@ void Capture::write(const Item& item, NamedTensors& tensors,
     line["shape"] = placement.coordinates(placement.rows.global, placement.cols.global);
     line["offset"] = placement.coordinates(piece.rows.begin, piece.cols.begin);
     const std::vector<int64_t> box = placement.coordinates(piece.rows.size, piece.cols.size);
-    Tensor data = item.operand.data.narrow(0, piece.source, piece.run.size);
-    if (piece.is_whole()) {
-      data = data.view(box);
-    } else {
+    Tensor data = dense::view(item.operand.data,
+                              piece.is_whole() ? box : std::vector{piece.run.size}, piece.source);
+    if (!piece.is_whole()) {
       line["size"] = box;
       line["flat_offset"] = piece.run.begin;
     }

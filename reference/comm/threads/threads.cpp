@@ -1,5 +1,7 @@
 #include "comm/threads/threads.h"
 
+#include <sched.h>
+
 #include <array>
 #include <cstring>
 #include <optional>
@@ -79,13 +81,13 @@ class ThreadWork : public Work {
 
   // Returns the input as it was at this moment.
   Tensor open(Part& part) {
-    Tensor data = part.input.defined() ? part.input.view({-1}) : Tensor();
+    Tensor data = part.input.defined() ? dense::flat(part.input) : Tensor();
     if (!overlapped_) return data;
     transport_.note_started(part.call);
-    if (data.defined()) data = data.clone();
+    if (data.defined()) data = dense::clone(data);
     if (part.output.defined()) {
       poison(part.output);
-      part.watched.emplace_back(part.output, part.output.clone());
+      part.watched.emplace_back(part.output, dense::clone(part.output));
     }
     if (data.defined() && !part.input.is_same(part.output))
       part.watched.emplace_back(part.input, data);
@@ -101,7 +103,8 @@ class ThreadWork : public Work {
       for (const auto& [now, before] : part.watched)
         transport_.expect_unchanged(now, before, part.call);
       if (!part.output.defined()) continue;
-      part.output.view({-1}).copy_(part.meeting->result.narrow(0, part.start, part.output.numel()));
+      dense::copy(part.output,
+                  dense::view(part.meeting->result, {part.output.numel()}, part.start));
     }
   }
 
@@ -112,20 +115,27 @@ class ThreadWork : public Work {
 };
 
 std::string describe_call(const char* operation, const std::string& label, const Tensor& tensor) {
-  std::string text = operation + (" '" + label) + "' of " + c10::toString(tensor.scalar_type());
-  for (const int64_t size : tensor.sizes()) text += "[" + std::to_string(size) + "]";
+  std::string text;
+  text.reserve(2 * label.size() + 64);
+  text.append(operation).append(" '").append(label).append("' of ");
+  text.append(c10::toString(tensor.scalar_type()));
+  for (const int64_t size : tensor.sizes())
+    text.append("[").append(std::to_string(size)).append("]");
   return text;
 }
 
 // The result never shares memory with an input, which its owner may reuse as soon as it wakes.
 Tensor combine_collective(Collective::Kind kind, const std::vector<Arrival>& arrivals) {
-  std::vector<Tensor> inputs;
-  inputs.reserve(arrivals.size());
-  for (const Arrival& arrival : arrivals) inputs.push_back(arrival.data);
-  if (kind == Collective::Kind::kAllGather) return at::cat(inputs);
-  if (kind == Collective::Kind::kMax) return at::stack(inputs).amax(0);
-  Tensor total = inputs[0] + inputs[1];
-  for (size_t seat = 2; seat < inputs.size(); ++seat) total.add_(inputs[seat]);
+  if (kind == Collective::Kind::kAllGather) {
+    std::vector<Tensor> parts;
+    parts.reserve(arrivals.size());
+    for (const Arrival& arrival : arrivals) parts.push_back(arrival.data);
+    return dense::join(parts);
+  }
+  const bool is_max = kind == Collective::Kind::kMax;
+  Tensor total = (is_max ? dense::larger : dense::add)(arrivals[0].data, arrivals[1].data);
+  for (size_t seat = 2; seat < arrivals.size(); ++seat)
+    (is_max ? dense::raise_to : dense::add_to)(total, arrivals[seat].data);
   return total;
 }
 
@@ -164,7 +174,7 @@ class ThreadCommunicator : public Communicator {
       part.meeting = transport_.hub().arrive(
           place, turns_[place]++, message.is_send ? 0 : 1, 2,
           {transport_.rank(), part.call, work->open(part)},
-          [](const auto& arrivals) { return arrivals.front().data.clone(); });
+          [](const auto& arrivals) { return dense::clone(arrivals.front().data); });
       work->add(std::move(part));
     }
     return work;
@@ -194,6 +204,9 @@ void run_thread_ranks(int ranks, const std::function<void(Transport&)>& body) {
     hub.abort();
   };
   const auto run_rank = [&](int rank) {
+    // A rank that is woken then lets the waker run on to its own next wait. It is only a hint.
+    const sched_param no_priority{};
+    sched_setscheduler(0, SCHED_BATCH, &no_priority);
     try {
       ThreadTransport transport(hub, rank);
       body(transport);

@@ -2,6 +2,22 @@
 #include "fp8/recipe.h"
 
 namespace reference {
+namespace {
+
+constexpr double kLeastAmax = 1e-12;
+
+// Divided in float64.
+Tensor torchao_scale(const Tensor& amax, const Format& format) {
+  if (amax.is_cpu()) {
+    return dense::map<float>(amax, [&](double value) {
+      return static_cast<float>(format.max / std::max(value, kLeastAmax));
+    });
+  }
+  const Tensor floored = amax.to(at::kDouble).clamp_min_(kLeastAmax);
+  return at::full_like(floored, format.max).div_(floored).to(at::kFloat);
+}
+
+}  // namespace
 
 const Recipe& rowwise_recipe() {
   static constexpr Recipe kRecipe{
@@ -12,9 +28,7 @@ const Recipe& rowwise_recipe() {
           },
       .scale =
           [](const Tensor& amax, const Format& format, const Config& config) {
-            const Tensor floored = amax.to(at::kDouble).clamp_min_(1e-12);
-            const Tensor scale = at::full_like(floored, format.max).div_(floored).to(at::kFloat);
-            return apply_scale_rounding(scale, config, true);
+            return apply_scale_rounding(torchao_scale(amax, format), config, true);
           },
   };
   return kRecipe;
