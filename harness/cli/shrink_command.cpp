@@ -70,6 +70,13 @@ int conclude(const Shrinker& shrinker, const CaseResult& known, const RunOptions
         Ink::kRed);
     return kExitFailed;
   }
+  write_json(options.out / "shrink.json", {{"version", 1},
+                                           {"from", known.id},
+                                           {"smallest", results.cases[0].id},
+                                           {"trigger", shrinker.trigger()},
+                                           {"undecided", shrinker.undecided()},
+                                           {"experiments", shrinker.experiments()},
+                                           {"stopped_early", shrinker.ran_out()}});
   print_shrunk(shrinker, results.cases[0], terminal);
   terminal.field("report", display_path(options.out / "report.html"));
   return kExitPassed;
@@ -91,6 +98,7 @@ int shrink(const RunFlags& flags, size_t budget, const Invocation& invocation) {
   plan_cases({subject}, options, host);
   const OutFolder out(flags.out_folder());
   options.out = out.path();
+  options.workers = make_worker_pool(options, host);
 
   const CaseResult known = run_experiment({subject}, options, host).at(0);
   if (const auto reason = nothing_to_shrink(known)) {

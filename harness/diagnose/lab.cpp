@@ -42,8 +42,17 @@ Recurrence recurrence_of(const CaseResult& known, const CaseResult& result) {
   const auto found = std::find_if(failed.begin(), failed.end(),
                                   [&](const CheckResult* each) { return each->check == check; });
   if (found == failed.end()) {
-    const bool finished = failed.empty() || failed[0]->check != "completed";
-    return finished ? Recurrence::kFree : Recurrence::kUnknown;
+    if (!failed.empty() && failed[0]->check == "completed") return Recurrence::kUnknown;
+    const auto finds_numbers = [&](const CheckResult* each) {
+      return !lacks_relative(*each, result.verdict) &&
+             failure_kind(first_failure(*each)) == "numbers";
+    };
+    // A NaN is a wrong number too, and it names its tensor or metric.
+    const Failure failure = leading_failure(known);
+    const bool was_numbers = failure_kind(failure) == "numbers" || !failure.role.empty();
+    return was_numbers && std::any_of(failed.begin(), failed.end(), finds_numbers)
+               ? Recurrence::kElsewhere
+               : Recurrence::kFree;
   }
   const bool same = !lacks_relative(**found, result.verdict) &&
                     failure_kind(first_failure(**found)) == failure_kind(leading_failure(known));

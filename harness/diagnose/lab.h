@@ -20,7 +20,12 @@ std::vector<CaseResult> run_experiment(const std::vector<Case>& cases, RunOption
                                        const Host& host);
 
 // What a run says about a known failure.
-enum class Recurrence { kSame, kFree, kUnknown };
+enum class Recurrence {
+  kSame,
+  kElsewhere,  // wrong numbers again, but only other checks find them
+  kFree,
+  kUnknown,
+};
 
 // The same failure: the same crash, or wrong numbers that the same check finds.
 Recurrence recurrence_of(const CaseResult& known, const CaseResult& result);

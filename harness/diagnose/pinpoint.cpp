@@ -58,7 +58,7 @@ bool pinpoint(CaseResult& result, const Case& subject, const RunOptions& options
         subject.with({{"capture", subject.file->read_setting("capture", capture, {})}});
     const CaseResult rerun = run_experiment({closer}, options, host).at(0);
     const Recurrence recurrence = recurrence_of(result, rerun);
-    if (recurrence == Recurrence::kFree) {
+    if (recurrence == Recurrence::kFree || recurrence == Recurrence::kElsewhere) {
       result.verdict.notes.emplace_back(
           "did not fail like this when run again with more steps captured");
       return true;

@@ -19,9 +19,9 @@ std::string separating_text(const std::string& key,
   Examples examples{CaseSet(answers.size()), CaseSet(answers.size())};
   Strings failing;
   for (const auto& [value, answer] : answers) {
-    (answer == Recurrence::kSame ? examples.failing : examples.passing).insert(rows.size());
+    (answer == Recurrence::kFree ? examples.passing : examples.failing).insert(rows.size());
     rows.push_back({.config = {{key, value}}});
-    if (answer == Recurrence::kSame) failing.push_back(expression_literal(value, {key}));
+    if (answer != Recurrence::kFree) failing.push_back(expression_literal(value, {key}));
   }
   const std::vector<Atom> atoms = atoms_of(rows);
   const std::vector<Rule> rules = find_rules(atoms, examples);
@@ -135,7 +135,7 @@ void Shrinker::find_trigger() {
   for (const std::string& key : option_keys(current_)) {
     if (!simpler_values(current_, key).empty()) {
       needed.push_back(key);
-    } else if (is_varied(*current_.file, key)) {
+    } else if (is_varied(*current_.file, key) || current_.config[key].is_boolean()) {
       plain.push_back(key);
     }
   }

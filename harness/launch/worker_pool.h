@@ -16,6 +16,7 @@ class WorkerPool {
  public:
   // Past `capacity` idle workers, the one that has waited longest is ended.
   explicit WorkerPool(size_t capacity) : capacity_(capacity) {}
+  ~WorkerPool() { clear(); }
 
   // An idle worker that was started with this spec, or else a new one.
   std::unique_ptr<Process> take(const ProcessSpec& spec);

@@ -51,6 +51,10 @@ Host Host::probe(const Environment& environment, const LaunchOptions& launch) {
   return {environment, launch, probe_machine(environment, launch)};
 }
 
+std::shared_ptr<WorkerPool> make_worker_pool(const RunOptions& options, const Host& host) {
+  return std::make_shared<WorkerPool>(std::max(8, 2 * std::max(host.machine.cores, options.jobs)));
+}
+
 Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const Host& host) {
   const Executor executor{host.environment, host.machine, host.launch};
   // Here and not in `vet`, which a case that is unsupported on this machine never reaches.
@@ -76,9 +80,9 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
                  Results results) {
   const StopSignal stop;
   Resources resources(host.machine, options.jobs, lock_folder(host.environment));
-  WorkerPool workers(std::max(8, 2 * std::max(host.machine.cores, options.jobs)));
+  const auto workers = options.workers ? options.workers : make_worker_pool(options, host);
   const Executor executor{host.environment, host.machine, host.launch, &stop,
-                          options.warm ? &workers : nullptr};
+                          options.warm ? workers.get() : nullptr};
   Ledger ledger(plan, options, provenance_of(results.origin));
   Scoreboard scoreboard(plan, options, host, progress, std::move(results));
 
@@ -105,12 +109,13 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
   }
   bool told = false;
   const auto starved = [&] {
-    workers.clear();
+    workers->clear();
     if (!std::exchange(told, true))
       scoreboard.notice("waiting for GPUs that another fp8check is using");
   };
   run_jobs(jobs, resources, stop, {[&] { scoreboard.tick(); }, starved});
-  workers.clear();
+  // An idle worker holds memory on its GPU, whose lock ends here.
+  if (!options.workers || !host.machine.gpus.empty()) workers->clear();
   return scoreboard.finish(stop.requested());
 }
 

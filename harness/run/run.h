@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "harness/launch/launcher.h"
+#include "harness/launch/worker_pool.h"
 #include "harness/plan/plan.h"
 #include "harness/plan/shard.h"
 #include "harness/report/progress.h"
@@ -35,10 +36,13 @@ struct RunOptions {
   GoldenMode goldens = GoldenMode::kCheck;
   int jobs = 0;  // 0: as many as the cores and GPUs take
   bool warm = true;
+  std::shared_ptr<WorkerPool> workers;  // if they are to stay warm from one plan to the next
   int repeat = 1;
   int64_t kept_bytes = int64_t{256} << 20U;  // of the tensors of runs that passed
   Durations durations;                       // to start the longest first
 };
+
+std::shared_ptr<WorkerPool> make_worker_pool(const RunOptions& options, const Host& host);
 
 // Nothing is launched yet. InputError for all that can be found wrong beforehand.
 Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const Host& host);

@@ -28,6 +28,8 @@ TEST(Recurrence, TellsTheSameFailureFromAnother) {
   };
   EXPECT_EQ(of(replicas, {{.check = "baseline", .step = 1}, replicas}), Recurrence::kSame);
   EXPECT_EQ(of(replicas, {}), Recurrence::kFree);
+  EXPECT_EQ(of(replicas, {{.check = "baseline", .step = 1}}), Recurrence::kElsewhere);
+  EXPECT_EQ(of(crash, {replicas}), Recurrence::kFree);
   EXPECT_EQ(of(replicas, {crash}), Recurrence::kUnknown);
   EXPECT_EQ(of(crash, {crash}), Recurrence::kSame);
   EXPECT_EQ(of(crash, {{.check = "completed", .signature = "SIGSEGV"}}), Recurrence::kUnknown);

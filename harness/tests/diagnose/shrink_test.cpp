@@ -21,6 +21,7 @@ trainer:
     dp: {type: int, default: 1, min: 1}
     sp: {type: bool, default: off}
     tied: {type: bool, default: on}
+    cache: {type: bool, default: on}
     fp8: {type: enum, values: [off, delayed, current, block], default: off}
     norm: {type: enum, values: [layer, rms], default: layer}
     overlap: {type: flags, values: [grad, param, tp], default: off}
@@ -82,6 +83,10 @@ TEST(Shrink, StatesTheTriggerOverValuesThatTheCaseDidNotHave) {
               UnorderedElementsAre("dp == 3", "fp8 in [block, current]"));
   EXPECT_THAT(shrunk("overlap has grad and overlap has tp").smallest().config["overlap"],
               "grad+tp");
+}
+
+TEST(Shrink, NamesASwitchThatNoAxisVaries) {
+  EXPECT_THAT(shrunk("dp > 1 and cache").trigger(), UnorderedElementsAre("dp > 1", "cache == on"));
 }
 
 TEST(Shrink, HasNoTriggerForAFaultOfEveryCase) {
