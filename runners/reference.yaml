@@ -31,6 +31,7 @@ keys:
   # Data and optimizer
   data: {type: path, default: "", aliases: [data_path], help: a text file that is read as bytes; synthetic tokens without one}
   masked: {type: bool, default: off, help: each sample has its own number of tokens that count}
+  blank_every: {type: int, default: 0, min: 0, help: one sample in so many has no token that counts}
   seed: {type: int, default: 1, min: 0}
   steps: {type: int, default: 8, min: 1, aliases: [train_iters, max_steps]}
   micro_batch: {type: int, default: 1, min: 1, aliases: [micro_batch_size]}
@@ -38,6 +39,7 @@ keys:
   lr: {type: float, default: 1e-3, min: 0}
   weight_decay: {type: float, default: 0.1, min: 0}
   clip: {type: float, default: 1, min: 0, aliases: [clip_grad], help: limit of the gradient norm; 0 is none}
+  loss_scale: {type: float, default: 1, min: 0, help: multiplies the backward pass; the gradients are divided by it again}
   numerics: {type: enum, values: [exact, native], default: exact}
 
   # FP8
@@ -74,6 +76,7 @@ keys:
   # Between steps
   eval_at: {type: int, default: 0, min: 0, help: evaluate after this step}
   eval_first: {type: bool, default: off, help: evaluate before step 1}
+  save_at: {type: int, default: 0, min: 0, aliases: [save_interval], help: save after this step and train on}
   resume_at: {type: int, default: 0, min: 0, help: save after this step and go on in a new launch}
   resume_tp: {type: int, default: 0, min: 0, help: tp after the resume; 0 keeps it}
   resume_pp: {type: int, default: 0, min: 0, help: pp after the resume and then without vpp; 0 keeps both}
@@ -166,8 +169,14 @@ invalid:
   - when: data != '' and vocab < 256
     reason: "text is read as bytes, and vocab is {vocab}"
     remedy: set vocab to 256 or more
-  - when: eval_at > steps or resume_at >= steps
-    reason: "the run ends at step {steps}, too early for eval_at or resume_at"
+  - when: blank_every == 1 or blank_every > 0 and global_batch == 1
+    reason: a step would have no token that counts
+    remedy: make blank_every and global_batch at least 2
+  - when: loss_scale == 0
+    reason: a loss scale of 0 leaves no gradient
+    remedy: set it above 0
+  - when: eval_at > steps or save_at > steps or resume_at >= steps
+    reason: "the run ends at step {steps}, too early for eval_at, save_at or resume_at"
     remedy: raise steps; a resume needs a step after it
   - when: inspect and (inspect_start > steps or inspect_end > 0 and inspect_end < inspect_start or inspect_tensors == off)
     reason: no step or tensor is left to inspect
@@ -196,6 +205,7 @@ x-neutral: &neutral
   stream_delay: 0
   eval_at: 0
   eval_first: off
+  save_at: 0
   inspect: off
   inspect_layers: "on"
   inspect_tensors: on
@@ -250,11 +260,12 @@ features:
   recompute.full: recompute == full
   offload.activations: offload has activations
   offload.optimizer: offload has optimizer
-  checkpoint.save: resume_at > 0
+  checkpoint.save: resume_at > 0 or save_at > 0
   checkpoint.load: resume_at > 0
   eval: eval_at > 0 or eval_first
   inspect: inspect
   dropout: dropout > 0
+  loss_scale: loss_scale != 1
   fp8.emulated: {when: expect_tensor_cores and numerics == native and device == cuda, ran: not expect_tensor_cores}
   fake_quant: {when: fake_quant_gemms == on and fake_quant_tensors != off, ran: fake_quant != off}
   # Overrides can take FP8 from any layer. The recipe rules then say which must still have it.

@@ -24,6 +24,7 @@ void for_each_key(AnyConfig& config, const Visitor& visit) {
   visit("label_smoothing", config.label_smoothing);
   visit("data", config.data);
   visit("masked", config.masked);
+  visit("blank_every", config.blank_every);
   visit("seed", config.seed);
   visit("steps", config.steps);
   visit("micro_batch", config.micro_batch);
@@ -31,6 +32,7 @@ void for_each_key(AnyConfig& config, const Visitor& visit) {
   visit("lr", config.lr);
   visit("weight_decay", config.weight_decay);
   visit("clip", config.clip);
+  visit("loss_scale", config.loss_scale);
   visit("numerics", config.numerics);
   visit("fp8", config.fp8);
   visit("fp8_format", config.fp8_format);
@@ -58,6 +60,7 @@ void for_each_key(AnyConfig& config, const Visitor& visit) {
   visit("stream_delay", config.stream_delay);
   visit("eval_at", config.eval_at);
   visit("eval_first", config.eval_first);
+  visit("save_at", config.save_at);
   visit("resume_at", config.resume_at);
   visit("resume_optimizer", config.resume_optimizer);
   visit("phase", config.phase);

@@ -32,6 +32,7 @@ struct Config {
   // Data and optimizer.
   std::string data;  // a text file; empty for synthetic tokens
   bool masked = false;
+  int64_t blank_every = 0;  // 0: no sample is wholly masked
   int64_t seed = 1;
   int64_t steps = 8;
   int64_t micro_batch = 1;
@@ -39,6 +40,7 @@ struct Config {
   double lr = 1e-3;
   double weight_decay = 0.1;
   double clip = 1;  // 0: no clipping
+  double loss_scale = 1;
   std::string numerics = "exact";
 
   // FP8.
@@ -74,6 +76,7 @@ struct Config {
   // Between steps.
   int64_t eval_at = 0;
   bool eval_first = false;
+  int64_t save_at = 0;
   int64_t resume_at = 0;
   bool resume_optimizer = true;
   std::string phase = "whole";

@@ -57,6 +57,10 @@ void validate_ranges(const Config& c) {
          "fp8_block, fp8_history, bucket_size and inspect_freq must be at least 1");
   expect(c.dropout >= 0 && c.dropout < 1, "dropout must be at least 0 and below 1");
   expect(c.eval_at >= 0 && c.eval_at <= c.steps, "eval_at must be 0 (off) or one of the steps");
+  expect(c.save_at >= 0 && c.save_at <= c.steps, "save_at must be 0 (off) or one of the steps");
+  expect(c.loss_scale > 0, "loss_scale must be above 0");
+  expect(c.blank_every == 0 || std::min(c.blank_every, c.global_batch) >= 2,
+         "blank_every must leave a sample in each step; make it and global_batch at least 2");
   expect(c.resume_at >= 0 && c.resume_at < c.steps,
          "resume_at must be 0 (off) or a step before the last");
 }
@@ -76,7 +80,8 @@ void validate_combinations(const Config& c) {
       "delayed te_scaling gives a weight new bytes in each microbatch; turn fp8_weight_cache on");
   expect((c.resume_at > 0) == (c.phase != "whole"),
          "resume_at takes two launches, with phase set to save and then to resume");
-  expect(c.phase == "whole" || !c.scratch.empty(), "a checkpoint needs a folder; set scratch");
+  expect((c.phase == "whole" && c.save_at == 0) || !c.scratch.empty(),
+         "a checkpoint needs a folder; set scratch");
   expect(c.transport != "nccl" || c.device == "cuda", "the nccl transport needs device cuda");
 }
 

@@ -47,7 +47,11 @@ Tensor Head::forward(const Tensor& x, const Pass& pass) {
   rank_.tp.sum("softmax sums", sums);
 
   const Tensor& weights = pass.batch.loss_weights;
-  if (pass.tape) pass.save(exp_z.div_(sums[0]).sub_(target).mul_(weights).to(rank_.numerics.model));
+  if (pass.tape) {
+    const Tensor gradient = exp_z.div_(sums[0]).sub_(target).mul_(weights);
+    if (rank_.config.loss_scale != 1) dense::scale(gradient, rank_.config.loss_scale);
+    pass.save(dense::as(gradient, rank_.numerics.model));
+  }
   return sums[0].log().sub_(sums[1]).mul_(weights).sum();
 }
 

@@ -67,6 +67,10 @@ void Gradients::finish() {
     if (bucket.parameters.front()->is_tied)
       rank_.embedding.sum("tied gradient", slice_of(owned_, bucket.owned));
   }
+  if (rank_.config.loss_scale != 1) {
+    rank_.features.count("loss_scale");
+    dense::scale(owned_, 1 / rank_.config.loss_scale);
+  }
 }
 
 Tensor Gradients::squared_norm() const {

@@ -17,6 +17,7 @@ class Gradients {
   void mark_complete(const Parameter& parameter);
 
   // Sums over DP, then partial gradients over TP, then the tied weight over its two stages.
+  // Last, it takes the loss scale out again.
   void finish();
 
   // Laid out as the optimizer's flat state.

@@ -49,6 +49,7 @@ std::vector<int64_t> Dataset::sample(int64_t number) const {
 }
 
 int64_t Dataset::length(int64_t number) const {
+  if (config_.blank_every > 0 && (number + 1) % config_.blank_every == 0) return 0;
   return config_.masked ? 1 + lengths_.below(config_.seq, number) : config_.seq;
 }
 

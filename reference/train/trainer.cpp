@@ -60,9 +60,15 @@ void Trainer::run() {
   for (int64_t step = done + 1; step <= last; ++step) {
     train_step(step);
     if (step == config_.eval_at) evaluate(step);
+    if (step == config_.save_at || (step == last && config_.phase == "save")) save(step);
   }
   weights_.synchronize();
-  if (config_.phase == "save") save_state(model_, layout_, optimizer_, last);
+}
+
+// As in Megatron, gathers that overlap would have left to the next step are forced first.
+void Trainer::save(int64_t step) {
+  weights_.synchronize();
+  save_state(model_, layout_, optimizer_, step);
 }
 
 void Trainer::train_step(int64_t step) {

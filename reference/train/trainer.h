@@ -24,6 +24,7 @@ class Trainer {
  private:
   void train_step(int64_t step);
   void evaluate(int64_t step);
+  void save(int64_t step);
 
   // Returns this rank's share of the loss, as a float64 scalar.
   Tensor run_microbatches(Pipeline& pipeline, const std::vector<Microbatch>& batches,
