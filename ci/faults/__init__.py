@@ -1,0 +1,1 @@
+"""The benchmark of planted faults and false alarms. `ci/detection` runs it."""

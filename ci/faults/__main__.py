@@ -1,0 +1,140 @@
+"""The command: which faults, which stages, and the exit code."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from faults import alarms, stages, table
+from faults.core import Core, Json
+from faults.planted import Fault, Stopped, load_faults
+from faults.verdicts import Verdict, judge
+from faults.workshop import ROOT, Workshop
+
+# Two at a time, so that no core idles while one of them builds or shrinks.
+_SIDE_BY_SIDE = 2
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _measure(fault: Fault, workshop: Workshop, clean: Core, baselines: dict[str, str]) -> Verdict:
+    core = workshop.build(fault)
+    tier = core.once("tier", lambda: stages.faulty_tier(core, clean, baselines))
+    shrunk = core.once("shrink", lambda: stages.shrink(core, tier))
+    native = core.once("native", lambda: stages.native(core, clean, fault))
+    verdict = judge(fault, core, tier, shrunk, native)
+    _say(f"{fault.number} {fault.name}: {verdict.failed} cases fail; {verdict.blamed}")
+    return verdict
+
+
+def run_faults(faults: list[Fault], workshop: Workshop) -> bool:
+    clean = workshop.build(None)
+    baselines = clean.once("tier", lambda: stages.clean_tier(clean))["baselines"]
+    with ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
+        verdicts = list(pool.map(lambda each: _measure(each, workshop, clean, baselines), faults))
+    print(*table.summary(verdicts), *table.details(verdicts), sep="\n")
+    for each in verdicts:
+        if each.strays:
+            _say(f"{each.fault.name} also fails outside its trigger, as in {each.strays[0]}")
+    return all(each.caught and not each.strays for each in verdicts)
+
+
+def run_streams(faults: list[Fault], workshop: Workshop) -> bool:
+    clean = workshop.build(None)
+    found = []
+    for fault in faults:
+        core = workshop.build(fault)
+        found.append(
+            (fault, core.once("streams", functools.partial(stages.streams, core, clean, fault)))
+        )
+        _say(f"{fault.number} {fault.name}: {', '.join(found[-1][1]['checks']) or 'missed'}")
+    print(*table.streams(found), sep="\n")
+    return all(each["checks"] for _, each in found)
+
+
+def run_alarms(counts: dict[str, int], workshop: Workshop) -> bool:
+    clean = workshop.build(None)
+
+    def batch(numerics: str, number: int) -> Json:
+        found = clean.once(
+            f"{numerics}-{number}", lambda: alarms.run_batch(clean, numerics, number)
+        )
+        _say(f"{numerics}-{number}: {len(found['failed'])} of {found['cases']} fail")
+        return found
+
+    with ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
+        batches = {
+            numerics: list(
+                pool.map(functools.partial(batch, numerics), range(-(-count // alarms.BATCH)))
+            )
+            for numerics, count in counts.items()
+        }
+    print(*table.alarms(batches), sep="\n")
+    return not any(each["failed"] for found in batches.values() for each in found)
+
+
+def parse_arguments(faults: list[Fault], build: Path) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="ci/detection", description="See docs/detection.md.")
+    parser.add_argument(
+        "parts",
+        nargs="*",
+        metavar="PART",
+        help="a fault's number or name, `faults`, `alarms`, or on a GPU `streams`; "
+        "by default faults and alarms",
+    )
+    parser.add_argument("--exact", type=int, default=2000, help="random cases in exact (2000)")
+    parser.add_argument("--native", type=int, default=500, help="random cases in native (500)")
+    parser.add_argument("--work", type=Path, default=build, help="where detection/ is made")
+    parser.add_argument("--fresh", action="store_true", help="discard what was measured")
+    options = parser.parse_args()
+    options.parts = options.parts or ["faults", "alarms"]
+    names = {"faults", "alarms", "streams"}.union(*((f.name, str(f.number)) for f in faults))
+    if unknown := [part for part in options.parts if part not in names]:
+        parser.error(f"there is no fault {unknown[0]}; they are in ci/faults/planted")
+    return options
+
+
+def _open_workshop(options: argparse.Namespace, build: Path, cuda: bool) -> Workshop:
+    work = options.work.resolve() / "detection" / ("cuda" if cuda else "cpu")
+    if options.fresh:
+        shutil.rmtree(work, ignore_errors=True)
+    settings = ["-DFP8CHECK_UNITY=OFF", f"-DFP8CHECK_CUDA={'ON' if cuda else 'OFF'}"]
+    workshop = Workshop(work, build / "bin/fp8check", settings)
+    if not workshop.is_current:
+        _say(f"Going on with the older code in {work}/snapshot; --fresh measures the checkout.")
+    return workshop
+
+
+def main() -> int:
+    """1 if a fault is missed or strays from its trigger, or if there is a false alarm."""
+    build = Path(os.environ.get("FP8CHECK_BUILD_DIR", ROOT / "build")).resolve()
+    faults = load_faults()
+    options = parse_arguments(faults, build)
+    parts = set(options.parts)
+    chosen = [each for each in faults if parts & {"faults", each.name, str(each.number)}]
+    passed = True
+    if chosen or "alarms" in parts:
+        workshop = _open_workshop(options, build, cuda=False)
+        if chosen:
+            passed &= run_faults(chosen, workshop)
+        if "alarms" in parts:
+            passed &= run_alarms({"exact": options.exact, "native": options.native}, workshop)
+    if "streams" in parts:
+        of_streams = [each for each in faults if each.streams]
+        passed &= run_streams(of_streams, _open_workshop(options, build, cuda=True))
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except Stopped as stop:
+        _say(f"ci/detection: {stop}")
+        sys.exit(3)

@@ -1,0 +1,68 @@
+"""The faults, as the files in planted/ describe them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomllib
+
+_PLANTED = Path(__file__).with_name("planted")
+
+
+class Stopped(Exception):
+    """The benchmark cannot go on; the message says why, and what to do."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    file: Path
+    number: int
+    source: str
+    summary: str
+    trigger: list[str]  # alternatives, in the harness's expression language
+    step: str  # the first that goes wrong, or several: Python over the case's keys
+    edits: list[list[str]]  # a file under reference/, its one occurrence of a text, the new text
+    tensor: str = ""  # a pattern for what goes wrong first; none for a crash or a NaN
+    nearest: str = ""  # how it differs from the real bug, whose mechanism the core lacks
+    streams: bool = False  # it is a fault of side streams or of messages in flight
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self.edits).encode()).hexdigest()[:16]
+
+    @property
+    def condition(self) -> str:
+        return " or ".join(f"({term})" for term in self.trigger)
+
+    def first_steps(self, config: Mapping[str, Any]) -> tuple[int, ...]:
+        steps = eval(self.step, {"__builtins__": {}}, dict(config))
+        return steps if isinstance(steps, tuple) else (steps,)
+
+    def edited(self, core: Path) -> dict[str, str]:
+        """The new text of each file that it changes."""
+        texts: dict[str, str] = {}
+        for name, old, new in self.edits:
+            text = texts.get(name) or (core / name).read_text()
+            if (count := text.count(old)) != 1:
+                raise Stopped(
+                    f"{self.file}: an edit of `{self.name}` no longer applies: reference/{name} "
+                    f"has {old!r} {count} times, not once. Fit the edit to the code."
+                )
+            texts[name] = text.replace(old, new)
+        return texts
+
+
+def load_faults(folder: Path = _PLANTED) -> list[Fault]:
+    faults: list[Fault] = []
+    for file in sorted(folder.glob("*.toml")):
+        try:
+            entries = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+            faults += (Fault(name, file, **fields) for name, fields in entries.items())
+        except (tomllib.TOMLDecodeError, TypeError) as error:
+            raise Stopped(f"{file}: {error}. docs/detection.md lists a fault's fields.") from error
+    return sorted(faults, key=lambda fault: fault.number)

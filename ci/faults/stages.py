@@ -1,0 +1,93 @@
+"""What is run on each faulty core. A stage stores facts; verdicts.py judges them."""
+
+from __future__ import annotations
+
+import json
+import random
+import shutil
+
+from faults.core import L1, Core, Json, failed_cases, failed_checks
+from faults.peers import baseline_folders, score_peers
+from faults.planted import Fault, Stopped
+
+_ON_CPU = ("--device", "cpu")
+_NATIVE = ("--set", "numerics=native", "--no-golden", "--no-pinpoint")
+_NATIVE_BATCHES = (1, 3, 8, 12)
+
+
+def clean_tier(clean: Core) -> Json:
+    """It must pass. Only its baselines' records are kept, for the peers' methods."""
+    results = clean.run("tier", *L1, *_ON_CPU, "--keep", "1000000")
+    if failed := failed_cases(results):
+        raise Stopped(f"{failed[0]['id']} fails with no fault planted: see {clean.folder}/tier.txt")
+    baselines = baseline_folders(clean, results)
+    kept = {results["out"] / folder for folder in baselines.values()}
+    for run in set((results["out"] / "runs").iterdir()) - kept:
+        shutil.rmtree(run)
+    return {"cases": len(results["cases"]), "baselines": baselines}
+
+
+def faulty_tier(core: Core, clean: Core, baselines: dict[str, str]) -> Json:
+    results = core.run("tier", *L1, *_ON_CPU, "--keep", "0")
+    failed = failed_cases(results)
+    found: Json = {
+        "failed": [case["id"] for case in failed],
+        "checks": failed_checks(failed),
+        "blamed": [group["when"] for group in results["groups"]],
+        "peers": score_peers(results, clean.folder / "tier", baselines),
+    }
+    if results["groups"]:  # the case that the report shows first
+        example = results["cases"][results["groups"][0]["example"]]
+        found["example"] = {key: example[key] for key in ("id", "config")}
+        found["failure"] = example["failures"][0]
+    shutil.rmtree(results["out"])
+    return found
+
+
+def shrink(core: Core, tier: Json) -> Json:
+    if "example" not in tier:
+        return {}
+    out = core.folder / "shrink"
+    shutil.rmtree(out, ignore_errors=True)
+    report = core.call("shrink", tier["example"]["id"], *_ON_CPU, "--out", out, accepted=(0, 1, 5))
+    (core.folder / "shrink.txt").write_text(report)
+    file = out / "shrink.json"
+    found: Json = json.loads(file.read_text()) if file.exists() else {}
+    shutil.rmtree(out)
+    return found
+
+
+def _first_catch(core: Core, clean: Core, batches: list[list[str]], *place: str) -> Json:
+    """Stops at the first batch with a failure, which clean code must not have."""
+    tried = 0
+    for batch in filter(None, batches):
+        results = core.run("native", *batch, *_NATIVE, *place)
+        shutil.rmtree(results["out"])
+        tried += len(batch)
+        if failed := failed_cases(results):
+            first = failed[0]
+            control = clean.run(f"control-{core.folder.name}", first["id"], *_NATIVE, *place)
+            if failed_cases(control):
+                raise Stopped(f"{first['id']} fails with no fault planted: see {control['out']}")
+            shutil.rmtree(control["out"])
+            return {
+                "tried": tried,
+                "checks": failed_checks(failed),
+                "failure": first["failures"][0],
+            }
+    return {"tried": tried, "checks": []}
+
+
+def native(core: Core, clean: Core, fault: Fault) -> Json:
+    """Up to 24 of the L1 cases that meet the trigger, in a seeded order, in bf16."""
+    ids = [case["id"] for case in core.listed(*L1, "--filter", fault.condition)]
+    random.Random(fault.number).shuffle(ids)
+    batches = [[ids.pop() for _ in range(min(size, len(ids)))] for size in _NATIVE_BATCHES]
+    return _first_catch(core, clean, batches, *_ON_CPU)
+
+
+def streams(core: Core, clean: Core, fault: Fault) -> Json:
+    """The stream cases that meet the trigger, in bf16, on a GPU with NCCL's real streams."""
+    cases = core.listed("cases/streams.yaml", "--filter", fault.condition)
+    batches = [[case["id"]] for case in cases]
+    return _first_catch(core, clean, batches, "--device", "cuda", "--transport", "nccl")

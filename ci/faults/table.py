@@ -1,0 +1,125 @@
+"""The tables of docs/detection.md, as Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from faults.core import Json
+from faults.planted import Fault
+from faults.verdicts import Verdict
+
+_PEERS = {"exit code": "E", "loss band": "L", "gradient bound": "G"}
+_SETTINGS = ("regression", "always there")
+
+
+def _table(*rows: Sequence[object]) -> Iterator[str]:
+    for number, row in enumerate(rows):
+        yield "| " + " | ".join(map(str, row)) + " |"
+        if number == 0:
+            yield "|---" * len(row) + "|"
+    yield ""
+
+
+def _share(answers: Iterable[bool | None]) -> str:
+    given = [answer for answer in answers if answer is not None]
+    return f"{sum(given)} of {len(given)}"
+
+
+def _mark(answer: bool | None) -> str:
+    return "" if answer is None else "yes" if answer else "**no**"
+
+
+def _checks(checks: list[str]) -> str:
+    return ", ".join(checks) or "**missed**"
+
+
+def _peer_letters(verdict: Verdict) -> str:
+    """A capital where the method needs no clean code to compare with."""
+    return " ".join(
+        letter if verdict.peers[method]["always there"] else letter.lower()
+        for method, letter in _PEERS.items()
+        if any(verdict.peers[method].values())
+    )
+
+
+def summary(verdicts: list[Verdict]) -> Iterator[str]:
+    yield from _table(
+        ("caught by", "as a regression", "with no golden"),
+        (
+            "fp8check",
+            _share(each.caught for each in verdicts),
+            _share(each.caught_without_goldens for each in verdicts),
+        ),
+        (
+            "fp8check in `native` alone",
+            "",
+            _share(bool(each.native["checks"]) for each in verdicts),
+        ),
+        *(
+            (method, *(_share(each.peers[method][at] for each in verdicts) for at in _SETTINGS))
+            for method in _PEERS
+        ),
+    )
+    yield from _table(
+        ("named rightly", "faults"),
+        ("the condition, after `shrink`", _share(each.blame_is_right for each in verdicts)),
+        ("the condition, by the tier alone", _share(each.tier_blame_is_right for each in verdicts)),
+        ("the first step", _share(each.step_is_right for each in verdicts)),
+        ("the first tensor", _share(each.tensor_is_right for each in verdicts)),
+    )
+
+
+def details(verdicts: list[Verdict]) -> Iterator[str]:
+    yield from _table(
+        (
+            "#",
+            "fault",
+            "cases",
+            "checks",
+            "`shrink` blames",
+            "right",
+            "step",
+            "tensor",
+            "peers",
+            "`native`",
+        ),
+        *(
+            (
+                each.fault.number,
+                each.fault.summary + (" †" if each.fault.nearest else ""),
+                each.failed,
+                _checks(each.checks),
+                f"`{each.blamed}`" if each.blamed else "nothing",
+                _mark(each.blame_is_right),
+                _mark(each.step_is_right),
+                _mark(each.tensor_is_right),
+                _peer_letters(each),
+                _checks(each.native["checks"]),
+            )
+            for each in verdicts
+        ),
+    )
+
+
+def streams(found: list[tuple[Fault, Json]]) -> Iterator[str]:
+    yield from _table(
+        ("#", "fault", "cases run", "checks"),
+        *(
+            (fault.number, fault.summary, each["tried"], _checks(each["checks"]))
+            for fault, each in found
+        ),
+    )
+
+
+def alarms(batches: dict[str, list[Json]]) -> Iterator[str]:
+    yield from _table(
+        ("`numerics`", "correct configurations", "false alarms"),
+        *(
+            (
+                f"`{numerics}`",
+                f"{sum(each['cases'] for each in found):,}",
+                sum(len(each["failed"]) for each in found),
+            )
+            for numerics, found in batches.items()
+        ),
+    )

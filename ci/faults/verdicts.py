@@ -1,0 +1,73 @@
+"""Holds what the harness said of a fault against what the fault is known to do."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from faults.core import L1, Core, Json
+from faults.planted import Fault
+
+# A second layout or an override of precision reaches the same code under other keys. Conditions
+# are compared on the cases without them, unless the true trigger names one.
+_DETOURS = {
+    "resume_[tpd]p": "resume_tp + resume_pp + resume_dp == 0",
+    "fake_quant": "fake_quant == off and fp8_off_gemms == off and current_tensors == off",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    fault: Fault
+    failed: int
+    strays: list[str]  # failed cases outside the trigger: the fault is then not planted faithfully
+    checks: list[str]  # the one that the report leads with comes first
+    blamed: str  # after `shrink`
+    blame_is_right: bool
+    tier_blame_is_right: bool
+    step_is_right: bool
+    tensor_is_right: bool | None  # None where the fault corrupts no tensor of the record first
+    peers: Json
+    native: Json
+
+    @property
+    def caught(self) -> bool:
+        return self.failed > 0
+
+    @property
+    def caught_without_goldens(self) -> bool:
+        return any(check != "golden" for check in self.checks)
+
+
+def _selected(core: Core, fault: Fault, condition: str) -> set[str]:
+    plain = [text for key, text in _DETOURS.items() if not re.search(key, fault.condition)]
+    chosen = " and ".join([f"({condition})", *plain])
+    return {case["id"] for case in core.listed(*L1, "--filter", chosen)}
+
+
+def _is_the_trigger(core: Core, fault: Fault, condition: str) -> bool:
+    """It selects the same cases as the trigger, or as one of its alternatives."""
+    cases = _selected(core, fault, condition)
+    truths = {fault.condition, *fault.trigger}
+    return bool(cases) and any(cases == _selected(core, fault, truth) for truth in truths)
+
+
+def judge(fault: Fault, core: Core, tier: Json, shrunk: Json, native: Json) -> Verdict:
+    failure = tier.get("failure", {})
+    blamed = " and ".join(shrunk.get("trigger", []))
+    outside = _selected(core, fault, f"not ({fault.condition})")
+    place = failure.get("tensor") or failure.get("role", "")
+    return Verdict(
+        fault=fault,
+        failed=len(tier["failed"]),
+        strays=sorted(outside.intersection(tier["failed"])),
+        checks=sorted(tier["checks"], key=lambda check: check != failure.get("check")),
+        blamed=blamed,
+        blame_is_right=bool(blamed) and _is_the_trigger(core, fault, blamed),
+        tier_blame_is_right=bool(failure) and _is_the_trigger(core, fault, tier["blamed"][0]),
+        step_is_right=bool(failure)
+        and failure.get("step") in fault.first_steps(tier["example"]["config"]),
+        tensor_is_right=bool(re.search(fault.tensor, place)) if fault.tensor else None,
+        peers=tier["peers"],
+        native=native,
+    )
