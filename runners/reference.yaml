@@ -239,6 +239,15 @@ twin:
   - set: *plain-buckets
     when: numerics == native and (transport == threads or max(max(tp, dp), max(resume_tp, resume_dp)) <= 2)
 
+evaluates: [eval_at, eval_first]
+
+optimizer:
+  lr: "{lr}"
+  beta2: 0.95
+  weight_decay: "{weight_decay}"
+  clip: "{clip}"
+  restart_after: "{if(resume_optimizer, 0, resume_at)}"
+
 checks:
   - replicas
   - {when: fp8 != off and fp8_off_layers == 'off' and fp8_off_gemms == off and fake_quant == off, value: quantization}

@@ -118,6 +118,11 @@ void read_resets(const Node& node, Manifest& manifest) {
   });
 }
 
+void read_evaluation_keys(const Node& node, Manifest& manifest) {
+  manifest.evaluation_keys = node.scalars();
+  manifest.evaluation_keys_at = node.where;
+}
+
 void read_features(const Node& node, Manifest& manifest) {
   if (!node.is_map()) {  // a list names the features that every case must have run
     for (const std::string& name : node.scalars()) manifest.features.push_back({.name = name});
@@ -173,6 +178,8 @@ constexpr std::array kManifestFields{
     ManifestField{"requires", read_requirements},
     ManifestField{"baseline", read_resets<&Manifest::baseline>},
     ManifestField{"twin", read_resets<&Manifest::twin>},
+    ManifestField{"evaluates", read_evaluation_keys},
+    ManifestField{"optimizer", read_structure<&Manifest::optimizer>},
     ManifestField{"metrics", read_structure<&Manifest::metrics>},
     ManifestField{"tolerance", read_structure<&Manifest::tolerance>},
     ManifestField{"recipe", read_structure<&Manifest::recipe>},

@@ -78,8 +78,11 @@ struct Manifest {
   std::vector<Requirement> requirements;
   std::vector<ResetRule> baseline;
   std::vector<ResetRule> twin;
+  Strings evaluation_keys;  // that the baseline resets, but that ask for evaluations
+  Location evaluation_keys_at;
 
   Structure metrics;
+  Structure optimizer;
   Structure tolerance;
   Structure recipe;
   Structure probe;

@@ -34,6 +34,8 @@ void check_manifest(const Manifest& manifest, const KeyTable& keys) {
   for (const Requirement& need : manifest.requirements) check(placed, need.when, need.gpus);
   for (const ResetRule& rule : manifest.baseline) check(placed, rule.when);
   for (const ResetRule& rule : manifest.twin) check(placed, rule.when);
+  for (const std::string& key : manifest.evaluation_keys)
+    problems.attempt([&] { Expression::parse(key, manifest.evaluation_keys_at).check(keys); });
   for (const Feature& rule : manifest.features) check(placed, rule.when, rule.ran, rule.count);
   for (const Phase& phase : manifest.phases) {
     check(listed, phase.when);
@@ -42,7 +44,7 @@ void check_manifest(const Manifest& manifest, const KeyTable& keys) {
   }
   for (const auto& variable : manifest.env) check(launched, variable.second);
   check(placed, manifest.cores, manifest.launch, manifest.checks, manifest.metrics,
-        manifest.tolerance, manifest.recipe);
+        manifest.tolerance, manifest.recipe, manifest.optimizer);
   check(launched, manifest.command, manifest.worker, manifest.cwd, manifest.probe);
   problems.throw_if_any();
 }

@@ -36,7 +36,7 @@ class TreeBuilder : public YAML::EventHandler {
   }
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
-    refuse_tag(mark, tag);
+    refuse_negation(mark, tag, value);
     if (tag == "!") require_closing_quote(mark);
     const bool quoted = tag == "!" || tag.ends_with(":str");
     finish({.kind = Node::Kind::kScalar, .where = place(mark), .text = value, .quoted = quoted},
@@ -50,14 +50,12 @@ class TreeBuilder : public YAML::EventHandler {
     charge(found->second, open_.size(), place(mark));
     attach(found->second);
   }
-  void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+  void OnSequenceStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value) override {
-    refuse_tag(mark, tag);
     open(Node::Kind::kList, mark, anchor);
   }
-  void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+  void OnMapStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
                   YAML::EmitterStyle::value) override {
-    refuse_tag(mark, tag);
     open(Node::Kind::kMap, mark, anchor);
   }
   void OnSequenceEnd() override { close(); }
@@ -70,10 +68,10 @@ class TreeBuilder : public YAML::EventHandler {
     return source_.substr(std::min(static_cast<size_t>(mark.pos), source_.size()));
   }
 
-  // Dropping a tag would read `! sp` as `sp`. Quoted text has the tag "!" without anyone writing
-  // it.
-  void refuse_tag(const YAML::Mark& mark, const std::string& tag) {
-    if (tag.starts_with('!') && (tag != "!" || source_at(mark).starts_with('!'))) {
+  // Tags are dropped, which would read `! sp` as `sp` and `!sp` as nothing. Quoted text has the tag
+  // "!" without anyone writing it.
+  void refuse_negation(const YAML::Mark& mark, const std::string& tag, const std::string& value) {
+    if (tag == "!" ? source_at(mark).starts_with('!') : tag.starts_with('!') && value.empty()) {
       problems_.add(place(mark),
                     fmt::format("YAML takes `{}` for a tag, and fp8check has none", tag),
                     "negate with `not`, and quote text that starts with `!`");

@@ -37,6 +37,7 @@ Answer check_completed(const Inquiry& inquiry);
 Answer check_features(const Inquiry& inquiry);
 Answer check_replicas(const Inquiry& inquiry);
 Answer check_quantization(const Inquiry& inquiry);
+Answer check_update(const Inquiry& inquiry);
 Answer check_baseline(const Inquiry& inquiry);
 Answer check_twin(const Inquiry& inquiry);
 Answer check_golden(const Inquiry& inquiry);

@@ -112,10 +112,16 @@ void Comparison::metrics(const Metrics& ours, const Metrics& theirs, Unmatched u
   }
 }
 
-void Comparison::evaluations(const Metrics& ours, const Metrics& theirs) {
+void Comparison::evaluations(const Metrics& ours, const Metrics& theirs, Unmatched unmatched) {
   for (const auto& [name, readings] : theirs) {
     const std::optional<Limit> limit = limits_.for_metric(name);
     if (limit && ours.contains(name)) series("evaluation " + name, ours.at(name), readings, *limit);
+    if (const auto step = first_step_only_in(readings, ours, name);
+        step && unmatched != Unmatched::kAllPass) {
+      findings_.add(
+          {"", step, "", "evaluation " + name, std::nullopt,
+           fmt::format("the evaluation's {} is missing, but the {} has it", name, other_)});
+    }
   }
 }
 

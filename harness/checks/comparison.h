@@ -25,8 +25,9 @@ class Comparison {
       : other_(std::move(other)), limits_(limits), findings_(findings) {}
 
   void metrics(const Metrics& ours, const Metrics& theirs, Unmatched unmatched);
-  // Only where both have them: a baseline may evaluate at other steps.
-  void evaluations(const Metrics& ours, const Metrics& theirs);
+  // By default only where both have them: a baseline may evaluate at other steps.
+  void evaluations(const Metrics& ours, const Metrics& theirs,
+                   Unmatched unmatched = Unmatched::kAllPass);
   // With their amaxes and statistics.
   void tensors(const Record& ours, const Record& theirs);
   // All of the above.

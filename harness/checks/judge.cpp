@@ -7,6 +7,7 @@
 #include "harness/checks/check.h"
 #include "harness/checks/curves.h"
 #include "harness/checks/limits.h"
+#include "harness/checks/optimizer.h"
 #include "harness/checks/recipe.h"
 #include "harness/record/reader.h"
 
@@ -24,6 +25,7 @@ constexpr std::array kChecks{
     CheckRow{"features", check_features, false},
     CheckRow{"replicas", check_replicas, false},
     CheckRow{"quantization", check_quantization, false},
+    CheckRow{"update", check_update, false},
     CheckRow{"baseline", check_baseline, true},
     CheckRow{"twin", check_twin, true},
     CheckRow{"golden", check_golden, true},
@@ -74,6 +76,8 @@ void validate_expectations(const RunSpec& spec) {
   problems.attempt([&] { std::ignore = Reader(spec.metrics, spec.manifest); });
   problems.attempt([&] { std::ignore = Recipe(spec.recipe, spec.manifest); });
   problems.attempt([&] { std::ignore = Tolerances(spec.tolerance, spec.manifest); });
+  if (!spec.optimizer.is_null())
+    problems.attempt([&] { std::ignore = Optimizer(spec.optimizer, spec.manifest); });
   for (const FeatureRule& feature : spec.features) {
     problems.attempt([&] { compile_regex(feature.log_pattern, spec.manifest); });
   }

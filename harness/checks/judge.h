@@ -25,9 +25,10 @@ struct Trial {
 
 // The runs that a case is compared with.
 struct Relatives {
-  const Trial* baseline = nullptr;  // null where the case is its own baseline
-  const Trial* twin = nullptr;      // null where it is its own twin
-  const NoiseBand* band = nullptr;  // of the baseline, in `native`
+  const Trial* baseline = nullptr;   // null where the case is its own baseline
+  const Trial* twin = nullptr;       // null where it is its own twin
+  const NoiseBand* band = nullptr;   // of the baseline, in `native`
+  const Trial* evaluator = nullptr;  // the baseline with the case's evaluations, where it has some
 };
 
 Strings check_names();

@@ -45,10 +45,11 @@ class Planner {
     const Manifest& manifest = subject.file->trainer;
     // Bits may differ between transports, so a twin takes the case's own.
     const PlacementRequest same{own.placement.device, own.placement.transport};
-    const auto baseline =
-        relative(own, manifest.baseline, {same.device, options_.placement.transport}, "baseline");
+    const PlacementRequest any{same.device, options_.placement.transport};
+    const auto baseline = relative(own, manifest.baseline, any, "baseline");
+    const auto evaluator = evaluating_baseline(own, baseline, any);
     const auto twin = relative(own, manifest.twin, same, "twin");
-    for (const auto* other : {&baseline, &twin}) {
+    for (const auto* other : {&baseline, &twin, &evaluator}) {
       if (*other && !(*other)->unsupported.empty()) planned.unsupported = (*other)->unsupported;
     }
     if (!planned.unsupported.empty()) return;
@@ -56,6 +57,7 @@ class Planner {
     planned.own = use(own, true);
     if (baseline) planned.baseline = use(*baseline, false);
     if (twin) planned.twin = use(*twin, false);
+    if (evaluator) planned.evaluator = use(*evaluator, false);
     if ((baseline || own.spec.golden_folder) && options_.needs_noise_band(own.spec)) {
       planned.noise = noise_runs(baseline.value_or(own));
     }
@@ -90,10 +92,10 @@ class Planner {
   }
 
   std::optional<Candidate> relative(const Candidate& own, const std::vector<ResetRule>& rules,
-                                    const PlacementRequest& request,
-                                    const std::string& role) const {
+                                    const PlacementRequest& request, const std::string& role,
+                                    const Strings& kept = {}) const {
     if (rules.empty()) return std::nullopt;
-    const Case reset = reset_case(own.subject, rules, own.placement);
+    const Case reset = reset_case(own.subject, rules, own.placement, kept);
     if (reset.config == own.subject.config) return std::nullopt;
     if (reset.invalid) {
       throw InputError(
@@ -106,6 +108,18 @@ class Planner {
     Candidate result = candidate(reset, request);
     if (!result.unsupported.empty()) result.unsupported = "its " + role + ": " + result.unsupported;
     return result;
+  }
+
+  // The baseline itself must not evaluate, or it would share what an evaluation does to training.
+  std::optional<Candidate> evaluating_baseline(const Candidate& own,
+                                               const std::optional<Candidate>& baseline,
+                                               const PlacementRequest& request) const {
+    const Manifest& manifest = own.subject.file->trainer;
+    const auto was_reset = [&](const std::string& key) {
+      return own.subject.config.value(key, Json()) != baseline->subject.config.value(key, Json());
+    };
+    if (!baseline || std::ranges::none_of(manifest.evaluation_keys, was_reset)) return std::nullopt;
+    return relative(own, manifest.baseline, request, "baseline", manifest.evaluation_keys);
   }
 
   RunUse use(const Candidate& wanted, bool is_case) {
@@ -156,6 +170,7 @@ std::vector<size_t> PlannedCase::runs() const {
   all.insert(repeats.begin(), repeats.end());
   if (baseline) all.insert(baseline->run);
   if (twin) all.insert(twin->run);
+  if (evaluator) all.insert(evaluator->run);
   return {all.begin(), all.end()};
 }
 

@@ -30,8 +30,9 @@ struct PlannedCase {
   RunUse own;
   std::optional<RunUse> baseline;  // absent where the case is its own
   std::optional<RunUse> twin;
-  std::vector<size_t> noise;    // the baseline with moved weights
-  std::vector<size_t> repeats;  // the case again
+  std::optional<RunUse> evaluator;  // the baseline with the case's evaluations, if neither is that
+  std::vector<size_t> noise;        // the baseline with moved weights
+  std::vector<size_t> repeats;      // the case again
 
   // With no run twice.
   std::vector<size_t> runs() const;

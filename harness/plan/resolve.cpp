@@ -132,6 +132,7 @@ void resolve_expectations(RunSpec& spec, const Manifest& manifest, const Templat
     spec.recipe = rules.is_array() ? rules : Json::array({rules});
   }
   if (Json limits = manifest.tolerance.resolve(scope); !limits.empty()) spec.tolerance = limits;
+  spec.optimizer = manifest.optimizer.resolve(scope);
   spec.features = features_of(manifest, scope.values);
   const Strings checks = manifest.checks.all(scope);
   spec.required_checks = {checks.begin(), checks.end()};
@@ -170,7 +171,7 @@ RunSpec resolve_run(const Case& subject, const Placement& placement,
 }
 
 Case reset_case(const Case& subject, const std::vector<ResetRule>& rules,
-                const Placement& placement) {
+                const Placement& placement, const Strings& kept) {
   const CaseFile& file = *subject.file;
   const TemplateScope scope{{subject.config, &placement.context, &file.keys}, file.trainer.maps};
   Settings changes;
@@ -178,7 +179,7 @@ Case reset_case(const Case& subject, const std::vector<ResetRule>& rules,
     if (!rule.when.holds(scope.values)) continue;
     for (const auto& [key, value] : rule.set.resolve(scope, file.trainer.keys)) {
       // A key that the case does not set is at the trainer's own default already.
-      if (subject.config.contains(key)) {
+      if (subject.config.contains(key) && std::count(kept.begin(), kept.end(), key) == 0) {
         changes.emplace_back(key, in_spelling_of(subject.config[key], value));
       }
     }

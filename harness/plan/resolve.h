@@ -12,6 +12,6 @@ RunSpec resolve_run(const Case& subject, const Placement& placement,
 
 // The case with the manifest's `baseline` or `twin` rules applied: itself if they change nothing.
 Case reset_case(const Case& subject, const std::vector<ResetRule>& rules,
-                const Placement& placement);
+                const Placement& placement, const Strings& kept = {});
 
 }  // namespace fp8check

@@ -51,6 +51,7 @@ struct RunSpec {
   // From the manifest, with conditions and templates resolved.
   Json metrics = "record";      // a reader's name, or an object with `reader`
   Json recipe = Json::array();  // the rules whose `when` holds, in order
+  Json optimizer;               // null where the manifest has none
   Json tolerance = Json::object();
   std::vector<FeatureRule> features;
   std::set<std::string> required_checks;  // these fail where they find no evidence

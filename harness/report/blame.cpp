@@ -133,7 +133,7 @@ std::string failure_kind(const Failure& failure) {
   if (lacks_golden(failure)) return "no golden";
   if (!failure.signature.empty()) return "crash " + failure.signature;
   // One wrong number can show in any of these first, depending on the layout.
-  const std::set<std::string> numeric = {"replicas", "quantization", "baseline", "twin"};
+  const std::set<std::string> numeric = {"replicas", "quantization", "update", "baseline", "twin"};
   return numeric.contains(failure.check) ? "numbers" : failure.check;
 }
 

@@ -77,7 +77,9 @@ Judgement Ledger::judge_case(size_t index) {
   Judgement judgement{index, trial_for(planned.own)};
   std::optional<Trial> baseline;
   std::optional<Trial> twin;
+  std::optional<Trial> evaluator;
   Relatives relatives;
+  if (planned.evaluator) relatives.evaluator = &evaluator.emplace(trial_for(*planned.evaluator));
   if (planned.baseline) relatives.baseline = &baseline.emplace(trial_for(*planned.baseline));
   if (planned.twin) relatives.twin = &twin.emplace(trial_for(*planned.twin));
 

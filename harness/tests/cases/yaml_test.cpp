@@ -62,10 +62,11 @@ TEST(Yaml, AnOpenQuoteDoesNotSwallowTheRest) {
             Json({{"a", {"", "it's", "\\", "1"}}, {"b", "it's\n"}}));
 }
 
-TEST(Yaml, ATagIsNotDropped) {
-  for (const char* text : {"a: ! sp", "a: !sp", "a: !ENV HOME", "a: !join [x, y]"}) {
+TEST(Yaml, ANegationIsNotTakenForATag) {
+  for (const char* text : {"a: ! sp", "a: !sp", "a: [!sp ]"}) {
     EXPECT_THAT(refusal([&] { parse_yaml(text, "f"); }), HasSubstr("for a tag")) << text;
   }
+  EXPECT_EQ(parse_yaml("a: !include more.yaml", "f").at("a").scalar(), "more.yaml");
 }
 
 TEST(Yaml, RefusesWhatWouldNeverEnd) {

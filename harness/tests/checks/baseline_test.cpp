@@ -24,6 +24,23 @@ TEST(Baseline, ExactAllowsOnlyFloat64Noise) {
               HasSubstr("initial weights must not depend on the layout"));
 }
 
+TEST(Baseline, EvaluationsAreThoseOfABaselineThatEvaluates) {
+  const auto evaluating = [](int ranks, int step, double loss) {
+    ToyRun run(ranks);
+    run.add(0, {{"type", "eval"}, {"step", step}, {"metrics", {{"loss", loss}}}});
+    return run;
+  };
+  const Trial baseline = ToyRun().examined();
+  const Trial evaluator = evaluating(1, 2, 4.5).examined();
+  const auto judged = [&](const ToyRun& run) {
+    return told(run.check("baseline", {.baseline = &baseline, .evaluator = &evaluator}));
+  };
+  EXPECT_EQ(judged(evaluating(2, 2, 4.5)), "pass");
+  EXPECT_THAT(judged(evaluating(2, 2, 9)), StartsWith("step 2: evaluation loss is 9, and 4.5"));
+  EXPECT_THAT(judged(evaluating(2, 1, 4.5)),
+              StartsWith("step 2: the evaluation's loss is missing"));
+}
+
 TEST(Baseline, TheCauseComesBeforeItsEffects) {
   ToyRun run(2);
   scale_values(run.tensor(0, 2, kFirstWeight, "grad"), 2);

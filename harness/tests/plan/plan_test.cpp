@@ -57,6 +57,16 @@ TEST_F(Planning, ABaselineKeepsTheCasesSpellingOfAnUndeclaredKey) {
             R"({"overlap":false,"tp":"1"})");
 }
 
+TEST_F(Planning, ACaseThatEvaluatesHasASecondBaselineThatDoesToo) {
+  project.write("runners/toy.yaml", "command: x\nbaseline: {set: {tp: 1, eval: 0}}\nevaluates: eval");
+  EXPECT_THAT(run_ids(plan("matrix: {tp: [2], eval: [3]}")),
+              ElementsAre("m/tp=2,eval=3", "m/tp=1,eval=0", "m/tp=1,eval=3"));
+  const Plan all = plan("matrix: {tp: [1, 2], eval: [0, 3]}");
+  for (const PlannedCase& planned : all.cases)
+    EXPECT_EQ(planned.evaluator.has_value(), planned.subject.id == "m/tp=2,eval=3");
+  EXPECT_THAT(refusal([&] { plan("matrix: {tp: [2], evals: [3]}"); }), HasSubstr("eval"));
+}
+
 TEST_F(Planning, NoiseRunsPerturbTheSharedBaseline) {
   options.needs_noise_band = [](const RunSpec&) { return true; };
   const Plan result = plan("matrix: {tp: [1, 2, 4]}");

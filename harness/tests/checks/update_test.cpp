@@ -1,0 +1,87 @@
+#include <cmath>
+
+#include "harness/tests/checks/toy_run.h"
+
+namespace fp8check {
+namespace {
+
+using testing::HasSubstr;
+using testing::StartsWith;
+
+// One weight with the gradients (3, -4) and then (0.3, 0.4). The masters are torch.optim.AdamW's.
+ToyRun adam_run(const Extents& shape = {1, 2}) {
+  ToyRun run;
+  run.drop({{"type", "tensor"}});
+  run.spec.optimizer = {{"lr", 0.1}, {"weight_decay", 0.5}, {"clip", 1}};
+  const std::vector<std::vector<double>> grads{{3, -4}, {0.3, 0.4}, {0, 1}};
+  const std::vector<std::vector<double>> masters{
+      {1, 2}, {0.8500000016666669, 1.9999999987499997}, {0.7142820367409741, 1.9266336946327338}};
+  for (int step = 1; step <= 3; ++step) {
+    for (const std::string role : {"master", "grad"}) {
+      run.add(0,
+              {{"type", "tensor"}, {"step", step}, {"name", "w"}, {"role", role}, {"shape", shape}},
+              {{"data", test_array("F64", shape, (role == "grad" ? grads : masters)[step - 1])}});
+    }
+    run.line(0, {{"type", "step"}, {"step", step}}).json["metrics"]["grad_norm"] =
+        std::hypot(grads[step - 1][0], grads[step - 1][1]);
+  }
+  return run;
+}
+
+std::string update_with(const Json& fields) {
+  ToyRun run = adam_run();
+  run.spec.optimizer.update(fields);
+  return told(run.check("update"));
+}
+
+TEST(Update, ReplaysAdamWOverConsecutiveCaptures) {
+  const CheckResult result = adam_run().check("update");
+  EXPECT_EQ(told(result), "pass");
+  EXPECT_EQ(result.note, "the norm at 3 steps, and 2 updates");
+}
+
+TEST(Update, FindsEachConstantThatIsNotTheRequestedOne) {
+  const std::string first = "step 2, w, rank 0: 2 of 2 values are not AdamW's update of step 1";
+  EXPECT_THAT(update_with({{"lr", 0.1000001}}), StartsWith(first));
+  EXPECT_THAT(update_with({{"weight_decay", 0}}), StartsWith(first));
+  EXPECT_THAT(update_with({{"eps", 1e-6}}), StartsWith(first));
+  for (const Json& later :
+       {Json{{"beta1", 0.8}}, Json{{"beta2", 0.95}}, Json{{"restart_after", 1}}})
+    EXPECT_THAT(update_with(later), StartsWith("step 3, w")) << later;
+  EXPECT_THAT(update_with({{"clip", 0}}), HasSubstr("are not AdamW's update"));
+}
+
+TEST(Update, VectorsDecayOnlyIfTheManifestSaysSo) {
+  ToyRun run = adam_run({2});
+  EXPECT_THAT(told(run.check("update")), StartsWith("step 2, w"));
+  run.spec.optimizer["decay"] = "all";
+  EXPECT_EQ(told(run.check("update")), "pass");
+}
+
+TEST(Update, TakesTheLearningRateThatAStepReports) {
+  ToyRun run = adam_run();
+  run.spec.optimizer["lr"] = 7;
+  for (const int step : {1, 2})
+    run.line(0, {{"type", "step"}, {"step", step}}).json["metrics"]["lr"] = 0.1;
+  EXPECT_EQ(told(run.check("update")), "pass");
+}
+
+TEST(Update, TheNormIsThatOfTheGradients) {
+  ToyRun run = adam_run();
+  run.line(0, {{"type", "step"}, {"step", 3}}).json["metrics"]["grad_norm"] = 1.00001;
+  EXPECT_THAT(told(run.check("update")), StartsWith("step 3: grad_norm is 1.00001, but"));
+  run.spec.exact = false;
+  EXPECT_EQ(told(run.check("update")), "pass") << "fp32 sums are that far off";
+}
+
+TEST(Update, NeedsAnOptimizerAndThenGradients) {
+  EXPECT_EQ(told(ToyRun().check("update")), "n/a");
+  ToyRun run = adam_run();
+  run.drop({{"role", "grad"}});
+  EXPECT_THAT(told(run.check("update")), HasSubstr("the record has no `grad`"));
+  run.spec.optimizer["beta1"] = 1;
+  EXPECT_THAT(refusal([&] { run.examined(); }), HasSubstr("`beta1` of `optimizer` cannot be 1"));
+}
+
+}  // namespace
+}  // namespace fp8check
