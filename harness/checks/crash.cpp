@@ -119,7 +119,8 @@ class CrashScanner {
     } else if (const auto stated = patterns_.stated.search(line)) {
       const std::string cause(stated->at("cause"));
       if (!patterns_.level.search(line))
-        stated_.push_back({cause, "", without_numbers(cause), rank_in(*stated)});
+        stated_.push_back(
+            {cause, "", without_numbers(cause.substr(0, cause.find(';'))), rank_in(*stated)});
     } else {
       scan_launcher(line);
     }
@@ -169,6 +170,7 @@ std::string without_numbers(std::string_view text) {
     if (!digit) in_word = std::isalpha(c) != 0;
     if (!digit || !in_number) result += digit && !in_word ? 'N' : static_cast<char>(c);
     in_number = digit && !in_word;
+    if (result.ends_with("N, N")) result.resize(result.size() - 3);  // a shape, or a list of ranks
   }
   return result;
 }

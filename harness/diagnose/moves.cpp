@@ -89,19 +89,25 @@ std::vector<Json> distinct_from(const Json& own, const std::vector<Json>& values
   return distinct;
 }
 
-std::optional<Case> repaired(const Case& subject, Settings changes, int depth) {
-  Case changed;
+// Absent if the manifest's expressions cannot be evaluated with these values.
+std::optional<Case> evaluable(const Case& subject, const Settings& changes) {
   try {
-    changed = subject.with(changes);
+    return subject.with(changes);
   } catch (const InputError&) {
-    return std::nullopt;  // the manifest's expressions cannot be evaluated with these values
+    return std::nullopt;
   }
-  if (!changed.invalid) return changed;
-  if (depth == 0 || changed.broken_rule == nullptr) return std::nullopt;
-  for (const std::string& key : changed.broken_rule->when.names()) {
-    const auto is_changed = [&](const auto& change) { return change.first == key; };
-    if (!subject.config.contains(key) || std::any_of(changes.begin(), changes.end(), is_changed))
-      continue;
+}
+
+bool is_among(const std::string& key, const Settings& changes) {
+  return std::ranges::any_of(changes, [&](const auto& change) { return change.first == key; });
+}
+
+std::optional<Case> repaired(const Case& subject, Settings changes, int depth) {
+  std::optional<Case> changed = evaluable(subject, changes);
+  if (!changed || !changed->invalid) return changed;
+  if (depth == 0 || changed->broken_rule == nullptr) return std::nullopt;
+  for (const std::string& key : changed->broken_rule->when.names()) {
+    if (!subject.config.contains(key) || is_among(key, changes)) continue;
     // Sizes fall last, when every option that is left is known to be needed.
     if (size_order(subject, changes.front().first) && !size_order(subject, key)) continue;
     const std::vector<Json> values = simpler_values(subject, key);
@@ -111,6 +117,21 @@ std::optional<Case> repaired(const Case& subject, Settings changes, int depth) {
       if (auto valid = repaired(subject, changes, depth - 1)) return valid;
       changes.pop_back();
     }
+  }
+  return std::nullopt;
+}
+
+// Doubles sizes that the broken rule names, until the case is valid.
+std::optional<Case> with_room(const Case& subject, Settings changes, int depth) {
+  std::optional<Case> changed = evaluable(subject, changes);
+  if (!changed || !changed->invalid) return changed;
+  if (depth == 0 || changed->broken_rule == nullptr) return std::nullopt;
+  for (const std::string& key : changed->broken_rule->when.names()) {
+    if (!subject.config.contains(key) || !size_order(subject, key) || is_among(key, changes))
+      continue;
+    changes.emplace_back(key, 2 * subject.config[key].get<int64_t>());
+    if (auto valid = with_room(subject, changes, depth - 1)) return valid;
+    changes.pop_back();
   }
   return std::nullopt;
 }
@@ -163,7 +184,8 @@ std::vector<Json> simpler_values(const Case& subject, const std::string& key) {
 std::vector<Json> other_values(const Case& subject, const std::string& key) {
   const Json& own = subject.config[key];
   std::vector<Json> values = simpler_values(subject, key);
-  if (!values.empty() && own.is_number_integer() && sets_ranks(*subject.file, key)) {
+  if (!values.empty() && own.is_number_integer() &&
+      (sets_ranks(*subject.file, key) || own <= kLargestCountedDown)) {
     values.emplace_back(2 * own.get<int64_t>());
   }
   for (const Json& value : values_in_file(*subject.file, key)) values.push_back(value);
@@ -182,6 +204,11 @@ bool is_varied(const CaseFile& file, const std::string& key) {
 
 std::optional<Case> moved(const Case& subject, const std::string& key, const Json& value) {
   return repaired(subject, {{key, value}}, kDeepestRepair);
+}
+
+std::optional<Case> moved_with_room(const Case& subject, const std::string& key,
+                                    const Json& value) {
+  return with_room(subject, {{key, value}}, kDeepestRepair);
 }
 
 Case with_shortest_id(const Case& subject) {

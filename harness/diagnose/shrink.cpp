@@ -25,6 +25,10 @@ std::string separating_text(const std::string& key,
   }
   const std::vector<Atom> atoms = atoms_of(rows);
   const std::vector<Rule> rules = find_rules(atoms, examples);
+  for (const Atom& atom : atoms) {  // the other comparisons have opposites among the atoms
+    if (atom.cases == examples.passing && atom.text.starts_with(key + " has "))
+      return "not " + atom.text;
+  }
   if (rules.size() == 1 && rules[0].cases == examples.failing)
     return rule_text(atoms, rules[0].atoms);
   return fmt::format("{} in [{}]", key, join(failing, ", "));
@@ -38,7 +42,8 @@ bool any_free(const std::vector<std::pair<Json, Recurrence>>& answers) {
 }  // namespace
 
 Shrinker::Shrinker(Case failing, Oracle oracle, Listener listener, size_t budget)
-    : current_(std::move(failing)),
+    : original_(std::move(failing)),
+      current_(original_),
       oracle_(std::move(oracle)),
       listener_(std::move(listener)),
       budget_(budget) {
@@ -107,14 +112,12 @@ std::map<std::string, Shrinker::Answers> Shrinker::vary(const Strings& keys,
     const std::vector<Json> simpler = simpler_values(current_, key);
     size_t taken = 0;
     for (const Json& value : other_values(current_, key)) {
-      const std::optional<Case> other = moved(current_, key, value);
-      if (!other) continue;
-      // Where other keys had to give way, a pass may be due to them. That is fair only for a
+      // Where other options had to give way, a pass may be due to them. That is fair only for a
       // simpler value: `sp` needs `tp`, so both belong to the trigger.
-      Config alone = current_.config;
-      alone[key] = value;
-      if (other->config != alone && std::count(simpler.begin(), simpler.end(), value) == 0)
-        continue;
+      const bool is_simpler = std::count(simpler.begin(), simpler.end(), value) > 0;
+      const std::optional<Case> other =
+          (is_simpler ? moved : moved_with_room)(current_, key, value);
+      if (!other) continue;
       if (++taken > values_of_each) break;
       cases.push_back(*other);
       changes.emplace_back(key, value);
@@ -129,6 +132,14 @@ std::map<std::string, Shrinker::Answers> Shrinker::vary(const Strings& keys,
   return answers;
 }
 
+// Simplifying can leave a fault so faint that any change of the numbers hides it.
+bool Shrinker::frees_original(const std::string& key, const Json& value) {
+  const std::optional<Case> other = moved_with_room(original_, key, value);
+  if (!other) return true;
+  const Recurrence answer = ask({*other})[0];
+  return answer == Recurrence::kFree || answer == Recurrence::kUnknown;
+}
+
 void Shrinker::find_trigger() {
   // An option at its plain value may be needed as well: a fault of one path only.
   Strings needed, plain;
@@ -140,7 +151,7 @@ void Shrinker::find_trigger() {
     }
   }
   for (const auto& [key, answers] : vary(plain, 1)) {
-    if (any_free(answers)) needed.push_back(key);
+    if (any_free(answers) && frees_original(key, answers.front().first)) needed.push_back(key);
   }
   std::map<std::string, Answers> answers = vary(needed, kMostValuesTried);
   for (const std::string& key : needed) {

@@ -38,8 +38,10 @@ class Shrinker {
   bool simplify(const std::string& key);
   bool simplify_all(const Strings& keys);
   std::map<std::string, Answers> vary(const Strings& keys, size_t values_of_each);
+  bool frees_original(const std::string& key, const Json& value);
   void find_trigger();
 
+  const Case original_;
   Case current_;
   Oracle oracle_;
   Listener listener_;

@@ -188,6 +188,8 @@ TEST(Crash, IsFoundInEachKindOfLog) {
   EXPECT_EQ(crash_text(std::string("app: rank 0: loaded\n") + kTraceback),
             "-1 ValueError at model.py:42 in forward");
   EXPECT_EQ(crash_text("trainer: rank 3: fp8 shard 12 is empty\n"), "3 fp8 shard N is empty");
+  EXPECT_EQ(crash_text("trainer: rank 1: rank 0 waits in [0, 1, 12]; rank 1 has finished\n"),
+            "1 rank N waits in [N]");
   const std::string uncaught =
       "terminate called after throwing an instance of 'c10::Error'\n  what():  size 5 is odd\n";
   EXPECT_EQ(crash_text(uncaught), "-1 c10::Error: size N is odd");

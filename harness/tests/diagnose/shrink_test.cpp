@@ -81,12 +81,25 @@ TEST(Shrink, StatesTheTriggerOverValuesThatTheCaseDidNotHave) {
               UnorderedElementsAre("dp > 1", "fp8 != off", "overlap has param"));
   EXPECT_THAT(shrunk("dp == 3 and fp8 in [current, block]").trigger(),
               UnorderedElementsAre("dp == 3", "fp8 in [block, current]"));
+  EXPECT_THAT(shrunk("dp > 1 and not overlap has grad or norm == rms and dp > 1 and tp == 4 and sp "
+                     "and overlap == on")
+                  .trigger(),
+              UnorderedElementsAre("dp > 1", "not overlap has grad"));
   EXPECT_THAT(shrunk("overlap has grad and overlap has tp").smallest().config["overlap"],
               "grad+tp");
 }
 
 TEST(Shrink, NamesASwitchThatNoAxisVaries) {
   EXPECT_THAT(shrunk("dp > 1 and cache").trigger(), UnorderedElementsAre("dp > 1", "cache == on"));
+}
+
+TEST(Shrink, GrowsTheModelToTryALargerValue) {
+  EXPECT_THAT(shrunk("tp == 4").trigger(), ElementsAre("tp == 4")) << "tp = 8 needs more heads";
+  EXPECT_THAT(shrunk("tp >= 4").trigger(), ElementsAre("tp > 2"));
+}
+
+TEST(Shrink, BlamesNoPlainValueThatOnlyTheSimplifiedCaseNeeds) {
+  EXPECT_THAT(shrunk("sp and (cache or norm == rms)").trigger(), ElementsAre("tp > 1", "sp == on"));
 }
 
 TEST(Shrink, HasNoTriggerForAFaultOfEveryCase) {

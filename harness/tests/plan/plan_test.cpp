@@ -58,7 +58,8 @@ TEST_F(Planning, ABaselineKeepsTheCasesSpellingOfAnUndeclaredKey) {
 }
 
 TEST_F(Planning, ACaseThatEvaluatesHasASecondBaselineThatDoesToo) {
-  project.write("runners/toy.yaml", "command: x\nbaseline: {set: {tp: 1, eval: 0}}\nevaluates: eval");
+  project.write("runners/toy.yaml",
+                "command: x\nbaseline: {set: {tp: 1, eval: 0}}\nevaluates: eval");
   EXPECT_THAT(run_ids(plan("matrix: {tp: [2], eval: [3]}")),
               ElementsAre("m/tp=2,eval=3", "m/tp=1,eval=0", "m/tp=1,eval=3"));
   const Plan all = plan("matrix: {tp: [1, 2], eval: [0, 3]}");
