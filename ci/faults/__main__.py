@@ -16,12 +16,19 @@ from faults.planted import Fault, Stopped, load_faults
 from faults.verdicts import Verdict, judge
 from faults.workshop import ROOT, Workshop
 
-# Two at a time, so that no core idles while one of them builds or shrinks.
-_SIDE_BY_SIDE = 2
+_MOST_LANES = 4  # a failed tier keeps some GiB of tensors until it is scored
 
 
 def _say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def _lanes(tasks: int) -> ThreadPoolExecutor:
+    """Threads whose processes keep to cores of their own: a run's ranks wake each other often."""
+    cores = sorted(os.sched_getaffinity(0))
+    count = min(tasks, len(cores), _MOST_LANES)
+    shares = [cores[lane::count] for lane in range(count)]
+    return ThreadPoolExecutor(count, initializer=lambda: os.sched_setaffinity(0, shares.pop()))
 
 
 def _measure(fault: Fault, workshop: Workshop, clean: Core, baselines: dict[str, str]) -> Verdict:
@@ -37,7 +44,7 @@ def _measure(fault: Fault, workshop: Workshop, clean: Core, baselines: dict[str,
 def run_faults(faults: list[Fault], workshop: Workshop) -> bool:
     clean = workshop.build(None)
     baselines = clean.once("tier", lambda: stages.clean_tier(clean))["baselines"]
-    with ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
+    with _lanes(len(faults)) as pool:
         verdicts = list(pool.map(lambda each: _measure(each, workshop, clean, baselines), faults))
     print(*table.summary(verdicts), *table.details(verdicts), sep="\n")
     for each in verdicts:
@@ -69,7 +76,7 @@ def run_alarms(counts: dict[str, int], workshop: Workshop) -> bool:
         _say(f"{numerics}-{number}: {len(found['failed'])} of {found['cases']} fail")
         return found
 
-    with ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
+    with _lanes(_MOST_LANES) as pool:
         batches = {
             numerics: list(
                 pool.map(functools.partial(batch, numerics), range(-(-count // alarms.BATCH)))

@@ -27,21 +27,28 @@ def clean_tier(clean: Core) -> Json:
     return {"cases": len(results["cases"]), "baselines": baselines}
 
 
+def first_cause(results: Json) -> Json:
+    """What the report leads with."""
+    if not results["groups"]:
+        return {}
+    example = results["cases"][results["groups"][0]["example"]]
+    return {
+        "blamed": [group["when"] for group in results["groups"]],
+        "example": {key: example[key] for key in ("id", "config")},
+        "failure": example["failures"][0],
+    }
+
+
 def faulty_tier(core: Core, clean: Core, baselines: dict[str, str]) -> Json:
     results = core.run("tier", *L1, *_ON_CPU, "--keep", "0")
     failed = failed_cases(results)
     found: Json = {
         "failed": [case["id"] for case in failed],
         "checks": failed_checks(failed),
-        "blamed": [group["when"] for group in results["groups"]],
         "peers": score_peers(results, clean.folder / "tier", baselines),
     }
-    if results["groups"]:  # the case that the report shows first
-        example = results["cases"][results["groups"][0]["example"]]
-        found["example"] = {key: example[key] for key in ("id", "config")}
-        found["failure"] = example["failures"][0]
     shutil.rmtree(results["out"])
-    return found
+    return found | first_cause(results)
 
 
 def shrink(core: Core, tier: Json) -> Json:

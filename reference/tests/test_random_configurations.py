@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+
 from faults.alarms import run_batch
 from faults.core import Core
 

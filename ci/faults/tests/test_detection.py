@@ -1,0 +1,95 @@
+"""Every edit still applies; a few faults are built and found; and the scoring can say no."""
+
+import dataclasses
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from faults import peers, stages
+from faults.core import L1, Core, failed_cases
+from faults.planted import Stopped, load_faults
+from faults.verdicts import judge
+from faults.workshop import ROOT, Workshop
+
+FAULTS = {fault.number: fault for fault in load_faults()}
+BUILD = Path(os.environ.get("FP8CHECK_BUILD_DIR", ROOT / "build")).resolve()
+CLEAN = Core(BUILD, ROOT, "none")
+
+
+def test_every_edit_applies_and_changes_the_code():
+    assert list(FAULTS) == list(range(1, 48))
+    for fault in FAULTS.values():
+        edited = fault.edited(ROOT / "reference")
+        assert edited, fault.name
+        assert all(text != (ROOT / "reference" / name).read_text() for name, text in edited.items())
+
+
+def test_the_l1_tier_has_cases_on_both_sides_of_every_trigger():
+    everything = len(CLEAN.listed(*L1))
+    for fault in FAULTS.values():
+        cases = CLEAN.listed(*L1, "--filter", fault.condition)
+        assert 0 < len(cases) < everything, fault.name
+        assert all(isinstance(step, int) for step in fault.first_steps(cases[0]["config"]))
+        re.compile(fault.tensor)
+
+
+def test_an_edit_that_no_longer_applies_is_named():
+    stale = dataclasses.replace(FAULTS[1], edits=[["fp8/amax_history.cpp", "gone", ""]])
+    with pytest.raises(Stopped, match=r"scaling\.toml: an edit of `amax-over-dp-only` no longer"):
+        stale.edited(ROOT / "reference")
+
+
+def test_a_finished_stage_runs_again_only_after_its_edits_changed(tmp_path):
+    assert Core(tmp_path, ROOT, "a").once("tier", lambda: {"n": 1})["n"] == 1
+    assert Core(tmp_path, ROOT, "a").once("tier", lambda: {"n": 2})["n"] == 1
+    assert Core(tmp_path, ROOT, "b").once("tier", lambda: {"n": 3})["n"] == 3
+
+
+def test_the_peers_bounds_are_sharp():
+    ones = {"w": np.ones(4)}
+    assert not peers.breaks_gradient_bound({"w": np.full(4, 1.08)}, ones)
+    assert peers.breaks_gradient_bound({"w": np.full(4, 1.09)}, ones)
+    assert not peers.leaves_loss_band([4, 4.19], [4, 4])
+    assert peers.leaves_loss_band([4, 4.21], [4, 4])
+
+
+def test_a_wrong_condition_step_or_tensor_is_scored_as_wrong():
+    (stray,) = CLEAN.listed("streams/preset=delayed,side=tp")
+    tier = {
+        "failed": [stray["id"]],
+        "checks": ["golden"],
+        "blamed": ["tp > 1 and sp == on"],
+        "example": stray,
+        "failure": {"check": "golden", "step": 2, "tensor": "embedding.weight"},
+        "peers": {},
+    }
+    for blamed in (["tp > 1"], ["tp == 2", "sp == on"], ["tp > 99"], []):
+        verdict = judge(FAULTS[26], CLEAN, tier, {"trigger": blamed}, {})
+        assert verdict.tier_blame_is_right and not verdict.blame_is_right
+    assert (verdict.step_is_right, verdict.tensor_is_right) == (False, False)
+    assert verdict.caught and not verdict.caught_without_goldens
+    assert verdict.strays == [stray["id"]]
+
+
+def test_a_few_faults_are_built_found_and_blamed(tmp_path):
+    # Unoptimized, since here compiling takes longer than running.
+    quick = ["-DFP8CHECK_CUDA=OFF", "-DCMAKE_BUILD_TYPE=None"]
+    workshop = Workshop(tmp_path, BUILD / "bin/fp8check", quick)
+    for number, chosen in [
+        (30, "cases/streams.yaml"),
+        (22, "cases/pauses.yaml"),
+        (40, "cases/pauses.yaml"),
+    ]:
+        fault = FAULTS[number]
+        core = workshop.build(fault)
+        few = "side in [grad, p2p]" if number == 30 else "fp8 == delayed and not fp8_param_gather"
+        results = core.run("few", chosen, "--filter", few, "--device", "cpu")
+        expected = core.listed(chosen, "--filter", f"{few} and ({fault.condition})")
+        failed = failed_cases(results)
+        assert [case["id"] for case in failed] == [case["id"] for case in expected] != []
+        tier = stages.first_cause(results) | {"failed": [], "checks": [], "peers": {}}
+        verdict = judge(fault, core, tier, stages.shrink(core, tier), {})
+        assert verdict.blame_is_right and verdict.step_is_right and verdict.tensor_is_right, verdict
