@@ -262,7 +262,12 @@ features:
   shared_kv: kv_heads > 0 and kv_heads < max(tp, resume_tp)
   dist_opt: dist_opt
   overlap.grad: overlap has grad and (dp > 1 or resume_dp > 1)
-  overlap.param: overlap has param and dist_opt and (dp > 1 or resume_dp > 1)
+  # An evaluation or a save forces the gathers of the step after it.
+  overlap.param: >-
+    overlap has param and dist_opt and (resume_at > 0 and if(resume_dp > 0, resume_dp, dp) > 1
+    or dp > 1 and if(resume_at > 0, resume_at, steps) > if(eval_first, 1, 0)
+    + if(eval_at > 0 and eval_at < if(resume_at > 0, resume_at, steps), 1, 0)
+    + if(save_at > 0 and save_at < if(resume_at > 0, resume_at, steps) and save_at != eval_at, 1, 0))
   overlap.tp: overlap has tp and (tp > 1 or resume_tp > 1)
   overlap.p2p: overlap has p2p and (pp > 1 or resume_pp > 1)
   recompute.selective: recompute == selective
@@ -288,7 +293,7 @@ features:
   sp.fp8_gather: {when: *no-override, ran: sp and sp_fp8_gather and fp8 != off and (tp > 1 or resume_tp > 1)}
   fp8_weight_cache:
     when: fp8_off_layers == 'off' and fake_quant == off and fp8_off_gemms == off and resume_dp == 0
-    ran: fp8 != off and fp8_weight_cache and not fp8_param_gather and global_batch > micro_batch * dp
+    ran: fp8 != off and fp8_weight_cache and not fp8_param_gather and (global_batch > micro_batch * dp or recompute == full)
 
 x-linear: &linear '\.(qkv|proj|fc1|fc2)\.(weight|input|grad_output)$'
 x-overridden: &overridden ["{override_layers}.*", "*.{override_layers}.*"]

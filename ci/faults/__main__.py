@@ -31,9 +31,12 @@ def _lanes(tasks: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, initializer=lambda: os.sched_setaffinity(0, shares.pop()))
 
 
-def _measure(fault: Fault, workshop: Workshop, clean: Core, baselines: dict[str, str]) -> Verdict:
+def _measure(fault: Fault, workshop: Workshop, clean: Core, quick: bool) -> Verdict:
     core = workshop.build(fault)
-    tier = core.once("tier", lambda: stages.faulty_tier(core, clean, baselines))
+    if not quick and (core.recalled("tier") or {}).get("partial"):
+        core.forget("tier", "shrink")
+    only = fault.condition if quick else None
+    tier = core.once("tier", lambda: stages.faulty_tier(core, clean, only))
     shrunk = core.once("shrink", lambda: stages.shrink(core, tier))
     native = core.once("native", lambda: stages.native(core, clean, fault))
     verdict = judge(fault, core, tier, shrunk, native)
@@ -41,11 +44,11 @@ def _measure(fault: Fault, workshop: Workshop, clean: Core, baselines: dict[str,
     return verdict
 
 
-def run_faults(faults: list[Fault], workshop: Workshop) -> bool:
+def run_faults(faults: list[Fault], workshop: Workshop, quick: bool) -> bool:
     clean = workshop.build(None)
-    baselines = clean.once("tier", lambda: stages.clean_tier(clean))["baselines"]
+    clean.once("tier", lambda: stages.clean_tier(clean))
     with _lanes(len(faults)) as pool:
-        verdicts = list(pool.map(lambda each: _measure(each, workshop, clean, baselines), faults))
+        verdicts = list(pool.map(lambda each: _measure(each, workshop, clean, quick), faults))
     print(*table.summary(verdicts), *table.details(verdicts), sep="\n")
     for each in verdicts:
         if each.strays:
@@ -99,6 +102,7 @@ def parse_arguments(faults: list[Fault], build: Path) -> argparse.Namespace:
     parser.add_argument("--exact", type=int, default=2000, help="random cases in exact (2000)")
     parser.add_argument("--native", type=int, default=500, help="random cases in native (500)")
     parser.add_argument("--work", type=Path, default=build, help="where detection/ is made")
+    parser.add_argument("--quick", action="store_true", help="run only the cases in a trigger")
     parser.add_argument("--fresh", action="store_true", help="discard what was measured")
     options = parser.parse_args()
     options.parts = options.parts or ["faults", "alarms"]
@@ -130,7 +134,7 @@ def main() -> int:
     if chosen or "alarms" in parts:
         workshop = _open_workshop(options, build, cuda=False)
         if chosen:
-            passed &= run_faults(chosen, workshop)
+            passed &= run_faults(chosen, workshop, options.quick)
         if "alarms" in parts:
             passed &= run_alarms({"exact": options.exact, "native": options.native}, workshop)
     if "streams" in parts:

@@ -84,7 +84,7 @@ def losses(run: Path) -> list[float]:
 
 
 def baseline_folders(core: Core, results: Json) -> dict[str, str]:
-    """For each case, the run of its baseline, or its own if it is one. Every tier has the same."""
+    """For each case, the run of its baseline, or its own if it is one."""
     runs = [*results["support"], *results["cases"]]
     keys = sorted(set.intersection(*(set(run["config"]) for run in runs)))  # no names of presets
 
@@ -97,7 +97,7 @@ def baseline_folders(core: Core, results: Json) -> dict[str, str]:
     return {case: folders[identity(listed[baseline])] for case, baseline in wanted.items()}
 
 
-def score_peers(results: Json, clean: Path, baselines: dict[str, str]) -> Json:
+def score_peers(results: Json, own: dict[str, Path], clean: dict[str, Path]) -> Json:
     """Whether each method fails some case: as a regression, and as a bug that was always there.
 
     An `exact` case that fp8check passes is within 1e-9 of both baselines, so it is not read.
@@ -112,10 +112,10 @@ def score_peers(results: Json, clean: Path, baselines: dict[str, str]) -> Json:
         return {
             setting: crashes
             or any(
-                differs(read(results["out"] / case["folder"]), shared(out / baselines[case["id"]]))
+                differs(read(results["out"] / case["folder"]), shared(baselines[case["id"]]))
                 for case in cases
             )
-            for setting, out in (("regression", clean), ("always there", results["out"]))
+            for setting, baselines in (("regression", clean), ("always there", own))
         }
 
     return {

@@ -39,13 +39,22 @@ def first_cause(results: Json) -> Json:
     }
 
 
-def faulty_tier(core: Core, clean: Core, baselines: dict[str, str]) -> Json:
-    results = core.run("tier", *L1, *_ON_CPU, "--keep", "0")
+def faulty_tier(core: Core, clean: Core, only: str | None) -> Json:
+    """All of L1, or the cases for which `only` holds."""
+    results = core.run("tier", *L1, *_ON_CPU, "--keep", "0", *(("--filter", only) if only else ()))
+    own, of_clean = (
+        {case: each.folder / "tier" / run for case, run in runs.items()}
+        for each, runs in (
+            (core, baseline_folders(core, results)),
+            (clean, clean.once("tier", lambda: clean_tier(clean))["baselines"]),
+        )
+    )
     failed = failed_cases(results)
     found: Json = {
         "failed": [case["id"] for case in failed],
         "checks": failed_checks(failed),
-        "peers": score_peers(results, clean.folder / "tier", baselines),
+        "peers": score_peers(results, own, of_clean),
+        "partial": only is not None,
     }
     shutil.rmtree(results["out"])
     return found | first_cause(results)

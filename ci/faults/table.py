@@ -87,7 +87,7 @@ def details(verdicts: list[Verdict]) -> Iterator[str]:
             (
                 each.fault.number,
                 each.fault.summary + (" †" if each.fault.nearest else ""),
-                each.failed,
+                f"{each.failed} ‡" if each.partial else each.failed,
                 _checks(each.checks),
                 f"`{each.blamed}`" if each.blamed else "nothing",
                 _mark(each.blame_is_right),

@@ -20,11 +20,12 @@ _DETOURS = {
 class Verdict:
     fault: Fault
     failed: int
+    partial: bool  # only the cases in the trigger were run
     strays: list[str]  # failed cases outside the trigger: the fault is then not planted faithfully
     checks: list[str]  # the one that the report leads with comes first
     blamed: str  # after `shrink`
     blame_is_right: bool
-    tier_blame_is_right: bool
+    tier_blame_is_right: bool | None
     step_is_right: bool
     tensor_is_right: bool | None  # None where the fault corrupts no tensor of the record first
     peers: Json
@@ -54,17 +55,21 @@ def _is_the_trigger(core: Core, fault: Fault, condition: str) -> bool:
 
 def judge(fault: Fault, core: Core, tier: Json, shrunk: Json, native: Json) -> Verdict:
     failure = tier.get("failure", {})
+    partial = tier.get("partial", False)
     blamed = " and ".join(shrunk.get("trigger", []))
     outside = _selected(core, fault, f"not ({fault.condition})")
     place = failure.get("tensor") or failure.get("role", "")
     return Verdict(
         fault=fault,
         failed=len(tier["failed"]),
+        partial=partial,
         strays=sorted(outside.intersection(tier["failed"])),
         checks=sorted(tier["checks"], key=lambda check: check != failure.get("check")),
         blamed=blamed,
         blame_is_right=bool(blamed) and _is_the_trigger(core, fault, blamed),
-        tier_blame_is_right=bool(failure) and _is_the_trigger(core, fault, tier["blamed"][0]),
+        tier_blame_is_right=None
+        if partial
+        else bool(failure) and _is_the_trigger(core, fault, tier["blamed"][0]),
         step_is_right=bool(failure)
         and failure.get("step") in fault.first_steps(tier["example"]["config"]),
         tensor_is_right=bool(re.search(fault.tensor, place)) if fault.tensor else None,

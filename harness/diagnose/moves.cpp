@@ -121,15 +121,16 @@ std::optional<Case> repaired(const Case& subject, Settings changes, int depth) {
   return std::nullopt;
 }
 
-// Doubles sizes that the broken rule names, until the case is valid.
+// Doubles sizes and turns on switches that the broken rule names, until the case is valid.
 std::optional<Case> with_room(const Case& subject, Settings changes, int depth) {
   std::optional<Case> changed = evaluable(subject, changes);
   if (!changed || !changed->invalid) return changed;
   if (depth == 0 || changed->broken_rule == nullptr) return std::nullopt;
   for (const std::string& key : changed->broken_rule->when.names()) {
-    if (!subject.config.contains(key) || !size_order(subject, key) || is_among(key, changes))
-      continue;
-    changes.emplace_back(key, 2 * subject.config[key].get<int64_t>());
+    if (!subject.config.contains(key) || is_among(key, changes)) continue;
+    const Json& value = subject.config[key];
+    if (value != false && !size_order(subject, key)) continue;
+    changes.emplace_back(key, value.is_boolean() ? Json(true) : Json(2 * value.get<int64_t>()));
     if (auto valid = with_room(subject, changes, depth - 1)) return valid;
     changes.pop_back();
   }
@@ -190,8 +191,10 @@ std::vector<Json> other_values(const Case& subject, const std::string& key) {
   }
   for (const Json& value : values_in_file(*subject.file, key)) values.push_back(value);
   if (own.is_boolean()) values.emplace_back(!own.get<bool>());
-  if (const Key* declared = subject.file->keys.find(key);
-      declared != nullptr && declared->has_choices()) {
+  const Key* declared = subject.file->keys.find(key);
+  if (declared != nullptr && declared->min && own.is_number_integer() && key != "seed")
+    values.emplace_back(std::llround(std::ceil(*declared->min)));
+  if (declared != nullptr && declared->has_choices()) {
     values.insert(values.end(), declared->values.begin(), declared->values.end());
     if (declared->type == Key::Type::kFlags) values.emplace_back("on");
   }

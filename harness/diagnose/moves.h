@@ -23,8 +23,8 @@ bool is_varied(const CaseFile& file, const std::string& key);
 // too, as `sp` must be when `tp` falls to 1. Absent if no such case is valid.
 std::optional<Case> moved(const Case& subject, const std::string& key, const Json& value);
 
-// The same, but only sizes may change with it, and they grow: four stages need more layers than
-// two.
+// The same, but other keys only make room: four stages need more layers than two, and an option
+// may need another to be on.
 std::optional<Case> moved_with_room(const Case& subject, const std::string& key, const Json& value);
 
 // The same configuration under its shortest id: from the presets that leave the least to override.

@@ -112,8 +112,6 @@ std::map<std::string, Shrinker::Answers> Shrinker::vary(const Strings& keys,
     const std::vector<Json> simpler = simpler_values(current_, key);
     size_t taken = 0;
     for (const Json& value : other_values(current_, key)) {
-      // Where other options had to give way, a pass may be due to them. That is fair only for a
-      // simpler value: `sp` needs `tp`, so both belong to the trigger.
       const bool is_simpler = std::count(simpler.begin(), simpler.end(), value) > 0;
       const std::optional<Case> other =
           (is_simpler ? moved : moved_with_room)(current_, key, value);
@@ -124,12 +122,26 @@ std::map<std::string, Shrinker::Answers> Shrinker::vary(const Strings& keys,
     }
   }
   std::map<std::string, Answers> answers;
-  const std::vector<Recurrence> replies = ask(cases);
+  ask(cases);  // side by side
   for (size_t i = 0; i < cases.size(); ++i) {
-    if (replies[i] != Recurrence::kUnknown)
-      answers[changes[i].first].emplace_back(changes[i].second, replies[i]);
+    const auto& [key, value] = changes[i];
+    if (const Recurrence answer = answer_for(key, cases[i]); answer != Recurrence::kUnknown)
+      answers[key].emplace_back(value, answer);
   }
   return answers;
+}
+
+// A pass is laid on `key` only if what changed with it does not pass by itself. That cannot be
+// tried where they go together: `sp` needs `tp`, so both belong to the trigger.
+Recurrence Shrinker::answer_for(const std::string& key, const Case& other) {
+  const Recurrence answer = ask({other})[0];
+  if (answer != Recurrence::kFree) return answer;
+  const std::optional<Case> rest = moved(other, key, current_.config[key]);
+  Config wanted = other.config;
+  wanted[key] = current_.config[key];
+  const bool is_simpler = std::ranges::count(simpler_values(current_, key), other.config[key]) > 0;
+  if (is_simpler || !rest || rest->config != wanted) return answer;
+  return ask({*rest})[0] == Recurrence::kFree ? Recurrence::kUnknown : answer;
 }
 
 // Simplifying can leave a fault so faint that any change of the numbers hides it.
@@ -146,7 +158,7 @@ void Shrinker::find_trigger() {
   for (const std::string& key : option_keys(current_)) {
     if (!simpler_values(current_, key).empty()) {
       needed.push_back(key);
-    } else if (is_varied(*current_.file, key) || current_.config[key].is_boolean()) {
+    } else if (is_varied(*current_.file, key) || !current_.config[key].is_string()) {
       plain.push_back(key);
     }
   }

@@ -38,6 +38,7 @@ class Shrinker {
   bool simplify(const std::string& key);
   bool simplify_all(const Strings& keys);
   std::map<std::string, Answers> vary(const Strings& keys, size_t values_of_each);
+  Recurrence answer_for(const std::string& key, const Case& other);
   bool frees_original(const std::string& key, const Json& value);
   void find_trigger();
 

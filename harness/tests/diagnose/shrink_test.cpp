@@ -21,6 +21,8 @@ trainer:
     dp: {type: int, default: 1, min: 1}
     sp: {type: bool, default: off}
     tied: {type: bool, default: on}
+    sharded: {type: bool, default: off}
+    gather: {type: bool, default: off}
     cache: {type: bool, default: on}
     fp8: {type: enum, values: [off, delayed, current, block], default: off}
     norm: {type: enum, values: [layer, rms], default: layer}
@@ -30,6 +32,7 @@ trainer:
     hidden: {type: int, default: 64, min: 8}
     history: {type: int, default: 16, min: 1}
   invalid:
+    - {when: gather and not sharded, reason: gather needs sharded}
     - {when: sp and tp == 1, reason: sp needs tp}
     - {when: heads % tp != 0 or hidden % (8 * heads) != 0, reason: uneven}
 config: {steps: 100, numerics: exact}
@@ -96,6 +99,11 @@ TEST(Shrink, NamesASwitchThatNoAxisVaries) {
 TEST(Shrink, GrowsTheModelToTryALargerValue) {
   EXPECT_THAT(shrunk("tp == 4").trigger(), ElementsAre("tp == 4")) << "tp = 8 needs more heads";
   EXPECT_THAT(shrunk("tp >= 4").trigger(), ElementsAre("tp > 2"));
+}
+
+TEST(Shrink, TurnsOnWhatAnotherOptionNeeds) {
+  EXPECT_THAT(shrunk("dp > 1 and not gather").trigger(), ElementsAre("dp > 1", "gather == off"));
+  EXPECT_THAT(shrunk("dp > 1 and not sharded").trigger(), ElementsAre("dp > 1", "sharded == off"));
 }
 
 TEST(Shrink, BlamesNoPlainValueThatOnlyTheSimplifiedCaseNeeds) {
