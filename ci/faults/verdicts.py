@@ -53,6 +53,12 @@ def _is_the_trigger(core: Core, fault: Fault, condition: str) -> bool:
     return bool(cases) and any(cases == _selected(core, fault, truth) for truth in truths)
 
 
+def _step_of(failure: Json) -> int:
+    """A crash is reported with the last step that the rank finished, if any."""
+    is_crash = failure["check"] == "completed" and "role" not in failure
+    return int(failure.get("step", 0)) + is_crash
+
+
 def judge(fault: Fault, core: Core, tier: Json, shrunk: Json, native: Json) -> Verdict:
     failure = tier.get("failure", {})
     partial = tier.get("partial", False)
@@ -71,7 +77,7 @@ def judge(fault: Fault, core: Core, tier: Json, shrunk: Json, native: Json) -> V
         if partial
         else bool(failure) and _is_the_trigger(core, fault, tier["blamed"][0]),
         step_is_right=bool(failure)
-        and failure.get("step") in fault.first_steps(tier["example"]["config"]),
+        and _step_of(failure) in fault.first_steps(tier["example"]["config"]),
         tensor_is_right=bool(re.search(fault.tensor, place)) if fault.tensor else None,
         peers=tier["peers"],
         native=native,
