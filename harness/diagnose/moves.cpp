@@ -189,16 +189,16 @@ std::vector<Json> other_values(const Case& subject, const std::string& key) {
       (sets_ranks(*subject.file, key) || own <= kLargestCountedDown)) {
     values.emplace_back(2 * own.get<int64_t>());
   }
+  const Key* declared = subject.file->keys.find(key);
+  if (declared != nullptr && declared->type == Key::Type::kFlags) values.emplace_back("on");
   for (const Json& value : values_in_file(*subject.file, key)) values.push_back(value);
   if (own.is_boolean()) values.emplace_back(!own.get<bool>());
-  const Key* declared = subject.file->keys.find(key);
   if (declared != nullptr && declared->min && own.is_number_integer() && key != "seed") {
     const int64_t least = std::llround(std::ceil(*declared->min));
     if (own != least) values.insert(values.end(), {least, 2 * own.get<int64_t>()});
   }
   if (declared != nullptr && declared->has_choices()) {
     values.insert(values.end(), declared->values.begin(), declared->values.end());
-    if (declared->type == Key::Type::kFlags) values.emplace_back("on");
   }
   return distinct_from(own, values);
 }

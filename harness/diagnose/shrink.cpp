@@ -11,6 +11,7 @@ namespace fp8check {
 namespace {
 
 constexpr size_t kMostValuesTried = 10;
+constexpr size_t kPlainKeysValuesTried = 2;
 
 // The plainest comparison on `key` that holds for the failing values and not for the others.
 std::string separating_text(const std::string& key,
@@ -34,9 +35,21 @@ std::string separating_text(const std::string& key,
   return fmt::format("{} in [{}]", key, join(failing, ", "));
 }
 
-bool any_free(const std::vector<std::pair<Json, Recurrence>>& answers) {
-  return std::any_of(answers.begin(), answers.end(),
-                     [](const auto& answer) { return answer.second == Recurrence::kFree; });
+bool is_simpler(const Case& subject, const std::string& key, const Json& value) {
+  const std::vector<Json> simpler = simpler_values(subject, key);
+  return std::count(simpler.begin(), simpler.end(), value) > 0;
+}
+
+std::optional<Case> with_value(const Case& subject, const std::string& key, const Json& value) {
+  return (is_simpler(subject, key, value) ? moved : moved_with_room)(subject, key, value);
+}
+
+// The first value at which the failure is gone.
+std::optional<Json> freeing_value(const std::vector<std::pair<Json, Recurrence>>& answers) {
+  for (const auto& [value, answer] : answers) {
+    if (answer == Recurrence::kFree) return std::optional<Json>(std::in_place, value);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -109,12 +122,9 @@ std::map<std::string, Shrinker::Answers> Shrinker::vary(const Strings& keys,
   std::vector<Case> cases;
   Settings changes;
   for (const std::string& key : keys) {
-    const std::vector<Json> simpler = simpler_values(current_, key);
     size_t taken = 0;
     for (const Json& value : other_values(current_, key)) {
-      const bool is_simpler = std::count(simpler.begin(), simpler.end(), value) > 0;
-      const std::optional<Case> other =
-          (is_simpler ? moved : moved_with_room)(current_, key, value);
+      const std::optional<Case> other = with_value(current_, key, value);
       if (!other) continue;
       if (++taken > values_of_each) break;
       cases.push_back(*other);
@@ -139,14 +149,14 @@ Recurrence Shrinker::answer_for(const std::string& key, const Case& other) {
   const std::optional<Case> rest = moved(other, key, current_.config[key]);
   Config wanted = other.config;
   wanted[key] = current_.config[key];
-  const bool is_simpler = std::ranges::count(simpler_values(current_, key), other.config[key]) > 0;
-  if (is_simpler || !rest || rest->config != wanted) return answer;
+  if (is_simpler(current_, key, other.config[key]) || !rest || rest->config != wanted)
+    return answer;
   return ask({*rest})[0] == Recurrence::kFree ? Recurrence::kUnknown : answer;
 }
 
 // Simplifying can leave a fault so faint that any change of the numbers hides it.
 bool Shrinker::frees_original(const std::string& key, const Json& value) {
-  const std::optional<Case> other = moved_with_room(original_, key, value);
+  const std::optional<Case> other = with_value(original_, key, value);
   if (!other) return true;
   const Recurrence answer = ask({*other})[0];
   return answer == Recurrence::kFree || answer == Recurrence::kUnknown;
@@ -162,16 +172,19 @@ void Shrinker::find_trigger() {
       plain.push_back(key);
     }
   }
-  for (const auto& [key, answers] : vary(plain, 1)) {
-    if (any_free(answers) && frees_original(key, answers.front().first)) needed.push_back(key);
+  for (const auto& [key, answers] : vary(plain, kPlainKeysValuesTried)) {
+    const std::optional<Json> value = freeing_value(answers);
+    if (value && frees_original(key, *value)) needed.push_back(key);
   }
   std::map<std::string, Answers> answers = vary(needed, kMostValuesTried);
   for (const std::string& key : needed) {
     answers[key].emplace_back(current_.config[key], Recurrence::kSame);
-    if (any_free(answers[key])) {
-      trigger_.push_back(separating_text(key, answers[key]));
-    } else {
+    const std::optional<Json> value = freeing_value(answers[key]);
+    if (!value) {
       undecided_.push_back(key + "=" + value_text(current_.config[key]));
+    } else if (value->is_number() || frees_original(key, *value)) {
+      // A number stays: the original may have a second size that leads to the same fault.
+      trigger_.push_back(separating_text(key, answers[key]));
     }
   }
 }

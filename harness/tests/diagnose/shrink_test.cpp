@@ -106,7 +106,8 @@ TEST(Shrink, TurnsOnWhatAnotherOptionNeeds) {
   EXPECT_THAT(shrunk("dp > 1 and not sharded").trigger(), ElementsAre("dp > 1", "sharded == off"));
 }
 
-TEST(Shrink, BlamesNoPlainValueThatOnlyTheSimplifiedCaseNeeds) {
+TEST(Shrink, BlamesNoValueThatOnlyTheSimplifiedCaseNeeds) {
+  EXPECT_THAT(shrunk("dp > 1 and (fp8 == block or not tied)").trigger(), ElementsAre("dp > 1"));
   EXPECT_THAT(shrunk("sp and (cache or norm == rms)").trigger(), ElementsAre("tp > 1", "sp == on"));
 }
 
