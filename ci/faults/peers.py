@@ -86,7 +86,7 @@ def losses(run: Path) -> list[float]:
 def baseline_folders(core: Core, results: Json) -> dict[str, str]:
     """For each case, the run of its baseline, or its own if it is one."""
     runs = [*results["support"], *results["cases"]]
-    keys = sorted(set.intersection(*(set(run["config"]) for run in runs)))  # no names of presets
+    keys = list(core.listed("cases/smoke.yaml")[0]["config"])  # the core's, with no preset's name
 
     def identity(run: Json) -> str:
         return json.dumps([run["config"][key] for key in keys])
