@@ -32,7 +32,7 @@ TEST(Dense, ArithmeticHasAtensBitsForEverySpread) {
       dense::subtract_from(changed, b);
       dense::scale(changed, 0.3);
       dense::raise_to(changed, b);
-      EXPECT_TRUE(same_bits(changed, at::maximum(((a + b) * b - b) * 0.3, b)));
+      EXPECT_TRUE(same_bits(changed, at::maximum(((a + b) * b - b).mul_(0.3), b)));
     }
   }
 }

@@ -42,7 +42,8 @@ TEST(Update, ReplaysAdamWOverConsecutiveCaptures) {
 
 TEST(Update, FindsEachConstantThatIsNotTheRequestedOne) {
   const std::string first = "step 2, w, rank 0: 2 of 2 values are not AdamW's update of step 1";
-  EXPECT_THAT(update_with({{"lr", 0.1000001}}), StartsWith(first));
+  EXPECT_THAT(update_with({{"lr", 0.1000001}}), StartsWith("step 2, w, rank 0: 1 of 2 values"))
+      << "the second value's decay cancels its step";
   EXPECT_THAT(update_with({{"weight_decay", 0}}), StartsWith(first));
   EXPECT_THAT(update_with({{"eps", 1e-6}}), StartsWith(first));
   for (const Json& later :
