@@ -52,6 +52,7 @@ def faulty_tier(core: Core, clean: Core, only: str | None) -> Json:
     failed = failed_cases(results)
     found: Json = {
         "failed": [case["id"] for case in failed],
+        "blocked": [case["id"] for case in failed if "blocked_by" in case],
         "checks": failed_checks(failed),
         "peers": score_peers(results, own, of_clean),
         "partial": only is not None,

@@ -21,7 +21,7 @@ class Verdict:
     fault: Fault
     failed: int
     partial: bool  # only the cases in the trigger were run
-    strays: list[str]  # failed cases outside the trigger: the fault is then not planted faithfully
+    strays: list[str]  # cases outside the trigger that fail, and not only through their baselines
     checks: list[str]  # the one that the report leads with comes first
     blamed: str  # after `shrink`
     blame_is_right: bool
@@ -69,7 +69,7 @@ def judge(fault: Fault, core: Core, tier: Json, shrunk: Json, native: Json) -> V
         fault=fault,
         failed=len(tier["failed"]),
         partial=partial,
-        strays=sorted(outside.intersection(tier["failed"])),
+        strays=sorted(outside.intersection(tier["failed"]).difference(tier.get("blocked", []))),
         checks=sorted(tier["checks"], key=lambda check: check != failure.get("check")),
         blamed=blamed,
         blame_is_right=bool(blamed) and _is_the_trigger(core, fault, blamed),
