@@ -31,12 +31,14 @@ def _lanes(tasks: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, initializer=lambda: os.sched_setaffinity(0, shares.pop()))
 
 
-def _measure(fault: Fault, workshop: Workshop, clean: Core, quick: bool) -> Verdict:
+def _measure(
+    fault: Fault, workshop: Workshop, clean: Core, baselines: dict[str, str], quick: bool
+) -> Verdict:
     core = workshop.build(fault)
     if not quick and (core.recalled("tier") or {}).get("partial"):
         core.forget("tier", "shrink")
     only = fault.condition if quick else None
-    tier = core.once("tier", lambda: stages.faulty_tier(core, clean, only))
+    tier = core.once("tier", lambda: stages.faulty_tier(core, clean, baselines, only))
     shrunk = core.once("shrink", lambda: stages.shrink(core, tier))
     native = core.once("native", lambda: stages.native(core, clean, fault))
     verdict = judge(fault, core, tier, shrunk, native)
@@ -46,9 +48,11 @@ def _measure(fault: Fault, workshop: Workshop, clean: Core, quick: bool) -> Verd
 
 def run_faults(faults: list[Fault], workshop: Workshop, quick: bool) -> bool:
     clean = workshop.build(None)
-    clean.once("tier", lambda: stages.clean_tier(clean))
+    baselines = clean.once("tier", lambda: stages.clean_tier(clean))["baselines"]
     with _lanes(len(faults)) as pool:
-        verdicts = list(pool.map(lambda each: _measure(each, workshop, clean, quick), faults))
+        verdicts = list(
+            pool.map(lambda each: _measure(each, workshop, clean, baselines, quick), faults)
+        )
     print(*table.summary(verdicts), *table.details(verdicts), sep="\n")
     for each in verdicts:
         if each.strays:

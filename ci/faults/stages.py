@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import random
 import shutil
+from pathlib import Path
 
 from faults.core import L1, Core, Json, failed_cases, failed_checks
 from faults.peers import baseline_folders, score_peers
@@ -39,17 +40,18 @@ def first_cause(results: Json) -> Json:
     }
 
 
-def faulty_tier(core: Core, clean: Core, only: str | None) -> Json:
+def _in_tier_of(core: Core, runs: dict[str, str]) -> dict[str, Path]:
+    return {case: core.folder / "tier" / run for case, run in runs.items()}
+
+
+def faulty_tier(core: Core, clean: Core, clean_baselines: dict[str, str], only: str | None) -> Json:
     """All of L1, or the cases for which `only` holds."""
     results = core.run("tier", *L1, *_ON_CPU, "--keep", "0", *(("--filter", only) if only else ()))
-    own, of_clean = (
-        {case: each.folder / "tier" / run for case, run in runs.items()}
-        for each, runs in (
-            (core, baseline_folders(core, results)),
-            (clean, clean.once("tier", lambda: clean_tier(clean))["baselines"]),
-        )
-    )
     failed = failed_cases(results)
+    if only is None and len(failed) == len(results["cases"]):  # every trigger spares some
+        raise Stopped(f"every case fails, which no fault explains: see {core.folder}/tier.txt")
+    own = _in_tier_of(core, baseline_folders(core, results))
+    of_clean = _in_tier_of(clean, clean_baselines)
     found: Json = {
         "failed": [case["id"] for case in failed],
         "blocked": [case["id"] for case in failed if "blocked_by" in case],

@@ -46,13 +46,6 @@ def _selected(core: Core, fault: Fault, condition: str) -> set[str]:
     return {case["id"] for case in core.listed(*L1, "--filter", chosen)}
 
 
-def _is_the_trigger(core: Core, fault: Fault, condition: str) -> bool:
-    """It selects the same cases as the trigger, or as one of its alternatives."""
-    cases = _selected(core, fault, condition)
-    truths = {fault.condition, *fault.trigger}
-    return bool(cases) and any(cases == _selected(core, fault, truth) for truth in truths)
-
-
 def _step_of(failure: Json) -> int:
     """A crash is reported with the last step that the rank finished, if any."""
     is_crash = failure["check"] == "completed" and "role" not in failure
@@ -64,6 +57,13 @@ def judge(fault: Fault, core: Core, tier: Json, shrunk: Json, native: Json) -> V
     partial = tier.get("partial", False)
     blamed = " and ".join(shrunk.get("trigger", []))
     outside = _selected(core, fault, f"not ({fault.condition})")
+    truths = [_selected(core, fault, truth) for truth in {fault.condition, *fault.trigger}]
+
+    def is_the_trigger(condition: str) -> bool:
+        """It selects the same cases as the trigger, or as one of its alternatives."""
+        cases = _selected(core, fault, condition)
+        return bool(cases) and cases in truths
+
     place = failure.get("tensor") or failure.get("role", "")
     return Verdict(
         fault=fault,
@@ -72,10 +72,10 @@ def judge(fault: Fault, core: Core, tier: Json, shrunk: Json, native: Json) -> V
         strays=sorted(outside.intersection(tier["failed"]).difference(tier.get("blocked", []))),
         checks=sorted(tier["checks"], key=lambda check: check != failure.get("check")),
         blamed=blamed,
-        blame_is_right=bool(blamed) and _is_the_trigger(core, fault, blamed),
+        blame_is_right=bool(blamed) and is_the_trigger(blamed),
         tier_blame_is_right=None
         if partial
-        else bool(failure) and _is_the_trigger(core, fault, tier["blamed"][0]),
+        else bool(failure) and is_the_trigger(tier["blamed"][0]),
         step_is_right=bool(failure)
         and _step_of(failure) in fault.first_steps(tier["example"]["config"]),
         tensor_is_right=bool(re.search(fault.tensor, place)) if fault.tensor else None,
