@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <iconv.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
@@ -38,8 +39,16 @@ std::string from_utf16(std::string bytes, const Path& path) {
 
 }  // namespace
 
-void Descriptor::close() noexcept {
-  if (fd_ >= 0) ::close(std::exchange(fd_, -1));
+bool Descriptor::close() noexcept {
+  return fd_ < 0 || ::close(std::exchange(fd_, -1)) == 0 || errno == EINTR;
+}
+
+std::pair<Descriptor, Descriptor> socket_pair(int type) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw_errno("create", "a socket pair");
+  }
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
 std::string read_file(const Path& path, size_t limit) {
@@ -107,8 +116,9 @@ void write_file(const Path& path, std::string_view content) {
   if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path());
   const Path temporary =
       path.parent_path() / fmt::format(".{}.{}.tmp", path.filename().string(), gettid());
-  const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (file && write_all(file.get(), content) && std::rename(temporary.c_str(), path.c_str()) == 0) {
+  Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (file && write_all(file.get(), content) && file.close() &&
+      std::rename(temporary.c_str(), path.c_str()) == 0) {
     return;
   }
   const int cause = errno;

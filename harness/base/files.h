@@ -23,11 +23,16 @@ class Descriptor {
 
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
-  void close() noexcept;
+  // False, with errno set, if what was written is lost: a network disk says only now that it is
+  // full.
+  bool close() noexcept;
 
  private:
   int fd_ = -1;
 };
+
+// Two connected Unix sockets of this type, such as SOCK_STREAM.
+std::pair<Descriptor, Descriptor> socket_pair(int type);
 
 // The bytes of a file. InputError if it cannot be read or is longer than `limit`.
 std::string read_file(const Path& path, size_t limit);

@@ -177,6 +177,19 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+// The runner obeys `::name` after leading space of any script, and `##[name]` anywhere in a line.
+std::string inert(std::string_view text) {
+  Strings lines = split(printable(text), '\n');
+  for (std::string& line : lines) {
+    for (size_t at = 0; (at = line.find("##[", at)) != std::string::npos;) line.insert(at + 2, " ");
+    const auto first =
+        std::find_if(line.begin(), line.end(), [](char c) { return c > ' ' && c <= '~'; });
+    const size_t start = first - line.begin();
+    if (line.compare(start, 2, "::") == 0) line.insert(start, "> ");
+  }
+  return join(lines, "\n");
+}
+
 std::string shell_quote(std::string_view word) {
   const auto is_safe = [](unsigned char c) {
     return std::isalnum(c) != 0 ||

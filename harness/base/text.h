@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,6 +10,11 @@
 namespace fp8check {
 
 using Strings = std::vector<std::string>;
+
+template <typename Value, typename Range>
+bool is_in(const Value& value, const Range& range) {
+  return std::find(std::begin(range), std::end(range), value) != std::end(range);
+}
 
 std::string join(const Strings& parts, std::string_view separator);
 // Keeps empty parts: "a,,b" has three.
@@ -35,6 +41,8 @@ std::string suggest(std::string_view word, const Strings& candidates);
 
 // Valid UTF-8 with no terminal escapes and no control characters but newline and tab.
 std::string printable(std::string_view text);
+// As printable, and nothing that a GitHub runner takes for a command: for all that we print.
+std::string inert(std::string_view text);
 // One word for a POSIX shell; unchanged where it needs no quotes.
 std::string shell_quote(std::string_view word);
 std::string shell_line(const Strings& words);

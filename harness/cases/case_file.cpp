@@ -137,6 +137,27 @@ void check_expressions(const CaseFile& file) {
   problems.throw_if_any();
 }
 
+// A manifest may reset keys that a file does not set, so with no declared keys a misspelt one is no
+// error. But the axis that was meant is then compared with nothing.
+Strings misspelt_resets(const CaseFile& file) {
+  Strings doubts;
+  for (const auto& [role, rules] :
+       {std::pair("baseline", &file.trainer.baseline), std::pair("twin", &file.trainer.twin)}) {
+    Strings reset, kept;
+    for (const ResetRule& rule : *rules) std::ranges::copy(rule.set.keys(), back_inserter(reset));
+    for (const Axis& axis : file.axes) {
+      if (!is_in(axis.name, reset)) kept.push_back(axis.name);
+    }
+    for (const std::string& key : reset) {
+      const auto meant = file.keys.find(key) == nullptr ? nearest(key, kept) : std::nullopt;
+      if (!meant) continue;
+      doubts.push_back(fmt::format("`{}` resets `{}`, which no case has, and not the axis `{}`",
+                                   role, key, *meant));
+    }
+  }
+  return doubts;
+}
+
 }  // namespace
 
 Strings tier_names() {
@@ -223,6 +244,7 @@ std::shared_ptr<const CaseFile> load_case_file(const Path& path, const Path& hom
     for (const std::string& key : more_keys) file->keys.add_undeclared(key);
   }
   check_expressions(*file);
+  file->doubts = misspelt_resets(*file);
   return file;
 }
 

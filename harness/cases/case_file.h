@@ -46,6 +46,7 @@ struct CaseFile {
   bool golden = true;
   double timeout = 600;
   std::optional<double> stall;  // 0: off; absent: by the run's own pace
+  Strings doubts;               // what is allowed, but looks like a mistake
 
   const Axis* find_axis(const std::string& name) const;
   bool is_preset_axis(const std::string& name) const;

@@ -31,7 +31,9 @@ std::vector<Path> yaml_files_in(const Path& folder, bool recursive) {
 }  // namespace
 
 bool is_manifest(const Node& root) {
-  return root.is_map() && root.find("command") != nullptr && root.find("trainer") == nullptr;
+  const auto has = [&](std::string_view key) { return root.find(key) != nullptr; };
+  // A case file that lacks only its `trainer:` line must be refused, not passed over.
+  return root.is_map() && has("command") && !has("trainer") && !has("tier") && !has("matrix");
 }
 
 std::vector<Path> case_files_under(const Path& folder) {
@@ -65,7 +67,7 @@ Path find_manifest(const Node& trainer, const Path& case_file, const Path& home)
     for (const Path& path : yaml_files_in(root / "runners", false)) {
       const std::string stem = path.stem().string();
       if (stem == name) return path;
-      if (std::count(known.begin(), known.end(), stem) == 0) known.push_back(stem);
+      if (!is_in(stem, known)) known.push_back(stem);
     }
   }
   throw InputError(trainer.where, fmt::format("unknown trainer `{}`", name),

@@ -115,7 +115,7 @@ class Evaluator {
                          [&](const Json& item) { return value_text(item) == flag; });
     }
     const Strings given = split(value_text(flags), '+');
-    return std::count(given.begin(), given.end(), flag) > 0;
+    return is_in(flag, given);
   }
 
   double number(const Term& term) const {

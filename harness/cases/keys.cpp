@@ -73,7 +73,7 @@ Number within_bounds(const Key& key, Number number, const Node& node) {
 }
 
 std::optional<std::string> enum_value(const Strings& values, std::string_view text) {
-  if (std::count(values.begin(), values.end(), text) > 0) return std::string(text);
+  if (is_in(text, values)) return std::string(text);
   const auto as_switch = parse_switch(text);
   for (const std::string& value : values) {
     if (lower(value) == lower(text) || (as_switch && as_switch == parse_switch(value)))
@@ -240,7 +240,7 @@ void KeyTable::merge(const KeyTable& other) {
     if (ours->second.type != key.type) ours->second.type = Key::Type::kUndeclared;
     Strings& values = ours->second.values;
     for (const std::string& value : key.values) {
-      if (std::count(values.begin(), values.end(), value) == 0) values.push_back(value);
+      if (!is_in(value, values)) values.push_back(value);
     }
   }
 }

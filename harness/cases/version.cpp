@@ -112,8 +112,7 @@ VersionRange VersionRange::parse(const std::string& text, const Location& where)
         Version::parse(clause.written.substr(0, clause.written.size() - (clause.wildcard ? 2 : 0)));
     const Strings relations =
         clause.wildcard ? Strings{"==", "!="} : Strings{"==", "!=", "<", "<=", ">", ">=", "~="};
-    const bool valid = version &&
-                       std::count(relations.begin(), relations.end(), clause.relation) > 0 &&
+    const bool valid = version && is_in(clause.relation, relations) &&
                        (clause.relation != "~=" || version->release.size() > 1);
     if (!valid && clause.relation != "===") {
       throw InputError(where, fmt::format("`{}` is no version range", written),

@@ -113,7 +113,7 @@ Strings Node::scalars() const {
 void Node::allow_only(const Strings& allowed, std::string_view owner) const {
   Problems problems;
   for (const Node& entry : entries()) {
-    if (entry.key.starts_with("x-") || std::count(allowed.begin(), allowed.end(), entry.key) > 0) {
+    if (entry.key.starts_with("x-") || is_in(entry.key, allowed)) {
       continue;
     }
     // In {reason: a, b} the comma ends the text, and `b` becomes a key with no value.

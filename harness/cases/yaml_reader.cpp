@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 #include <sstream>
 
 #include "harness/cases/yaml.h"
@@ -176,8 +177,8 @@ class TreeBuilder : public YAML::EventHandler {
   // Replaces each `<<` by the entries that it brings. A mapping's own keys win, then earlier
   // merges.
   static std::vector<Node> merged(std::vector<Node> entries) {
-    std::map<std::string, bool> taken;
-    for (const Node& entry : entries) taken[entry.key] = true;
+    std::set<std::string> taken;
+    for (const Node& entry : entries) taken.insert(entry.key);
     std::vector<Node> result;
     for (Node& entry : entries) {
       if (entry.key != "<<") {
@@ -186,7 +187,7 @@ class TreeBuilder : public YAML::EventHandler {
       }
       for (const Node& source : entry.items()) {
         for (const Node& inherited : source.entries()) {
-          if (!std::exchange(taken[inherited.key], true)) result.push_back(inherited);
+          if (taken.insert(inherited.key).second) result.push_back(inherited);
         }
       }
     }

@@ -32,15 +32,14 @@ constexpr std::array kCommands{
 void refuse_unknown_command(const Strings& arguments) {
   Strings names;
   for (const CommandRow& command : kCommands) names.emplace_back(command.name);
-  if (arguments.empty() || arguments.front().starts_with('-') ||
-      std::count(names.begin(), names.end(), arguments.front()) > 0) {
+  if (arguments.empty() || arguments.front().starts_with('-') || is_in(arguments.front(), names)) {
     return;
   }
   throw InputError({}, "there is no command `" + arguments.front() + "`",
                    suggest(arguments.front(), names));
 }
 
-int dispatch(const Invocation& invocation) {
+ExitCode dispatch(const Invocation& invocation) {
   refuse_unknown_command(invocation.arguments);
   CLI::App app("Functional tests for parallel FP8 training", "fp8check");
   app.set_version_flag("--version", "fp8check " + std::string(release_version()));
@@ -64,16 +63,16 @@ int dispatch(const Invocation& invocation) {
 
 }  // namespace
 
-int run_command_line(const Invocation& invocation) {
+ExitCode run_command_line(const Invocation& invocation) {
   try {
     return dispatch(invocation);
   } catch (const InputError& error) {
-    invocation.err << "error: " << error.what() << "\n";
+    invocation.err << "error: " << inert(error.what()) << "\n";
     return kExitBadInput;
   } catch (const std::system_error& error) {
-    invocation.err << "error: " << printable(error.what()) << "\n";
+    invocation.err << "error: " << inert(error.what()) << "\n";
   } catch (const std::exception& error) {
-    invocation.err << "internal error: " << printable(error.what()) << "\n";
+    invocation.err << "internal error: " << inert(error.what()) << "\n";
   }
   return kExitInternalError;
 }

@@ -6,19 +6,10 @@
 #include <ostream>
 
 #include "harness/base/environment.h"
+#include "harness/base/exit_code.h"
 #include "harness/base/text.h"
 
 namespace fp8check {
-
-// pytest's.
-enum ExitCode {
-  kExitPassed = 0,
-  kExitFailed = 1,
-  kExitInterrupted = 2,
-  kExitInternalError = 3,
-  kExitBadInput = 4,
-  kExitNothingRan = 5,
-};
 
 struct Invocation {
   Strings arguments;  // without the program's name
@@ -27,8 +18,8 @@ struct Invocation {
   std::ostream& err;
 };
 
-// Runs a command once its flags are parsed, and returns the exit code.
-using Action = std::function<int(const Invocation&)>;
+// Runs a command once its flags are parsed.
+using Action = std::function<ExitCode(const Invocation&)>;
 
 // Each declares its flags on `app`, the command's own.
 Action define_init(CLI::App& app);
@@ -43,6 +34,6 @@ Action define_repro(CLI::App& app);
 Action define_doctor(CLI::App& app);
 
 // Parses the command line, runs the command, and turns errors into messages and exit codes.
-int run_command_line(const Invocation& invocation);
+ExitCode run_command_line(const Invocation& invocation);
 
 }  // namespace fp8check

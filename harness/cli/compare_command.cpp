@@ -20,7 +20,7 @@ Action define_compare(CLI::App& app) {
     request->ours = paths->at(0);
     request->theirs = paths->at(1);
     const CompareResult result = compare_sources(*request);
-    invocation.out << result.text;
+    invocation.out << inert(result.text);
     return result.agree ? kExitPassed : kExitFailed;
   };
 }

@@ -1,11 +1,11 @@
-#include "harness/cli/run_flags.h"
+#include "harness/cli/run_chosen.h"
 #include "harness/diagnose/doctor.h"
 #include "harness/report/terminal.h"
 
 namespace fp8check {
 namespace {
 
-int run_doctor(RunFlags flags, const Invocation& invocation) {
+ExitCode run_doctor(RunFlags flags, const Invocation& invocation) {
   const Terminal terminal(invocation.out, invocation.environment);
   const Host host = flags.host(invocation.environment);
   terminal.line("This machine", Ink::kBold);
@@ -25,12 +25,8 @@ int run_doctor(RunFlags flags, const Invocation& invocation) {
   for (const auto& [file, runnable, obstacles] :
        examine_cases(choose_cases(flags, options, host).listing.cases, options, host)) {
     terminal.line(file, Ink::kBold);
-    for (const std::string& line : split(runnable, '\n')) {
-      if (!line.empty()) terminal.line("    " + line);
-    }
-    for (const std::string& line : split(obstacles, '\n')) {
-      if (!line.empty()) terminal.line("    " + line, Ink::kYellow);
-    }
+    for (const std::string& line : runnable) terminal.line("    " + line);
+    for (const std::string& line : obstacles) terminal.line("    " + line, Ink::kYellow);
     all_run = all_run && obstacles.empty();
   }
   return all_run || flags.strict <= 0 ? kExitPassed : kExitFailed;

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "harness/cases/discovery.h"
-#include "harness/cli/run_flags.h"
+#include "harness/cli/run_chosen.h"
+#include "harness/report/artifact.h"
 #include "harness/report/reports.h"
 #include "harness/run/golden_store.h"
 
@@ -28,7 +29,8 @@ void print_counts(const StoreCounts& counts, std::ostream& out) {
                      counts.replaced, counts.withheld);
 }
 
-int store_from_new_run(const GoldenFlags& flags, const Host& host, const Invocation& invocation) {
+ExitCode store_from_new_run(const GoldenFlags& flags, const Host& host,
+                            const Invocation& invocation) {
   const bool replace = flags.action == "accept";
   RunOptions options = flags.run.options();
   options.goldens = replace ? GoldenMode::kAccept : GoldenMode::kRecord;
@@ -60,7 +62,8 @@ Strings files_named_in(const Results& results) {
   return {files.begin(), files.end()};
 }
 
-int store_from_artifacts(const GoldenFlags& flags, const Host& host, const Invocation& invocation) {
+ExitCode store_from_artifacts(const GoldenFlags& flags, const Host& host,
+                              const Invocation& invocation) {
   StoreCounts total;
   for (const Path artifact : flags.artifacts) {
     Results results = read_results(artifact);
@@ -75,10 +78,9 @@ int store_from_artifacts(const GoldenFlags& flags, const Host& host, const Invoc
     for (CaseResult& result : results.cases) {
       if (narrows && !ids.contains(result.id)) result.golden.clear();
     }
-    const StoreCounts counts = store_candidates(
-        results, std::filesystem::is_directory(artifact) ? artifact : artifact.parent_path(),
-        files_of(cases), flags.run.options().golden_folder, flags.action == "accept",
-        invocation.out);
+    const StoreCounts counts = store_candidates(results, results_folder(artifact), files_of(cases),
+                                                flags.run.options().golden_folder,
+                                                flags.action == "accept", invocation.out);
     total = {total.added + counts.added, total.replaced + counts.replaced,
              total.withheld + counts.withheld};
   }
@@ -107,13 +109,13 @@ std::vector<Case> cases_sharing_goldens(const Selection& selection, const Host& 
   return cases;
 }
 
-int prune_goldens(const GoldenFlags& flags, const Host& host, const Invocation& invocation) {
+ExitCode prune_goldens(const GoldenFlags& flags, const Host& host, const Invocation& invocation) {
   const std::vector<Path> orphans =
       orphaned_goldens(cases_sharing_goldens(flags.run.selection, host),
                        flags.run.options().golden_folder, with_hidden_values(host.environment));
   for (const Path& orphan : orphans) {
     if (!flags.dry_run) std::filesystem::remove(orphan);
-    invocation.out << (flags.dry_run ? "orphan   " : "removed  ") << printable(display_path(orphan))
+    invocation.out << (flags.dry_run ? "orphan   " : "removed  ") << inert(display_path(orphan))
                    << "\n";
   }
   invocation.out << counted(std::ssize(orphans), "golden") << " that no case uses\n";
@@ -139,6 +141,10 @@ Action define_golden(CLI::App& app) {
   flags->run.declare_execution(app);
   return [flags](const Invocation& invocation) {
     const Host host = flags->run.host(invocation.environment);
+    if (flags->action == "prune" && !flags->artifacts.empty()) {
+      throw InputError({"--from"}, "`golden prune` does not take this flag",
+                       "use `golden accept --from` to store an artifact's goldens");
+    }
     if (flags->action == "prune") return prune_goldens(*flags, host, invocation);
     if (flags->dry_run) {
       throw InputError({"--dry-run"}, "only `golden prune` takes this flag",

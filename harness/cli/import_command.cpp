@@ -25,7 +25,7 @@ Action define_import(CLI::App& app) {
   megatron.add_flag("--force", request->force, "Replace case files and goldens that differ");
   return [request](const Invocation& invocation) {
     const std::vector<ImportedTest> tests = import_megatron(*request, invocation.environment);
-    invocation.out << describe_import(tests);
+    invocation.out << inert(describe_import(tests));
     const auto imported = [](const ImportedTest& test) { return !test.case_file.empty(); };
     return std::any_of(tests.begin(), tests.end(), imported) ? kExitPassed : kExitBadInput;
   };

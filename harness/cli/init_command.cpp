@@ -77,7 +77,7 @@ Action define_init(CLI::App& app) {
     if (!script->empty()) text += "\nEdit the manifest's `command` to fit your script's flags.";
     text += fmt::format("\nNext: {}\n", shell_line({invocation.environment.command(), "run",
                                                     display_path(project / "cases")}));
-    invocation.out << printable(text);
+    invocation.out << inert(text);
     return kExitPassed;
   };
 }

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "harness/cli/run_flags.h"
+#include "harness/cli/run_chosen.h"
 
 namespace fp8check {
 namespace {
@@ -11,8 +11,7 @@ std::string describe_expansion(const ExpansionSummary& file) {
   if (file.strength > 0) {
     text += fmt::format(
         " of {:.0f} rows\n  strength-{} coverage: {:.4g}%, {} of {} possible combinations; {} more "
-        "are "
-        "invalid or excluded",
+        "are invalid or excluded",
         file.matrix_rows, file.strength,
         100.0 * static_cast<double>(file.covered) /
             static_cast<double>(std::max<int64_t>(file.possible, 1)),
@@ -23,7 +22,7 @@ std::string describe_expansion(const ExpansionSummary& file) {
                         rule, left_out.example.cause);
   }
   if (file.excluded > 0) text += fmt::format("\n  {} excluded", counted(file.excluded, "row"));
-  return printable(text);
+  return inert(text);
 }
 
 void print_listing(const Listing& listing, std::ostream& out) {

@@ -23,7 +23,7 @@ bool holds_a_part(const Path& folder, const std::vector<Part>& parts) {
   });
 }
 
-int write_reports(const ReportFlags& flags, const Invocation& invocation) {
+ExitCode write_reports(const ReportFlags& flags, const Invocation& invocation) {
   std::vector<Part> parts =
       read_parts(flags.inputs.empty() ? std::vector{OutFolder::previous({})} : flags.inputs);
   const Path wanted = !flags.out.empty()  ? Path(flags.out)

@@ -56,7 +56,7 @@ class Reproduction {
   }
 
   // As `run` would exit, so that `git bisect run` can use it.
-  int exit_status() const {
+  ExitCode exit_status() const {
     if (ours_.interrupted) return kExitInterrupted;
     return fails_here_ ? kExitFailed : undecided_ ? kExitNothingRan : kExitPassed;
   }
@@ -122,7 +122,7 @@ class Reproduction {
   bool undecided_ = false;
 };
 
-int reproduce(const ReproFlags& flags, const Invocation& invocation) {
+ExitCode reproduce(const ReproFlags& flags, const Invocation& invocation) {
   std::vector<Part> parts = read_parts({flags.artifact});
   for (const Part& part : parts) {
     std::error_code absent;
@@ -155,8 +155,7 @@ Action define_repro(CLI::App& app) {
       ->type_name("ID");
   app.add_option("--cases", flags->cases, "Where this checkout has the case file")
       ->check(CLI::ExistingPath);
-  app.add_option("--repeat", flags->run.repeat, "Run each this often, and demand equal bits")
-      ->check(CLI::Range(1, 1000));
+  flags->run.declare_repeat(app);
   flags->run.declare_execution(app);
   return [flags](const Invocation& invocation) { return reproduce(*flags, invocation); };
 }

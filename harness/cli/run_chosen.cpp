@@ -1,9 +1,11 @@
+#include "harness/cli/run_chosen.h"
+
 #include <algorithm>
 #include <unordered_set>
 
-#include "harness/cli/run_flags.h"
 #include "harness/diagnose/pinpoint.h"
 #include "harness/plan/case_id.h"
+#include "harness/run/carry_over.h"
 #include "harness/run/origin.h"
 #include "harness/run/out_folder.h"
 
@@ -37,34 +39,6 @@ Results results_header(const Chosen& chosen, const RunFlags& flags, const RunOpt
   for (const ExpansionSummary& file : chosen.listing.files)
     results.invalid_rows += file.invalid_rows();
   return results;
-}
-
-// Moves the cases that `last` finished into `results`, and returns the others.
-std::vector<Case> carry_over(const Path& folder, std::vector<Case> cases, Results& results) {
-  Results last = read_results(folder);
-  const auto differs = [&](const char* key) {
-    return last.origin.value(key, Json()) != results.origin.value(key, Json());
-  };
-  if (last.shard.selection != results.shard.selection || last.shard.index != results.shard.index ||
-      differs("commit") || differs("options")) {
-    throw InputError({display_path(folder)},
-                     "that run had other cases, other flags or another commit",
-                     "repeat its command line with --continue, or start afresh without the flag");
-  }
-  std::map<std::string, CaseResult*> finished;
-  for (CaseResult& result : last.cases) {
-    if (result.outcome != Outcome::kNotRun) finished[result.id] = &result;
-  }
-  std::erase_if(cases, [&](const Case& subject) {
-    const auto found = finished.find(subject.id);
-    if (found == finished.end() || found->second->config != subject.config) return false;
-    results.cases.push_back(std::move(*found->second));
-    return true;
-  });
-  for (CaseResult& support : last.support) {
-    if (support.outcome == Outcome::kFail) results.support.push_back(std::move(support));
-  }
-  return cases;
 }
 
 }  // namespace

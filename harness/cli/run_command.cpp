@@ -1,4 +1,4 @@
-#include "harness/cli/run_flags.h"
+#include "harness/cli/run_chosen.h"
 #include "harness/report/reports.h"
 
 namespace fp8check {
@@ -14,7 +14,7 @@ Action define_run(CLI::App& app) {
     const Chosen chosen = choose_cases(*flags, options, host);
     if (flags->failed && chosen.listing.cases.empty()) {
       invocation.out << "None of these cases failed in the last run.\n";
-      return static_cast<int>(kExitNothingRan);
+      return kExitNothingRan;
     }
     const Finished finished = run_chosen(chosen, *flags, options, host, invocation);
     print_report(finished.results, finished.folder, invocation.environment, invocation.out);

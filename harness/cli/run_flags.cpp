@@ -87,11 +87,19 @@ void RunFlags::declare_verdict(CLI::App& app) {
                "Names this environment; an axis of merged reports");
   app.add_flag("--strict,!--no-strict", strict,
                "Fail on unsupported cases; the default where CI is set");
-  app.add_flag("--no-golden", no_golden, "Turn the golden check off");
-  app.add_option("--repeat", repeat, "Run each case this often, and demand equal bits")
-      ->check(CLI::Range(1, 1000));
+  declare_no_golden(app);
+  declare_repeat(app);
   app.add_flag("--no-pinpoint", no_pinpoint, "Do not rerun a failure to find its first bad step");
   app.add_flag("--continue", resume, "Run only what the last run left undone, in its folder");
+}
+
+void RunFlags::declare_repeat(CLI::App& app) {
+  app.add_option("--repeat", repeat, "Run each case this often, and demand equal bits")
+      ->check(CLI::Range(1, kMostRepeats));
+}
+
+void RunFlags::declare_no_golden(CLI::App& app) {
+  app.add_flag("--no-golden", no_golden, "Turn the golden check off");
 }
 
 std::optional<Path> RunFlags::out_folder() const {

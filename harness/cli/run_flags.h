@@ -36,27 +36,13 @@ struct RunFlags {
   void declare_execution(CLI::App& app);
   // What only a run for its verdict has: --label, --strict, --repeat, --continue.
   void declare_verdict(CLI::App& app);
+  void declare_repeat(CLI::App& app);
+  void declare_no_golden(CLI::App& app);
 
   std::optional<Path> out_folder() const;
   Host host(const Environment& environment) const;
   // All but `out`, which an OutFolder gives.
   RunOptions options() const;
 };
-
-struct Chosen {
-  Listing listing;  // this shard's cases
-  Shard shard;
-};
-
-Chosen choose_cases(const RunFlags& flags, const RunOptions& options, const Host& host);
-
-struct Finished {
-  Results results;
-  Path folder;
-};
-
-// Plans and runs the chosen cases in the folder that the flags name, with progress on the terminal.
-Finished run_chosen(const Chosen& chosen, const RunFlags& flags, RunOptions options,
-                    const Host& host, const Invocation& invocation);
 
 }  // namespace fp8check

@@ -44,7 +44,8 @@ void print_shrunk(const Shrinker& shrinker, const CaseResult& smallest, const Te
   if (!shrinker.undecided().empty()) {
     terminal.field("undecided",
                    join(shrinker.undecided(), ", ") +
-                       "\nwithout these, runs were invalid, had no golden or failed another way",
+                       "\nwithout these, runs were invalid, had no golden or failed another way,"
+                       "\nor the smallest case passed and the original did not",
                    Ink::kYellow);
   }
   if (shrinker.ran_out())
@@ -55,8 +56,8 @@ void print_shrunk(const Shrinker& shrinker, const CaseResult& smallest, const Te
 }
 
 // Runs the smallest case once more, for its reports and as proof that it fails by itself.
-int conclude(const Shrinker& shrinker, const CaseResult& known, const RunOptions& options,
-             const Host& host, const Invocation& invocation) {
+ExitCode conclude(const Shrinker& shrinker, const CaseResult& known, const RunOptions& options,
+                  const Host& host, const Invocation& invocation) {
   const Terminal terminal(invocation.out, invocation.environment);
   Progress silent;
   const Results results =
@@ -90,7 +91,7 @@ std::optional<std::string> nothing_to_shrink(const CaseResult& result) {
   return lacks_golden(failure) ? std::optional(one_line(failure)) : std::nullopt;
 }
 
-int shrink(const RunFlags& flags, size_t budget, const Invocation& invocation) {
+ExitCode shrink(const RunFlags& flags, size_t budget, const Invocation& invocation) {
   const Terminal terminal(invocation.out, invocation.environment);
   const Host host = flags.host(invocation.environment);
   const Case subject = the_one_case(flags, host);
@@ -140,16 +141,15 @@ Action define_shrink(CLI::App& app) {
   app.add_option("--budget", *budget, "The most configurations to try")
       ->check(CLI::Range(1, 100000))
       ->capture_default_str();
-  app.add_option("--repeat", flags->repeat, "Run each this often, and demand equal bits")
-      ->check(CLI::Range(1, 1000));
-  app.add_flag("--no-golden", flags->no_golden, "Turn the golden check off");
+  flags->declare_repeat(app);
+  flags->declare_no_golden(app);
   flags->declare_execution(app);
   return [flags, budget](const Invocation& invocation) {
     try {
       return shrink(*flags, *budget, invocation);
     } catch (const Interrupted&) {
       invocation.out << "INTERRUPTED\n";
-      return static_cast<int>(kExitInterrupted);
+      return kExitInterrupted;
     }
   };
 }

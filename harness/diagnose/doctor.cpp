@@ -6,13 +6,11 @@
 #include <algorithm>
 #include <sstream>
 
-#include "harness/launch/process.h"
 #include "harness/run/origin.h"
 
 namespace fp8check {
 namespace {
 
-constexpr double kHelperSeconds = 120;
 constexpr uintmax_t kMib = 1U << 20U;
 constexpr uintmax_t kSharedMemoryForNccl = 1024 * kMib;
 
@@ -43,17 +41,14 @@ void observe_gpus(const Host& host, std::vector<Observation>& found) {
   found.push_back(
       gpus.size() == 1
           ? Observation{"peer access", "one GPU: NCCL ranks share it, over the loopback interface"}
-          : peer_access(capture_output({"nvidia-smi", "topo", "-p2p", "r"}, host.environment,
-                                       kHelperSeconds)
-                            .output));
+          : peer_access(host.ask({"nvidia-smi", "topo", "-p2p", "r"}).output));
 }
 
 void observe_torch(const Host& host, std::vector<Observation>& found) {
   const std::string python = host.environment.python();
   const Strings command =
       behind_prefix(host.launch.prefix, "localhost", {python, "-c", std::string(kTorchQuestion)});
-  const Strings lines =
-      split(trim(capture_output(command, host.environment, kHelperSeconds).output), '\n');
+  const Strings lines = split(trim(host.ask(command).output), '\n');
   for (const std::string& line : lines) {
     const Strings words = words_of(line);
     if (words.size() != 5 || words[0] != "torch:") continue;
@@ -112,7 +107,7 @@ Observation observe_variables(const Host& host) {
   return {"variables", lines.empty() ? "none that would change a run" : join(lines, "\n")};
 }
 
-Observation observe_file(const std::vector<Case>& cases, const RunOptions& options,
+FileProspect prospect_of(const std::vector<Case>& cases, const RunOptions& options,
                          const Host& host) {
   std::map<std::string, int64_t> places, obstacles;
   try {
@@ -129,7 +124,7 @@ Observation observe_file(const std::vector<Case>& cases, const RunOptions& optio
     runnable.push_back(fmt::format("{} on {}", counted(count, "case"), place));
   for (const auto& [reason, count] : obstacles)
     others.push_back(fmt::format("{} cannot run: {}", counted(count, "case"), reason));
-  return {display_path(cases.at(0).file->path), join(runnable, "\n"), join(others, "\n")};
+  return {display_path(cases.at(0).file->path), runnable, others};
 }
 
 }  // namespace
@@ -172,13 +167,13 @@ std::vector<Observation> examine_machine(const Host& host) {
   return found;
 }
 
-std::vector<Observation> examine_cases(const std::vector<Case>& cases, const RunOptions& options,
-                                       const Host& host) {
+std::vector<FileProspect> examine_cases(const std::vector<Case>& cases, const RunOptions& options,
+                                        const Host& host) {
   std::map<Path, std::vector<Case>> files;
   for (const Case& subject : cases) files[subject.file->path].push_back(subject);
-  std::vector<Observation> found;
+  std::vector<FileProspect> found;
   found.reserve(files.size());
-  for (const auto& [path, own] : files) found.push_back(observe_file(own, options, host));
+  for (const auto& [path, own] : files) found.push_back(prospect_of(own, options, host));
   return found;
 }
 

@@ -16,9 +16,15 @@ struct Observation {
 
 std::vector<Observation> examine_machine(const Host& host);
 
-// For each case file: how many cases run here and how, and the reasons for the others.
-std::vector<Observation> examine_cases(const std::vector<Case>& cases, const RunOptions& options,
-                                       const Host& host);
+// Of one case file.
+struct FileProspect {
+  std::string file;
+  Strings runnable;   // how many cases run here, and how
+  Strings obstacles;  // how many do not, and why
+};
+
+std::vector<FileProspect> examine_cases(const std::vector<Case>& cases, const RunOptions& options,
+                                        const Host& host);
 
 // What tensor cores of this compute capability do.
 std::string fp8_support(double compute_capability);

@@ -8,7 +8,7 @@
 namespace fp8check {
 namespace {
 
-constexpr int kDeepestRepair = 3;
+constexpr size_t kMostRepairs = 3;
 constexpr int64_t kLargestCountedDown = 12;
 
 // A whole number whose name holds one of these is a size, and may go below its default.
@@ -17,6 +17,11 @@ constexpr std::array<std::string_view, 8> kSizeWords = {"steps", "layers", "batc
 
 bool sets_ranks(const CaseFile& file, const std::string& key) {
   return rank_sources(file.trainer).contains(key);
+}
+
+// The first two choose how a run is judged, and a preset is changed key by key.
+bool is_fixed(const Case& subject, const std::string& key) {
+  return key == "numerics" || key == "capture" || subject.file->is_preset_axis(key);
 }
 
 // Where a size is among the words, its place: the order in which sizes are reduced.
@@ -102,37 +107,43 @@ bool is_among(const std::string& key, const Settings& changes) {
   return std::ranges::any_of(changes, [&](const auto& change) { return change.first == key; });
 }
 
-std::optional<Case> repaired(const Case& subject, Settings changes, int depth) {
-  std::optional<Case> changed = evaluable(subject, changes);
-  if (!changed || !changed->invalid) return changed;
-  if (depth == 0 || changed->broken_rule == nullptr) return std::nullopt;
-  for (const std::string& key : changed->broken_rule->when.names()) {
-    if (!subject.config.contains(key) || is_among(key, changes)) continue;
-    // Sizes fall last, when every option that is left is known to be needed.
-    if (size_order(subject, changes.front().first) && !size_order(subject, key)) continue;
-    const std::vector<Json> values = simpler_values(subject, key);
-    // A size gives way by as little as it must; an option goes altogether.
-    for (size_t i = 0; i < values.size(); ++i) {
-      changes.emplace_back(key, values[size_order(subject, key) ? values.size() - 1 - i : i]);
-      if (auto valid = repaired(subject, changes, depth - 1)) return valid;
-      changes.pop_back();
-    }
-  }
-  return std::nullopt;
+// The values to which `key` may give way, so that a change of `moved_key` becomes valid.
+using Concessions = std::vector<Json> (*)(const Case& subject, const std::string& moved_key,
+                                          const std::string& key);
+
+std::vector<Json> by_simplifying(const Case& subject, const std::string& moved_key,
+                                 const std::string& key) {
+  const bool is_size = size_order(subject, key).has_value();
+  // Sizes fall last, when every option that is left is known to be needed.
+  if (size_order(subject, moved_key) && !is_size) return {};
+  // A size gives way by as little as it must; an option goes altogether.
+  std::vector<Json> values = simpler_values(subject, key);
+  if (is_size) std::ranges::reverse(values);
+  return values;
 }
 
-// Doubles sizes and turns on switches that the broken rule names, until the case is valid.
-std::optional<Case> with_room(const Case& subject, Settings changes, int depth) {
+// Sizes double, and switches go on.
+std::vector<Json> by_making_room(const Case& subject, const std::string& /*moved_key*/,
+                                 const std::string& key) {
+  const Json& value = subject.config[key];
+  if (value == false) return std::vector<Json>(1, true);
+  if (size_order(subject, key)) return std::vector<Json>(1, 2 * value.get<int64_t>());
+  return {};
+}
+
+// Changes the keys that the broken rule names, until the case is valid.
+std::optional<Case> repaired(const Case& subject, Settings changes, Concessions concessions) {
   std::optional<Case> changed = evaluable(subject, changes);
   if (!changed || !changed->invalid) return changed;
-  if (depth == 0 || changed->broken_rule == nullptr) return std::nullopt;
+  if (changes.size() > kMostRepairs || changed->broken_rule == nullptr) return std::nullopt;
+
   for (const std::string& key : changed->broken_rule->when.names()) {
     if (!subject.config.contains(key) || is_among(key, changes)) continue;
-    const Json& value = subject.config[key];
-    if (value != false && !size_order(subject, key)) continue;
-    changes.emplace_back(key, value.is_boolean() ? Json(true) : Json(2 * value.get<int64_t>()));
-    if (auto valid = with_room(subject, changes, depth - 1)) return valid;
-    changes.pop_back();
+    for (const Json& value : concessions(subject, changes.front().first, key)) {
+      changes.emplace_back(key, value);
+      if (auto valid = repaired(subject, changes, concessions)) return valid;
+      changes.pop_back();
+    }
   }
   return std::nullopt;
 }
@@ -142,10 +153,8 @@ std::optional<Case> with_room(const Case& subject, Settings changes, int depth) 
 Strings option_keys(const Case& subject) {
   Strings keys;
   for (const auto& [key, value] : subject.config.items()) {
-    if (!size_order(subject, key) && !subject.file->is_preset_axis(key)) keys.push_back(key);
+    if (!size_order(subject, key) && !is_fixed(subject, key)) keys.push_back(key);
   }
-  // These two choose how a run is judged.
-  std::erase_if(keys, [](const std::string& key) { return key == "numerics" || key == "capture"; });
   std::stable_partition(keys.begin(), keys.end(),
                         [&](const std::string& key) { return sets_ranks(*subject.file, key); });
   return keys;
@@ -164,7 +173,7 @@ Strings size_keys(const Case& subject) {
 std::vector<Json> simpler_values(const Case& subject, const std::string& key) {
   const Json& value = subject.config[key];
   const Key* declared = subject.file->keys.find(key);
-  if (key == "numerics" || key == "capture" || subject.file->is_preset_axis(key)) return {};
+  if (is_fixed(subject, key)) return {};
   if (size_order(subject, key)) {
     const double least = declared != nullptr ? declared->min.value_or(1) : 1;
     return numbers_below(value.get<int64_t>(), std::llround(std::ceil(least)));
@@ -208,12 +217,12 @@ bool is_varied(const CaseFile& file, const std::string& key) {
 }
 
 std::optional<Case> moved(const Case& subject, const std::string& key, const Json& value) {
-  return repaired(subject, {{key, value}}, kDeepestRepair);
+  return repaired(subject, {{key, value}}, by_simplifying);
 }
 
 std::optional<Case> moved_with_room(const Case& subject, const std::string& key,
                                     const Json& value) {
-  return with_room(subject, {{key, value}}, kDeepestRepair);
+  return repaired(subject, {{key, value}}, by_making_room);
 }
 
 Case with_shortest_id(const Case& subject) {

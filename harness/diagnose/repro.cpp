@@ -33,10 +33,9 @@ bool is_bare_word(const std::string& text) {
 bool is_safe_setting(const CaseFile& file, const std::string& key, const Json& value) {
   if (value.is_number() || value.is_boolean() || is_bare_word(value_text(value))) return true;
   const Axis* axis = file.find_axis(key);
-  if (axis != nullptr && std::count(axis->values.begin(), axis->values.end(), value) > 0)
-    return true;
+  if (axis != nullptr && is_in(value, axis->values)) return true;
   return std::any_of(file.include.begin(), file.include.end(), [&](const IncludedRow& row) {
-    return std::count(row.settings.begin(), row.settings.end(), std::pair(key, value)) > 0;
+    return is_in(std::pair(key, value), row.settings);
   });
 }
 
@@ -149,6 +148,13 @@ RunOptions options_like(const CaseResult& theirs, const Json& origin, const Case
   if (!options.golden_folder && golden.is_string() && fs::is_directory(value_text(golden))) {
     options.golden_folder = fs::absolute(value_text(golden));
   }
+  // A run that is not deterministic fails `twin`, and only when it is repeated.
+  const Json repeat = part_of(origin, "/options/repeat");
+  if (options.repeat == 1 && repeat.is_number_integer() &&
+      leading_failure(theirs).check == "twin") {
+    options.repeat = static_cast<int>(std::clamp<int64_t>(repeat, 1, kMostRepeats));
+  }
+
   const PlacementRequest asked = options.placement;
   const PlacementRequest same{theirs.device, theirs.transport};
   if (!asked.transport.empty() || (!asked.device.empty() && asked.device != same.device))

@@ -17,8 +17,8 @@ std::vector<const CaseResult*> failures_to_reproduce(const Results& results, con
 Case local_case(const CaseResult& theirs, const Path& artifact, const std::vector<Path>& files,
                 const Host& host);
 
-// `options`, with the device, transport and goldens of that run where none are asked for and this
-// machine has them.
+// `options`, with the device, transport, goldens and repeats of that run where none are asked for
+// and this machine has them.
 RunOptions options_like(const CaseResult& theirs, const Json& origin, const Case& subject,
                         RunOptions options, const Host& host);
 

@@ -25,11 +25,11 @@ std::string separating_text(const std::string& key,
     if (answer != Recurrence::kFree) failing.push_back(expression_literal(value, {key}));
   }
   const std::vector<Atom> atoms = atoms_of(rows);
-  const std::vector<Rule> rules = find_rules(atoms, examples);
   for (const Atom& atom : atoms) {  // the other comparisons have opposites among the atoms
     if (atom.cases == examples.passing && atom.text.starts_with(key + " has "))
       return "not " + atom.text;
   }
+  const std::vector<Rule> rules = find_rules(atoms, examples);
   if (rules.size() == 1 && rules[0].cases == examples.failing)
     return rule_text(atoms, rules[0].atoms);
   return fmt::format("{} in [{}]", key, join(failing, ", "));
@@ -37,7 +37,7 @@ std::string separating_text(const std::string& key,
 
 bool is_simpler(const Case& subject, const std::string& key, const Json& value) {
   const std::vector<Json> simpler = simpler_values(subject, key);
-  return std::count(simpler.begin(), simpler.end(), value) > 0;
+  return is_in(value, simpler);
 }
 
 std::optional<Case> with_value(const Case& subject, const std::string& key, const Json& value) {
@@ -162,6 +162,10 @@ bool Shrinker::frees_original(const std::string& key, const Json& value) {
   return answer == Recurrence::kFree || answer == Recurrence::kUnknown;
 }
 
+void Shrinker::leave_undecided(const std::string& key) {
+  undecided_.push_back(key + "=" + value_text(current_.config[key]));
+}
+
 void Shrinker::find_trigger() {
   // An option at its plain value may be needed as well: a fault of one path only.
   Strings needed, plain;
@@ -174,17 +178,18 @@ void Shrinker::find_trigger() {
   }
   for (const auto& [key, answers] : vary(plain, kPlainKeysValuesTried)) {
     const std::optional<Json> value = freeing_value(answers);
-    if (value && frees_original(key, *value)) needed.push_back(key);
+    if (!value) continue;
+    frees_original(key, *value) ? needed.push_back(key) : leave_undecided(key);
   }
   std::map<std::string, Answers> answers = vary(needed, kMostValuesTried);
   for (const std::string& key : needed) {
     answers[key].emplace_back(current_.config[key], Recurrence::kSame);
     const std::optional<Json> value = freeing_value(answers[key]);
-    if (!value) {
-      undecided_.push_back(key + "=" + value_text(current_.config[key]));
-    } else if (value->is_number() || frees_original(key, *value)) {
-      // A number stays: the original may have a second size that leads to the same fault.
+    // A number stays: the original may have a second size that leads to the same fault.
+    if (value && (value->is_number() || frees_original(key, *value))) {
       trigger_.push_back(separating_text(key, answers[key]));
+    } else {
+      leave_undecided(key);
     }
   }
 }

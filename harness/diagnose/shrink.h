@@ -25,7 +25,8 @@ class Shrinker {
   Case smallest() const;
   // Comparisons that must all hold for the failure, each proved by runs that differ in that key.
   const Strings& trigger() const { return trigger_; }
-  // Options that could not be ruled out, since the runs without them gave no answer.
+  // Options that could not be ruled out, since the runs without them gave no answer, or since the
+  // smallest case needs them and the original has another way to the fault.
   const Strings& undecided() const { return undecided_; }
   size_t experiments() const { return experiments_; }
   bool ran_out() const { return ran_out_; }
@@ -40,6 +41,7 @@ class Shrinker {
   std::map<std::string, Answers> vary(const Strings& keys, size_t values_of_each);
   Recurrence answer_for(const std::string& key, const Case& other);
   bool frees_original(const std::string& key, const Json& value);
+  void leave_undecided(const std::string& key);
   void find_trigger();
 
   const Case original_;

@@ -37,6 +37,7 @@ void BoundedLog::finish() {
                       with_commas(static_cast<int64_t>(appended_ - 2 * limit_))));
   }
   store(std::exchange(tail_, ""));
+  if (!file_.close() && error_.empty()) error_ = std::generic_category().message(errno);
 }
 
 }  // namespace fp8check

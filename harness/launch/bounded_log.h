@@ -12,7 +12,7 @@ class BoundedLog {
   explicit BoundedLog(const Path& path, size_t limit = size_t{8} << 20U);
 
   void append(std::string_view text);
-  // Writes the end, which is held in memory once the first part is full.
+  // Writes the end, which is held in memory once the first part is full, and closes the file.
   void finish();
 
   size_t appended() const { return appended_; }

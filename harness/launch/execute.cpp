@@ -7,6 +7,7 @@
 #include "harness/base/secrets.h"
 #include "harness/cases/case_file.h"
 #include "harness/launch/locks.h"
+#include "harness/launch/stall_watch.h"
 #include "harness/launch/supervise.h"
 
 namespace fp8check {
@@ -48,6 +49,7 @@ TaskSpec task_for(const LaunchedProcess& launched, const Path& folder,
   return task;
 }
 
+// A launch that has reported a step had its port, whatever its log says later.
 bool lost_its_port(const PhaseOutcome& phase) {
   constexpr size_t kSearched = 1 << 16;
   const auto says_so = [](const ProcessOutcome& process) {
@@ -56,7 +58,7 @@ bool lost_its_port(const PhaseOutcome& phase) {
     return tail.find("address already in use") != std::string::npos ||
            tail.find("eaddrinuse") != std::string::npos;
   };
-  return std::any_of(phase.processes.begin(), phase.processes.end(), says_so);
+  return std::ranges::any_of(phase.processes, says_so) && !record_progress(phase.out, {}).trained;
 }
 
 bool writes_record(const RunSpec& spec) {
@@ -82,10 +84,10 @@ void run_phase(const Executor& executor, const LaunchRequest& request, PhaseOutc
   }
   outcome.command = command_to_store(request);
   const CaseFile& file = *request.spec.file;
-  supervise(
-      tasks,
-      {file.timeout, file.stall, writes_record(request.spec), executor.stop, executor.workers},
-      outcome);
+  supervise(tasks,
+            {executor.nursery, file.timeout, file.stall, writes_record(request.spec), executor.stop,
+             executor.workers},
+            outcome);
   const Secrets secrets(executor.environment);
   for (const TaskSpec& task : tasks) secrets.scrub_file(task.log);
   for (std::string& word : outcome.command) word = secrets.scrub(word);

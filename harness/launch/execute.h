@@ -12,6 +12,7 @@ struct Executor {
   const Environment& environment;
   const Machine& machine;
   const LaunchOptions& options;
+  Nursery& nursery;
   const StopSignal* stop = nullptr;
   WorkerPool* workers = nullptr;  // null to start every process cold
 

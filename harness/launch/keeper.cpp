@@ -1,21 +1,18 @@
 #include "harness/launch/keeper.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <csignal>
 #include <ctime>
-#include <string_view>
+
+#include "harness/launch/forked.h"
 
 namespace fp8check {
 namespace {
@@ -50,46 +47,11 @@ void arrange_descriptors(const KeeperOrders& orders) {
   _exit(127);
 }
 
-pid_t leading_number(std::string_view text) {
-  pid_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number;
-}
-
-// From /proc/PID/stat: "PID (name) S PARENT ...", where the name may hold anything.
-pid_t parent_of(int proc, const char* pid) {
-  const int folder = openat(proc, pid, O_RDONLY | O_DIRECTORY);
-  const int file = openat(folder, "stat", O_RDONLY);
-  std::array<char, 256> buffer{};
-  const ssize_t length = read(file, buffer.data(), buffer.size());
-  close(file);
-  close(folder);
-  const std::string_view text(buffer.data(), length > 0 ? length : 0);
-  const size_t name_end = text.rfind(')');
-  if (name_end == std::string_view::npos || name_end + 4 >= text.size()) return 0;
-  return leading_number(text.substr(name_end + 4));
-}
-
-// A child that we have not reaped keeps its id, so this can hit no one else's process.
-void kill_children() {
-  const int proc = open("/proc", O_RDONLY | O_DIRECTORY);
-  alignas(dirent64) std::array<char, 8192> buffer{};
-  for (ssize_t length = 0; (length = getdents64(proc, buffer.data(), buffer.size())) > 0;) {
-    for (ssize_t at = 0; at < length;) {
-      const auto* entry = reinterpret_cast<const dirent64*>(buffer.data() + at);
-      const pid_t pid = leading_number(entry->d_name);
-      if (pid > 0 && parent_of(proc, entry->d_name) == getpid()) kill(pid, SIGKILL);
-      at += entry->d_reclen;
-    }
-  }
-  close(proc);
-}
-
 // Each death hands us that process's own children, so this ends when no descendant is left.
 void sweep() {
   for (pid_t reaped = 0; (reaped = waitpid(-1, nullptr, WNOHANG)) >= 0;) {
     if (reaped > 0) continue;
-    kill_children();
+    kill_children(Spare::kNone);
     const timespec pause{0, 2'000'000};
     nanosleep(&pause, nullptr);
   }
@@ -106,15 +68,11 @@ bool has_ended(pid_t command) {
 }
 
 void watch(pid_t command) {
-  sigset_t children;
-  sigemptyset(&children);
-  sigaddset(&children, SIGCHLD);
-  std::array<pollfd, 2> events{{{kLinkFd, POLLIN, 0}, {signalfd(-1, &children, 0), POLLIN, 0}}};
+  std::array<pollfd, 2> events{{{kLinkFd, POLLIN, 0}, {open_child_events(), POLLIN, 0}}};
   while (!has_ended(command)) {
     constexpr int kLongestSleepMs = 1000;
     poll(events.data(), events.size(), kLongestSleepMs);
-    signalfd_siginfo notice{};
-    if (events[1].revents != 0 && read(events[1].fd, &notice, sizeof notice) < 0) return;
+    take_child_events(events[1].fd);
     if (events[0].revents == 0) continue;
     char request = 0;
     if (read(kLinkFd, &request, 1) <= 0) return;
@@ -126,34 +84,12 @@ void watch(pid_t command) {
 }  // namespace
 
 void send_keeper_report(int link, int start_error, int wait_status) {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  const KeeperReport report{start_error, wait_status, now.tv_sec * 1'000'000'000 + now.tv_nsec};
+  const KeeperReport report{start_error, wait_status, monotonic_now()};
   send(link, &report, sizeof report, MSG_NOSIGNAL);
 }
 
-void detach_as(const char* name) {
-  sigset_t all;
-  sigfillset(&all);
-  sigprocmask(SIG_SETMASK, &all, nullptr);
-  signal(SIGCHLD, SIG_DFL);
-  setpgid(0, 0);
-  prctl(PR_SET_NAME, name);
-}
-
-void close_descriptors_from(int first) {
-  if (syscall(SYS_close_range, first, ~0U, 0) == 0) return;  // from Linux 5.9
-  constexpr int kMostDescriptors = 1 << 14;
-  for (int fd = first; fd < kMostDescriptors; ++fd) close(fd);
-}
-
-pid_t fork_without_handlers() {
-  return static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
-}
-
 void become_keeper(const KeeperOrders& orders) {
-  detach_as("fp8check-keeper");
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  detach_as(kKeeperName);
   arrange_descriptors(orders);
 
   const pid_t command = fork_without_handlers();

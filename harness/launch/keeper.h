@@ -3,8 +3,6 @@
 // the harness goes away.
 #pragma once
 
-#include <sys/types.h>
-
 #include <cstdint>
 
 namespace fp8check {
@@ -23,17 +21,11 @@ struct KeeperOrders {
 struct KeeperReport {
   int start_error = 0;  // errno, if the command could not be started
   int wait_status = 0;
-  int64_t ended_at = 0;  // nanoseconds on the monotonic clock
+  int64_t ended_at = 0;  // by monotonic_now()
 };
 
 // These are for the child of a fork, and use only functions that are safe there.
 
 [[noreturn]] void become_keeper(const KeeperOrders& orders);
 void send_keeper_report(int link, int start_error, int wait_status = 0);
-// Blocks every signal, and leaves the reach of Ctrl-C and of a SIGKILL to the harness's group.
-void detach_as(const char* name);
-void close_descriptors_from(int first);
-// Another thread may have held the locks of the fork handlers at an earlier fork.
-pid_t fork_without_handlers();
-
 }  // namespace fp8check

@@ -7,12 +7,10 @@
 #include <fstream>
 
 #include "harness/base/json.h"
-#include "harness/launch/process.h"
+#include "harness/launch/helper.h"
 
 namespace fp8check {
 namespace {
-
-constexpr double kProbeSeconds = 120;
 
 // A container's CPU limit shows in its cgroup, not in its affinity.
 int usable_cores() {
@@ -70,11 +68,12 @@ std::vector<Gpu> visible_gpus(const std::vector<Gpu>& all, const std::string& vi
   return gpus;
 }
 
-void find_gpus(Machine& machine, const Environment& environment) {
+void find_gpus(Machine& machine, Nursery& nursery, const Environment& environment) {
   const Captured table =
-      capture_output({"nvidia-smi", "--query-gpu=uuid,name,compute_cap,memory.total,driver_version",
+      capture_output(nursery,
+                     {"nvidia-smi", "--query-gpu=uuid,name,compute_cap,memory.total,driver_version",
                       "--format=csv,noheader,nounits"},
-                     environment, kProbeSeconds);
+                     environment);
   if (table.succeeded) machine.gpus = parse_gpu_table(table.output);
   if (machine.gpus.empty()) {
     machine.why_no_gpu =
@@ -87,8 +86,8 @@ void find_gpus(Machine& machine, const Environment& environment) {
   if (machine.gpus.empty()) machine.why_no_gpu = "CUDA_VISIBLE_DEVICES hides all GPUs";
 }
 
-PackageVersions installed_packages(const Strings& names, const Environment& environment,
-                                   const LaunchOptions& launch) {
+PackageVersions installed_packages(const Strings& names, Nursery& nursery,
+                                   const Environment& environment, const LaunchOptions& launch) {
   constexpr const char* kProgram = R"(
 import importlib.metadata as metadata, sys
 for name in sys.argv[1:]:
@@ -101,7 +100,7 @@ for name in sys.argv[1:]:
   command.insert(command.end(), names.begin(), names.end());
   const std::string host = launch.hosts.empty() ? "localhost" : launch.hosts.front();
   const Captured answer =
-      capture_output(behind_prefix(launch.prefix, host, command), environment, kProbeSeconds);
+      capture_output(nursery, behind_prefix(launch.prefix, host, command), environment);
   if (!answer.succeeded) {
     throw InputError(
         {environment.python()},
@@ -118,11 +117,12 @@ for name in sys.argv[1:]:
 
 }  // namespace
 
-Machine probe_machine(const Environment& environment, const LaunchOptions& launch) {
+Machine probe_machine(const std::shared_ptr<Nursery>& nursery, const Environment& environment,
+                      const LaunchOptions& launch) {
   Machine machine{.cores = usable_cores(), .cpu = cpu_model(), .remote = places_remotely(launch)};
-  find_gpus(machine, environment);
-  machine.packages = [environment, launch](const Strings& names) {
-    return installed_packages(names, environment, launch);
+  find_gpus(machine, *nursery, environment);
+  machine.packages = [nursery, environment, launch](const Strings& names) {
+    return installed_packages(names, *nursery, environment, launch);
   };
   return machine;
 }

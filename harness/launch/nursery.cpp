@@ -2,6 +2,7 @@
 // numbers of arguments and variables and then every word, each ended by NUL.
 #include "harness/launch/nursery.h"
 
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -10,9 +11,9 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
-#include <mutex>
 
 #include "harness/base/error.h"
+#include "harness/launch/forked.h"
 #include "harness/launch/keeper.h"
 
 namespace fp8check {
@@ -95,71 +96,38 @@ bool receive_parcel(int socket, Parcel& parcel) {
   become_keeper({program, arguments, variables, cwd, parcel.output, parcel.channel, parcel.link});
 }
 
-// Ends once the harness has closed the socket or died, and every keeper has ended.
-[[noreturn]] void serve(int socket) {
-  detach_as("fp8check-nurse");
-  dup2(socket, STDIN_FILENO);
-  close_descriptors_from(STDIN_FILENO + 1);
-  for (Parcel parcel; receive_parcel(STDIN_FILENO, parcel);) {
-    const pid_t keeper = fork_without_handlers();
-    if (keeper == 0) keep_parcel(parcel);
-    if (keeper < 0) send_keeper_report(parcel.link, errno);
-    for (const int fd : {parcel.words, parcel.output, parcel.link, parcel.channel}) close(fd);
-    while (waitpid(-1, nullptr, WNOHANG) > 0) {
-    }
-  }
-  close(STDIN_FILENO);
-  while (wait(nullptr) > 0) {
-  }
-  _exit(0);
+// False once the harness has closed the socket or died.
+bool fork_keeper(int socket) {
+  Parcel parcel;
+  if (!receive_parcel(socket, parcel)) return false;
+  const pid_t keeper = fork_without_handlers();
+  if (keeper == 0) keep_parcel(parcel);
+  if (keeper < 0) send_keeper_report(parcel.link, errno);
+  for (const int fd : {parcel.words, parcel.output, parcel.link, parcel.channel}) close(fd);
+  return true;
 }
 
-class Nursery {
- public:
-  static Nursery& of_this_process() {
-    static Nursery nursery;
-    return nursery;
-  }
-  Nursery() = default;
-  Nursery(const Nursery&) = delete;
-  Nursery& operator=(const Nursery&) = delete;
-  ~Nursery() {
-    socket_.close();
-    if (pid_ > 0) TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
-  }
+// Ends once the harness is gone, and every keeper with all that it kept.
+[[noreturn]] void serve(int socket) {
+  detach_as(kNurseryName);
+  dup2(socket, STDIN_FILENO);
+  close_descriptors_from(STDIN_FILENO + 1);
+  std::array<pollfd, 2> events{{{STDIN_FILENO, POLLIN, 0}, {open_child_events(), POLLIN, 0}}};
+  auto& [requests, deaths] = events;
+  for (bool has_strays = false;;) {
+    constexpr int kLongestSleepMs = 1000;
+    poll(events.data(), events.size(), kLongestSleepMs);
+    if (requests.revents != 0 && !fork_keeper(requests.fd)) close(std::exchange(requests.fd, -1));
 
-  void open() {
-    const std::lock_guard lock(mutex_);
-    if (!socket_) start();
-  }
-
-  void deliver(const Parcel& parcel) {
-    const std::lock_guard lock(mutex_);
-    if (socket_ && send_parcel(socket_.get(), parcel)) return;
-    start();
-    if (!send_parcel(socket_.get(), parcel)) throw_errno("reach", "the process that starts ranks");
-  }
-
- private:
-  void start() {
-    if (pid_ > 0) waitpid(pid_, nullptr, WNOHANG);
-    std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-      throw_errno("create", "a socket pair");
+    take_child_events(deaths.fd);
+    pid_t reaped = 0;
+    for (int status = 0; (reaped = waitpid(-1, &status, WNOHANG)) > 0;) {
+      has_strays = has_strays || status != 0;  // a keeper that was not killed exits 0
     }
-    Descriptor ours(ends[0]);
-    const Descriptor theirs(ends[1]);
-    socket_.close();
-    pid_ = fork();
-    if (pid_ == 0) serve(theirs.get());
-    if (pid_ < 0) throw_errno("start", "the process that starts ranks");
-    socket_ = std::move(ours);
+    if (reaped < 0 && requests.fd < 0) _exit(0);
+    has_strays = has_strays && kill_children(Spare::kKeepers);
   }
-
-  std::mutex mutex_;
-  pid_t pid_ = -1;
-  Descriptor socket_;
-};
+}
 
 Descriptor words_of_request(const KeeperRequest& request) {
   const WordCounts counts{request.arguments.size(), request.variables.size()};
@@ -179,13 +147,28 @@ Descriptor words_of_request(const KeeperRequest& request) {
 
 }  // namespace
 
-void open_nursery() {
-  Nursery::of_this_process().open();
+Nursery::~Nursery() {
+  socket_.close();
+  if (pid_ > 0) TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
 }
 
-void start_keeper(const KeeperRequest& request) {
+void Nursery::start() {
+  if (pid_ > 0) waitpid(pid_, nullptr, WNOHANG);
+  socket_.close();
+  auto [ours, theirs] = socket_pair(SOCK_SEQPACKET);
+  pid_ = fork();
+  if (pid_ == 0) serve(theirs.get());
+  if (pid_ < 0) throw_errno("start", "the process that starts ranks");
+  socket_ = std::move(ours);
+}
+
+void Nursery::start_keeper(const KeeperRequest& request) {
   const Descriptor words = words_of_request(request);
-  Nursery::of_this_process().deliver({words.get(), request.output, request.link, request.channel});
+  const Parcel parcel{words.get(), request.output, request.link, request.channel};
+  const std::lock_guard lock(mutex_);
+  if (socket_ && send_parcel(socket_.get(), parcel)) return;
+  start();
+  if (!send_parcel(socket_.get(), parcel)) throw_errno("reach", "the process that starts ranks");
 }
 
 }  // namespace fp8check

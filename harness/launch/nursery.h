@@ -1,15 +1,16 @@
 // Starts keepers. A fork costs time in proportion to the parent's memory, which grows with the
 // number of cases, so keepers are forked from a process that was set aside while the harness was
-// small.
+// small. That process also ends what a keeper leaves behind if it is killed.
 #pragma once
+
+#include <sys/types.h>
+
+#include <mutex>
 
 #include "harness/base/files.h"
 #include "harness/base/text.h"
 
 namespace fp8check {
-
-// Sets that process aside now. Otherwise the first keeper does, as does the first after its death.
-void open_nursery();
 
 // As in KeeperOrders. The descriptors stay the caller's to close.
 struct KeeperRequest {
@@ -22,7 +23,24 @@ struct KeeperRequest {
   int link = -1;
 };
 
-// From any thread. The keeper is no child of the caller: it is gone when its link closes.
-void start_keeper(const KeeperRequest& request);
+class Nursery {
+ public:
+  // Sets the process aside. If it dies, the next keeper gets a new one.
+  Nursery() { start(); }
+  // Waits until every keeper has ended.
+  ~Nursery();
+  Nursery(const Nursery&) = delete;
+  Nursery& operator=(const Nursery&) = delete;
+
+  // From any thread. The keeper is no child of the caller: it is gone when its link closes.
+  void start_keeper(const KeeperRequest& request);
+
+ private:
+  void start();
+
+  std::mutex mutex_;
+  pid_t pid_ = -1;
+  Descriptor socket_;
+};
 
 }  // namespace fp8check

@@ -7,24 +7,14 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <ctime>
 #include <system_error>
 
 #include "harness/base/error.h"
-#include "harness/launch/nursery.h"
 
 namespace fp8check {
 namespace {
 
 // (ours, the child's)
-std::pair<Descriptor, Descriptor> socket_pair() {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    throw_errno("create", "a socket pair");
-  }
-  return {Descriptor(ends[0]), Descriptor(ends[1])};
-}
-
 std::pair<Descriptor, Descriptor> output_pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("create", "a pipe");
@@ -52,13 +42,7 @@ std::optional<Path> find_program(const ProcessSpec& spec) {
   return std::nullopt;
 }
 
-int64_t monotonic_now() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
-}
-
-Process::Process(const ProcessSpec& spec, bool with_channel) {
+Process::Process(Nursery& nursery, const ProcessSpec& spec, bool with_channel) {
   const auto program = find_program(spec);
   if (!program) {
     report_ = {.start_error = ENOENT, .ended_at = monotonic_now()};
@@ -68,11 +52,12 @@ Process::Process(const ProcessSpec& spec, bool with_channel) {
   for (const auto& [name, value] : spec.variables) variables.emplace_back(name + "=").append(value);
 
   Descriptor their_link, their_output, their_channel;
-  std::tie(link_, their_link) = socket_pair();
+  std::tie(link_, their_link) = socket_pair(SOCK_STREAM);
   std::tie(output_, their_output) = output_pipe();
-  if (with_channel) std::tie(channel_, their_channel) = socket_pair();
-  start_keeper({*program, std::filesystem::current_path() / spec.cwd, spec.arguments,
-                std::move(variables), their_output.get(), their_channel.get(), their_link.get()});
+  if (with_channel) std::tie(channel_, their_channel) = socket_pair(SOCK_STREAM);
+  nursery.start_keeper({*program, std::filesystem::current_path() / spec.cwd, spec.arguments,
+                        std::move(variables), their_output.get(), their_channel.get(),
+                        their_link.get()});
 }
 
 Process::~Process() {
@@ -97,8 +82,8 @@ bool Process::read_output(const OutputSink& sink) {
 }
 
 void Process::drain(const OutputSink& sink) {
-  constexpr int kMostBlocks =
-      64;  // more than a pipe holds; a writer that floods cannot keep us here
+  // More than a pipe holds; a writer that floods cannot keep us here.
+  constexpr int kMostBlocks = 64;
   for (int i = 0; i < kMostBlocks && read_output(sink); ++i) {
   }
 }
@@ -126,30 +111,6 @@ void Process::terminate() const {
 
 void Process::kill() const {
   if (link_) shutdown(link_.get(), SHUT_WR);
-}
-
-Captured capture_output(const Strings& arguments, const Environment& environment,
-                        double timeout_seconds, const Path& cwd) {
-  constexpr size_t kLongestOutput = 16 << 20;
-  Process process({arguments, environment.variables, cwd});
-  Captured captured;
-  const int64_t deadline = monotonic_now() + static_cast<int64_t>(timeout_seconds * 1e9);
-  while (!process.gone()) {
-    if (monotonic_now() > deadline) return {false, arguments.front() + " did not answer in time"};
-    std::vector<pollfd> events;
-    process.add_events(events);
-    poll(events.data(), events.size(), 100);
-    process.pump([&](std::string_view text) {
-      if (captured.output.size() < kLongestOutput) captured.output += text;
-    });
-  }
-  const KeeperReport report = process.report().value_or(KeeperReport{});
-  if (report.start_error == ENOENT) return {false, arguments.front() + " was not found"};
-  if (report.start_error != 0) {
-    return {false, arguments.front() + ": " + std::generic_category().message(report.start_error)};
-  }
-  captured.succeeded = report.wait_status == 0;
-  return captured;
 }
 
 }  // namespace fp8check

@@ -10,7 +10,9 @@
 
 #include "harness/base/environment.h"
 #include "harness/base/text.h"
+#include "harness/launch/forked.h"
 #include "harness/launch/keeper.h"
+#include "harness/launch/nursery.h"
 
 namespace fp8check {
 
@@ -27,7 +29,7 @@ using OutputSink = std::function<void(std::string_view)>;
 class Process {
  public:
   // `with_channel` gives the command a socket to us as its descriptor 3.
-  explicit Process(const ProcessSpec& spec, bool with_channel = false);
+  Process(Nursery& nursery, const ProcessSpec& spec, bool with_channel = false);
   // Kills what still runs, and waits until it is gone.
   ~Process();
   Process(const Process&) = delete;
@@ -60,17 +62,5 @@ class Process {
 
 // Where `program` is, as execvp would find it for `spec`.
 std::optional<Path> find_program(const ProcessSpec& spec);
-
-// Nanoseconds on the clock of KeeperReport.
-int64_t monotonic_now();
-
-struct Captured {
-  bool succeeded = false;
-  std::string output;  // stdout and stderr, or why it did not start
-};
-
-// Runs a short helper program, such as nvidia-smi or git, to its end.
-Captured capture_output(const Strings& arguments, const Environment& environment,
-                        double timeout_seconds, const Path& cwd = ".");
 
 }  // namespace fp8check

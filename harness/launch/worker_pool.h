@@ -15,7 +15,8 @@ namespace fp8check {
 class WorkerPool {
  public:
   // Past `capacity` idle workers, the one that has waited longest is ended.
-  explicit WorkerPool(size_t capacity) : capacity_(capacity) {}
+  WorkerPool(std::shared_ptr<Nursery> nursery, size_t capacity)
+      : nursery_(std::move(nursery)), capacity_(capacity) {}
   ~WorkerPool() { clear(); }
 
   // An idle worker that was started with this spec, or else a new one.
@@ -29,6 +30,7 @@ class WorkerPool {
     std::unique_ptr<Process> process;
   };
 
+  std::shared_ptr<Nursery> nursery_;
   size_t capacity_;
   std::mutex mutex_;
   std::list<Idle> idle_;

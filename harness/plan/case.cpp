@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "harness/plan/case_id.h"
@@ -11,6 +12,7 @@ namespace fp8check {
 namespace {
 
 constexpr int64_t kMostRanks = 16384;
+constexpr std::array kParallelAxes{"tp", "pp", "dp", "cp"};
 
 // The value of an axis that an id leaves out.
 Json plain_value(const Axis& axis, const Config& others) {
@@ -85,7 +87,7 @@ std::vector<PhaseConfig> declared_phases(const CaseFile& file, const Config& con
 }
 
 std::set<std::string> rank_sources(const Manifest& manifest) {
-  if (manifest.ranks.absent()) return {"tp", "pp", "dp", "cp"};
+  if (manifest.ranks.absent()) return {kParallelAxes.begin(), kParallelAxes.end()};
   return manifest.ranks.names();
 }
 
@@ -95,7 +97,7 @@ int ranks_of(const CaseFile& file, const Config& config) {
   if (!stated.absent()) {
     ranks = stated.integer({config, nullptr, &file.keys});
   } else {
-    for (const char* axis : {"tp", "pp", "dp", "cp"}) {
+    for (const char* axis : kParallelAxes) {
       const auto size = config.find(axis);
       if (size == config.end()) continue;
       const auto number = parse_integer(value_text(*size));

@@ -8,7 +8,7 @@ namespace fp8check {
 namespace {
 
 bool runs_on(const Transport& transport, const std::string& device) {
-  return std::count(transport.devices.begin(), transport.devices.end(), device) > 0;
+  return is_in(device, transport.devices);
 }
 
 // Those that the request leaves; a trainer that declares none takes any name on trust.

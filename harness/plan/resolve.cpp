@@ -179,7 +179,7 @@ Case reset_case(const Case& subject, const std::vector<ResetRule>& rules,
     if (!rule.when.holds(scope.values)) continue;
     for (const auto& [key, value] : rule.set.resolve(scope, file.trainer.keys)) {
       // A key that the case does not set is at the trainer's own default already.
-      if (subject.config.contains(key) && std::count(kept.begin(), kept.end(), key) == 0) {
+      if (subject.config.contains(key) && !is_in(key, kept)) {
         changes.emplace_back(key, in_spelling_of(subject.config[key], value));
       }
     }

@@ -8,7 +8,6 @@
 namespace fp8check {
 
 ShardChoice ShardChoice::parse(const std::string& text) {
-  constexpr int kMostShards = 10'000;
   const Strings parts = split(text, '/');
   const auto index = parse_integer(trim(parts.front()));
   const auto count = parse_integer(trim(parts.back()));

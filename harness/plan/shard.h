@@ -12,6 +12,8 @@ namespace fp8check {
 // Seconds by id, from an earlier run.
 using Durations = std::map<std::string, double>;
 
+inline constexpr int kMostShards = 10'000;
+
 struct ShardChoice {
   int index = 1;  // from 1
   int count = 1;

@@ -78,7 +78,7 @@ std::string github_annotations(const Overview& overview, const Environment& envi
   for (const Remark& remark : overview.remarks) {
     (remark.fails_run ? errors : warnings).push_back({remark.title, join(remark.items, "\n")});
   }
-  if (errors.empty() && exit_code(overview.results) != 0)
+  if (errors.empty() && exit_code(overview.results) != kExitPassed)
     errors.push_back({"fp8check", overview.headline});
   return commands_for("error", errors, environment) +
          commands_for("warning", warnings, environment);

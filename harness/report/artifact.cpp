@@ -21,7 +21,7 @@ void collect_results(const Path& folder, int depth, std::vector<Path>& found) {
 }  // namespace
 
 std::optional<Path> file_inside(const Path& folder, const Path& relative) {
-  if (relative.is_absolute() || std::count(relative.begin(), relative.end(), "..") > 0) {
+  if (relative.is_absolute() || is_in("..", relative)) {
     return std::nullopt;
   }
   std::error_code error;

@@ -76,7 +76,7 @@ Strings faults_of_run(const Overview& overview) {
   for (const std::string& part : overview.results.missing) faults.push_back("missing: " + part);
   if (overview.results.interrupted) return {"the run was interrupted"};
   if (!overview.results.complete) faults.emplace_back("the run did not finish");
-  if (exit_code(overview.results) == 5) faults.emplace_back("no case passed");
+  if (exit_code(overview.results) == kExitNothingRan) faults.emplace_back("no case passed");
   return faults;
 }
 

@@ -45,6 +45,24 @@ Strings missing_shards(const std::vector<Part>& parts) {
   return missing;
 }
 
+// Shards of two commits prove neither.
+Strings mixed_commits(const std::vector<Part>& parts) {
+  std::map<decltype(family_of({})), std::set<std::string>> families;
+  for (const Part& part : parts) {
+    const Json commit = part.results.origin.value("commit", Json());
+    if (commit.is_string()) families[family_of(part.results)].insert(value_text(commit));
+  }
+  Strings missing;
+  for (const auto& [family, commits] : families) {
+    const auto& [labels, selection, count] = family;
+    if (count == 1 || commits.size() == 1) continue;
+    missing.push_back(fmt::format("all {} shards{} of one commit: those given are of {}", count,
+                                  labels_suffix(labels),
+                                  join({commits.begin(), commits.end()}, " and ")));
+  }
+  return missing;
+}
+
 void refuse_repeats(const std::vector<Part>& parts) {
   std::map<std::tuple<std::string, std::string, std::string>, const Part*> seen;
   for (const Part& part : parts) {
@@ -143,6 +161,7 @@ Results merge_results(std::vector<Part> parts, const std::optional<Path>& folder
   Results merged{
       .complete = true, .labels = parts.at(0).results.labels, .origin = parts[0].results.origin};
   merged.missing = missing_shards(parts);
+  std::ranges::copy(mixed_commits(parts), std::back_inserter(merged.missing));
   Relocation relocation(folder.value_or(""));
   for (Part& part : parts) {
     const size_t first_origin = merged.parts.size();

@@ -18,8 +18,8 @@ std::string number_text(size_t number) {
 std::string verdict_word(const Results& results) {
   if (results.interrupted) return "INTERRUPTED";
   if (!results.complete) return "UNFINISHED";
-  const int code = exit_code(results);
-  return code == 0 ? "PASSED" : code == 1 ? "FAILED" : "NOTHING PASSED";
+  const ExitCode code = exit_code(results);
+  return code == kExitPassed ? "PASSED" : code == kExitFailed ? "FAILED" : "NOTHING PASSED";
 }
 
 std::string headline_of(const Overview& overview) {
@@ -31,10 +31,10 @@ std::string headline_of(const Overview& overview) {
                        number_text(results.cases.size() - results.count(Outcome::kNotRun)), total,
                        failed > 0 ? fmt::format(", {} failed", number_text(failed)) : "");
   }
-  const int code = exit_code(results);
-  if (code == 0)
+  const ExitCode code = exit_code(results);
+  if (code == kExitPassed)
     return fmt::format("PASSED {} of {}", number_text(results.count(Outcome::kPass)), total);
-  if (code != 1)
+  if (code != kExitFailed)
     return results.cases.empty() ? "NOTHING RAN" : fmt::format("NONE PASSED of {}", total);
   const size_t failed =
       std::count_if(results.cases.begin(), results.cases.end(),

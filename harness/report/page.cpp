@@ -46,7 +46,7 @@ Json logs_for_page(const Overview& overview) {
 
 // What the other reports say in words, so that the script need not word it again.
 Json wording_for_page(const Overview& overview) {
-  Json page = {{"passed", exit_code(overview.results) == 0},
+  Json page = {{"passed", exit_code(overview.results) == kExitPassed},
                {"facts", overview.facts},
                {"groups", Json::array()},
                {"remarks", Json::array()},

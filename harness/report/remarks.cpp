@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <set>
 
 #include "harness/report/findings.h"
 
@@ -63,6 +64,26 @@ Strings retries_of(const Results& results) {
   return items;
 }
 
+bool was_only_run(const CaseResult& result) {
+  const auto compared_nothing = [](const CheckResult& check) {
+    return (check.check == "baseline" || check.check == "twin" || check.check == "golden") &&
+           check.status == Status::kNotApplicable;
+  };
+  return std::ranges::count_if(result.verdict.checks, compared_nothing) == 3;
+}
+
+// By file, since a baseline is compared with nothing itself, but others are with it.
+Strings files_never_compared(const Results& results) {
+  std::set<std::string> files;
+  for (const CaseResult& result : results.cases) {
+    if (result.outcome == Outcome::kPass && was_only_run(result)) files.insert(result.file);
+  }
+  for (const CaseResult& result : results.cases) {
+    if (!result.verdict.checks.empty() && !was_only_run(result)) files.erase(result.file);
+  }
+  return {files.begin(), files.end()};
+}
+
 }  // namespace
 
 std::vector<Remark> remarks_on(const Results& results) {
@@ -79,6 +100,8 @@ std::vector<Remark> remarks_on(const Results& results) {
       {"Not run", tally(reason_of(Outcome::kNotRun)), true},
       {results.strict ? "Unsupported here, which fails a strict run" : "Unsupported here",
        tally(reason_of(Outcome::kUnsupported)), results.strict},
+      {"Passed, but no case had a baseline, twin or golden to be compared with",
+       files_never_compared(results)},
       {"Failed as expected", tally(reason_of(Outcome::kXfail))},
       {"Launched again after a fault of the machine", retries_of(results)},
       {"Golden held to its band only, since the platform differs", tally(band_only_notes)},

@@ -46,13 +46,13 @@ bool fails_run(Outcome outcome, bool strict) {
   return outcome != Outcome::kPass && outcome != Outcome::kXfail;
 }
 
-int exit_code(const Results& results) {
-  if (results.interrupted) return 2;
+ExitCode exit_code(const Results& results) {
+  if (results.interrupted) return kExitInterrupted;
   const bool failed = std::any_of(
       results.cases.begin(), results.cases.end(),
       [&](const CaseResult& result) { return fails_run(result.outcome, results.strict); });
-  if (failed || !results.complete || !results.missing.empty()) return 1;
-  return results.count(Outcome::kPass) > 0 ? 0 : 5;
+  if (failed || !results.complete || !results.missing.empty()) return kExitFailed;
+  return results.count(Outcome::kPass) > 0 ? kExitPassed : kExitNothingRan;
 }
 
 }  // namespace fp8check

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "harness/base/environment.h"
+#include "harness/base/exit_code.h"
 #include "harness/base/text.h"
 #include "harness/cases/config.h"
 #include "harness/checks/verdict.h"
@@ -94,7 +95,6 @@ void write_results(const Results& results, const Path& folder);
 // `path` is results.json or its folder.
 Results read_results(const Path& path);
 
-// 0 passed, 1 failed, 2 interrupted, 5 nothing ran.
-int exit_code(const Results& results);
+ExitCode exit_code(const Results& results);
 
 }  // namespace fp8check

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "harness/plan/shard.h"
 #include "harness/report/results.h"
 
 namespace fp8check {
@@ -153,7 +154,6 @@ CaseResult read_case(const StoredObject& stored) {
 }
 
 Shard read_shard(const StoredObject& stored) {
-  constexpr int kMostShards = 10000;
   Shard shard;
   stored.read("index", shard.index);
   stored.read("count", shard.count);

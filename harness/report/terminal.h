@@ -10,9 +10,6 @@ namespace fp8check {
 
 enum class Ink { kPlain, kBold, kDim, kRed, kGreen, kYellow };
 
-// Text that neither a terminal nor a GitHub runner takes for a command.
-std::string inert(std::string_view text);
-
 class Terminal {
  public:
   // Colour and redrawing need a terminal; NO_COLOR turns colour off.

@@ -84,7 +84,7 @@ void print_failures(const CaseResult& result, const Terminal& terminal) {
 }
 
 void print_overview(const Overview& overview, const Terminal& terminal) {
-  const bool passed = exit_code(overview.results) == 0;
+  const bool passed = exit_code(overview.results) == kExitPassed;
   terminal.line();
   terminal.line(overview.headline, passed ? Ink::kGreen : Ink::kRed);
   for (size_t i = 0; i < std::min(overview.groups.size(), kGroupsPrinted); ++i) {

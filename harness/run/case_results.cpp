@@ -118,6 +118,7 @@ void settle(CaseResult& result, const Case& subject, const Trial& trial, Verdict
             const Path& out) {
   describe_run(result, trial, out);
   result.verdict = std::move(verdict);
+  std::ranges::copy(subject.file->doubts, std::back_inserter(result.verdict.notes));
   result.reason = result.verdict.unsupported;
   if (!result.reason.empty()) {
     result.outcome = Outcome::kUnsupported;
@@ -131,7 +132,7 @@ void validate_expect(const CaseFile& file) {
   const Strings known = check_names();
   for (const KnownFailure& failure : file.expect) {
     for (const std::string& name : failure.checks) {
-      if (std::count(known.begin(), known.end(), name) > 0) continue;
+      if (is_in(name, known)) continue;
       throw InputError(failure.where, fmt::format("there is no check `{}`", name),
                        suggest(name, known));
     }

@@ -52,9 +52,9 @@ void store_one(const Path& candidate, const Path& stored, bool replace, StoreCou
   out << (!exists   ? "recorded  "
           : replace ? "replaced  "
                     : "kept      ")
-      << printable(display_path(stored))
+      << inert(display_path(stored))
       << (writes ? "\n" : ", which differs: `fp8check golden accept` replaces it\n");
-  for (const std::string& line : drift) out << "    " << printable(line) << "\n";
+  for (const std::string& line : drift) out << "    " << inert(line) << "\n";
 }
 
 void add_goldens_of(const Case& subject, const Path& folder, const Environment& environment,
@@ -70,6 +70,18 @@ void add_goldens_of(const Case& subject, const Path& folder, const Environment& 
       spec.golden_folder = baseline.golden_folder = folder;
       for (const Path& path : goldens_of(spec, baseline)) needed.insert(fs::weakly_canonical(path));
     }
+  }
+}
+
+// `--set numerics=...` is how one file serves both, and their goldens may come from other machines.
+void add_goldens_in_other_numerics(const Case& subject, const Path& folder,
+                                   const Environment& environment, std::set<Path>& needed) {
+  const bool exact = subject.config.value("numerics", Json()) == "exact";
+  try {
+    const Case other = subject.with({{"numerics", exact ? "native" : "exact"}});
+    if (!other.invalid) add_goldens_of(other, folder, environment, needed);
+  } catch (const InputError&) {
+    return;  // the manifest cannot run it, so it has no golden
   }
 }
 
@@ -96,7 +108,7 @@ StoreCounts store_candidates(const Results& results, const Path& artifact,
     if (!seen.insert(stored).second) continue;
     if (const auto doubt = doubted.find(golden_owner(result)); doubt != doubted.end()) {
       ++counts.withheld;
-      out << printable("withheld  " + display_path(stored) + ": " + doubt->second) << " failed\n";
+      out << inert("withheld  " + display_path(stored) + ": " + doubt->second) << " failed\n";
     } else {
       store_one(candidate, stored, replace, counts, out);
     }
@@ -112,7 +124,9 @@ std::vector<Path> orphaned_goldens(const std::vector<Case>& cases,
   for (const Case& subject : cases) {
     const Path folder = golden_folder.value_or(subject.file->golden_folder());
     folders.insert(folder);
-    if (subject.file->golden) add_goldens_of(subject, folder, environment, needed);
+    if (!subject.file->golden) continue;
+    add_goldens_of(subject, folder, environment, needed);
+    add_goldens_in_other_numerics(subject, folder, environment, needed);
   }
   std::set<Path> orphans;
   for (const Path& folder : folders) {

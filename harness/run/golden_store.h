@@ -12,8 +12,7 @@ namespace fp8check {
 struct StoreCounts {
   int added = 0;
   int replaced = 0;
-  int withheld =
-      0;  // goldens that a failed case or, when recording, an existing file stood against
+  int withheld = 0;  // by a failed case or, when recording, by an existing file
 };
 
 // Copies the candidates that a run left in `artifact` to the golden folders of `files`, or to
@@ -23,7 +22,8 @@ StoreCounts store_candidates(const Results& results, const Path& artifact,
                              const std::optional<Path>& golden_folder, bool replace,
                              std::ostream& out);
 
-// The goldens, in the folders that these cases use, that none of them needs on any platform.
+// The goldens, in the folders that these cases use, that none of them needs on any platform, in
+// either numerics.
 std::vector<Path> orphaned_goldens(const std::vector<Case>& cases,
                                    const std::optional<Path>& golden_folder,
                                    const Environment& environment);

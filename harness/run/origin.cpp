@@ -6,7 +6,6 @@
 #include <array>
 
 #include "harness/base/secrets.h"
-#include "harness/launch/process.h"
 
 namespace fp8check {
 namespace {
@@ -45,15 +44,16 @@ Json stored_variables(const Environment& environment, const Secrets& secrets) {
   return stored;
 }
 
-void add_commit(Json& origin, const Environment& environment) {
-  constexpr double kGitSeconds = 20;
-  const Captured commit = capture_output({"git", "rev-parse", "HEAD"}, environment, kGitSeconds);
+void add_commit(Json& origin, const Host& host) {
+  const Captured commit = host.ask({"git", "rev-parse", "HEAD"});
   if (!commit.succeeded) return;
   origin["commit"] = trim(commit.output);
-  const Captured changes = capture_output(
-      {"git", "--no-optional-locks", "status", "--porcelain", "--untracked-files=no"}, environment,
-      kGitSeconds);
-  if (changes.succeeded) origin["dirty"] = !changes.output.empty();
+  const Captured changes = host.ask({"git", "--no-optional-locks", "diff", "--no-ext-diff",
+                                     "--no-textconv", "--no-color", "HEAD", "--"});
+  if (!changes.succeeded) return;
+  origin["dirty"] = !changes.output.empty();
+  if (!changes.output.empty())
+    origin["changes"] = fmt::format("{:016x}", stable_hash(changes.output));
 }
 
 Json describe_machine(const Machine& machine) {
@@ -89,7 +89,8 @@ Json describe_origin(const Strings& arguments, const RunOptions& options, const 
                  {"variables", stored_variables(host.environment, secrets)}};
   for (const std::string& argument : arguments)
     origin["arguments"].push_back(secrets.scrub(argument));
-  add_commit(origin, host.environment);
+  if (options.repeat > 1) origin["options"]["repeat"] = options.repeat;
+  add_commit(origin, host);
   return origin;
 }
 

@@ -7,9 +7,10 @@ namespace fp8check {
 
 std::string_view release_version();
 
-// {"fp8check", "started", "commit", "dirty", "arguments", "options": {"device", "transport",
-// "launcher", "golden"}, "machine": {"cpu", "cores", "gpus": [{"name", "compute_capability",
-// "memory_mib", "driver"}]}, "variables"}. The commit is that of the working folder, if it has one.
+// {"fp8check", "started", "commit", "dirty", "changes", "arguments", "options": {"device",
+// "transport", "launcher", "golden", "repeat"}, "machine": {"cpu", "cores", "gpus": [{"name",
+// "compute_capability", "memory_mib", "driver"}]}, "variables"}. The commit is that of the working
+// folder, if it has one, and "changes" a digest of what is not committed.
 Json describe_origin(const Strings& arguments, const RunOptions& options, const Host& host);
 
 // The part of an origin that a golden keeps.

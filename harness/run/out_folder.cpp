@@ -8,6 +8,7 @@
 
 #include "harness/base/error.h"
 #include "harness/launch/locks.h"
+#include "harness/report/results.h"
 
 namespace fp8check {
 namespace {
@@ -52,10 +53,20 @@ Path new_default_folder() {
   return root / name;
 }
 
+// As an artifact has them, which lacks the hidden lock.
+bool holds_results(const Path& folder) {
+  try {
+    read_results(folder);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 void refuse_foreign_content(const Path& folder) {
   if (fs::exists(folder / kLockName)) return;
-  for (const char* name : {"runs", "candidates"}) {
-    if (!fs::exists(folder / name)) continue;
+  for (const std::string_view name : {"runs", "candidates", "results.json"}) {
+    if (!fs::exists(folder / name) || (name == "results.json" && holds_results(folder))) continue;
     throw InputError(
         {display_path(folder)},
         fmt::format("`{}` in this folder is not from fp8check, which would replace it", name),

@@ -48,15 +48,17 @@ bool was_interrupted(const RunOutcome& outcome) {
 }  // namespace
 
 Host Host::probe(const Environment& environment, const LaunchOptions& launch) {
-  return {environment, launch, probe_machine(environment, launch)};
+  const auto nursery = std::make_shared<Nursery>();
+  return {environment, launch, nursery, probe_machine(nursery, environment, launch)};
 }
 
 std::shared_ptr<WorkerPool> make_worker_pool(const RunOptions& options, const Host& host) {
-  return std::make_shared<WorkerPool>(std::max(8, 2 * std::max(host.machine.cores, options.jobs)));
+  return std::make_shared<WorkerPool>(host.nursery,
+                                      std::max(8, 2 * std::max(host.machine.cores, options.jobs)));
 }
 
 Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const Host& host) {
-  const Executor executor{host.environment, host.machine, host.launch};
+  const Executor executor{host.environment, host.machine, host.launch, *host.nursery};
   // Here and not in `vet`, which a case that is unsupported on this machine never reaches.
   Problems problems;
   std::set<const CaseFile*> seen;
@@ -81,8 +83,8 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
   const StopSignal stop;
   Resources resources(host.machine, options.jobs, lock_folder(host.environment));
   const auto workers = options.workers ? options.workers : make_worker_pool(options, host);
-  const Executor executor{host.environment, host.machine, host.launch, &stop,
-                          options.warm ? workers.get() : nullptr};
+  const Executor executor{host.environment, host.machine, host.launch,
+                          *host.nursery,    &stop,        options.warm ? workers.get() : nullptr};
   Ledger ledger(plan, options, provenance_of(results.origin));
   Scoreboard scoreboard(plan, options, host, progress, std::move(results));
 

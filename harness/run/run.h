@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "harness/launch/helper.h"
 #include "harness/launch/launcher.h"
 #include "harness/launch/worker_pool.h"
 #include "harness/plan/plan.h"
@@ -16,9 +17,14 @@ namespace fp8check {
 struct Host {
   Environment environment;
   LaunchOptions launch;
+  std::shared_ptr<Nursery> nursery;
   Machine machine;
 
+  // Call it while the process is small: see Nursery.
   static Host probe(const Environment& environment, const LaunchOptions& launch = {});
+  Captured ask(const Strings& helper) const {
+    return capture_output(*nursery, helper, environment);
+  }
 };
 
 // What a run makes of the `golden` check.
@@ -28,6 +34,8 @@ enum class GoldenMode {
   kRecord,  // a missing golden is no failure
   kAccept,  // nor is one that differs
 };
+
+inline constexpr int kMostRepeats = 1000;
 
 struct RunOptions {
   Path out;  // an empty folder, or one that OutFolder prepared

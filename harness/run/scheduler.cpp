@@ -61,7 +61,7 @@ class Scheduler {
     std::vector<Demand> refused;
     for (auto job = waiting_.begin(); job != waiting_.end() && resources_.has_free_core();) {
       const Demand& demand = (*job)->demand;
-      const bool hopeless = std::count(refused.begin(), refused.end(), demand) > 0;
+      const bool hopeless = is_in(demand, refused);
       if (auto grant = hopeless ? std::nullopt : resources_.try_take(demand)) {
         start(**job, std::move(*grant));
         job = waiting_.erase(job);

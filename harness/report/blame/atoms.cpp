@@ -103,7 +103,7 @@ bool is_plain_word(std::string_view text, std::string_view more) {
   const Strings reserved = {"and", "or", "not", "in", "has"};
   return !text.empty() && std::isalpha(static_cast<unsigned char>(text.front())) != 0 &&
          text.back() != '+' && std::all_of(text.begin(), text.end(), allowed) &&
-         std::count(reserved.begin(), reserved.end(), text) == 0;
+         !is_in(text, reserved);
 }
 
 // The flags of a key whose values look like `off`, `grad+tp` or `on`.
@@ -164,7 +164,7 @@ std::string expression_literal(const Json& value, const Strings& keys) {
   if (value.is_number() || value.is_boolean()) return value_text(value);
   if (!value.is_string()) return "";
   std::string text = value_text(value);
-  if (is_plain_word(text, "_") && std::count(keys.begin(), keys.end(), text) == 0) return text;
+  if (is_plain_word(text, "_") && !is_in(text, keys)) return text;
   for (const char quote : {'\'', '"'}) {
     if (text.find(quote) == std::string::npos) return quote + text + quote;
   }

@@ -111,6 +111,13 @@ TEST(Shrink, BlamesNoValueThatOnlyTheSimplifiedCaseNeeds) {
   EXPECT_THAT(shrunk("sp and (cache or norm == rms)").trigger(), ElementsAre("tp > 1", "sp == on"));
 }
 
+TEST(Shrink, ListsASwitchThatIsOnlyOneOfTwoWaysToTheFault) {
+  const Shrinker shrinker = shrunk("norm == rms or not tied");
+  EXPECT_THAT(shrinker.trigger(), IsEmpty());
+  EXPECT_THAT(shrinker.undecided(), ElementsAre("tied=off"));
+  EXPECT_THAT(shrunk("sp and (cache or norm == rms)").undecided(), ElementsAre("cache=on"));
+}
+
 TEST(Shrink, HasNoTriggerForAFaultOfEveryCase) {
   const Shrinker shrinker = shrunk("true");
   EXPECT_THAT(shrinker.trigger(), IsEmpty());

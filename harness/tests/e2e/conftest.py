@@ -120,6 +120,12 @@ class Project:
             time.sleep(0.02)
         return value
 
+    def commit(self):
+        """Makes the project a checkout, with all its files in a new commit."""
+        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for words in (["init"], ["add", "."], ["commit", "--allow-empty", "--message=test"]):
+            subprocess.run([*git, *words], cwd=self.path, check=True, capture_output=True)
+
     def fake_gpus(self, count):
         """Puts an nvidia-smi first on PATH that lists this many H100s."""
         rows = "".join(f"echo 'GPU-{i}{i}, NVIDIA H100, 9.0, 81559, 580.1'\n" for i in range(count))

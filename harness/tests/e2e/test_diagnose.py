@@ -80,6 +80,13 @@ def test_repro_judges_the_local_checkout(project, artifact, checkout, code, verd
     assert again.code == code and verdict in again.stdout, again
 
 
+def test_repro_repeats_a_case_that_was_not_deterministic(project):
+    project.case_file(fault=("dp == 1", "random"), matrix={"dp": [1]})
+    assert project("run", "--repeat", "2", "--out", "ci").code == 1
+    again = project("repro", "ci")
+    assert again.code == 1 and "not reproduced" not in again.stdout, again
+
+
 def test_repro_takes_no_command_from_the_artifact(project, artifact):
     marker = project.path / "marker"
     theirs = project.case_file(trainer={"command": ["touch", str(marker)]})

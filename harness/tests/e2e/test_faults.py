@@ -14,9 +14,9 @@ WIDE = "toy/dp=3"
 SLOW = {"TOY_PAUSE": "0.1"}
 
 
-def run_with(project, fault, env=None, **fields):
+def run_with(project, fault, **fields):
     project.case_file(fault=("dp == 3", fault), matrix={"dp": [3]}, **fields)
-    return project("run", env=env)
+    return project("run")
 
 
 @pytest.mark.parametrize(
@@ -61,10 +61,20 @@ def test_a_flooded_log_keeps_both_ends(project):
     assert log.startswith("environment") and log.endswith("the last words\n")
 
 
+def run_losing_a_port(project, step):
+    project.case_file(fault=("dp == 1", "port"), matrix={"dp": [1]})
+    return project("run", env={"TOY_MARKER": str(project.path / "tried"), "TOY_STEP": str(step)})
+
+
 def test_a_port_in_use_is_retried_and_reported(project):
-    run = run_with(project, "port", env={"TOY_MARKER": str(project.path / "tried")})
-    assert run.code == 0 and len(run.cases[WIDE]["retries"]) == 1, run
+    run = run_losing_a_port(project, step=1)
+    assert run.code == 0 and len(run.cases["toy/dp=1"]["retries"]) == 1, run
     assert "port was in use" in run.stdout
+
+
+def test_a_crash_after_the_first_step_is_not_retried_whatever_it_says_of_ports(project):
+    run = run_losing_a_port(project, step=2)
+    assert run.code == 1 and not run.cases["toy/dp=1"].get("retries"), run
 
 
 def test_output_that_cannot_be_stored_is_no_pass(project):
@@ -123,17 +133,52 @@ def test_a_stopped_run_keeps_its_results_and_can_be_continued(project, stop, cod
     assert project("run", "--out", out, "--continue", "--set", "steps=2").code == 4
 
 
+def process_named(project, name):
+    (pid,) = (p for p in project.processes() if name in Path(f"/proc/{p}/comm").read_text())
+    return pid
+
+
+def test_what_a_rank_started_ends_also_if_its_keeper_is_killed(project):
+    project.case_file(fault=("dp == 1", "hang_with_orphan"), matrix={"dp": [1]}, stall=False)
+    harness = project.start("run")
+    project.wait_until(lambda: any("time.sleep" in line for line in project.processes().values()))
+    os.kill(process_named(project, "fp8-keeper"), signal.SIGKILL)
+    harness.communicate()
+    assert harness.returncode == 1 and not project.processes()
+
+
 def test_a_run_goes_on_after_the_process_that_starts_ranks_is_killed(project):
     wedged = {"env": {"TOY_FAULT": {"when": "seed == 0", "value": "hang"}}}
     project.case_file(trainer=wedged, matrix={"seed": [0, 1]}, stall=False)
     out = project.path / "out"
     harness = project.start("run", "--out", out, "--jobs", "1", "--no-pinpoint")
     project.wait_until(lambda: list(out.rglob("rank-0.jsonl")))
-    for name in ("fp8check-nurse", "fp8check-keeper"):
-        (pid,) = (p for p in project.processes() if name in Path(f"/proc/{p}/comm").read_text())
-        os.kill(pid, signal.SIGKILL)
+    for name in ("fp8-nursery", "fp8-keeper"):
+        os.kill(process_named(project, name), signal.SIGKILL)
     harness.communicate()
     assert harness.returncode == 1 and saved_outcomes(out) == ["fail", "pass"]
+
+
+def test_continue_takes_over_no_verdict_that_meant_something_else(project):
+    project.case_file(golden=True, matrix={"dp": [1]})
+    project.write("model.py", "1")
+    project.commit()
+
+    def refusal(*flags):
+        run = project("run", "--out", "out", "--continue", *flags)
+        assert run.code == 4, run
+        return run.stderr
+
+    project("golden", "record", "--out", "out")
+    assert "it made goldens" in refusal()
+    project("run", "--out", "out")
+    assert "other flags" in refusal("--repeat", "2")
+    assert "other flags" in refusal("--label", "te=2")
+    for edit in "23":
+        project.write("model.py", edit)
+        assert "files have changed" in refusal()
+        project("run", "--out", "out")
+        assert project("run", "--out", "out", "--continue").code == 0
 
 
 def test_two_runs_at_once_in_one_checkout_pass(project):
@@ -153,9 +198,8 @@ def test_a_kill_at_a_random_moment_gives_no_false_green_and_no_damaged_file(proj
     try:
         harness.wait(chance.uniform(0, 0.7))
     except subprocess.TimeoutExpired:
-        victim = chance.choice(
-            [harness.pid, *project.processes()]
-        )  # a rank, a keeper or the harness
+        # A rank, a keeper, the nursery or the harness.
+        victim = chance.choice([harness.pid, *project.processes()])
         subprocess.run(["kill", "-KILL", str(victim)], check=False)
     harness.communicate()
     project.wait_until(lambda: not project.processes())

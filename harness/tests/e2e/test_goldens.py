@@ -88,3 +88,17 @@ def test_prune_keeps_what_was_recorded_with_the_same_set(project):
     assert len(goldens(project)) == 2
     assert project("golden", "prune").code == 0
     assert len(goldens(project)) == 1
+
+
+def test_prune_keeps_a_files_goldens_of_the_other_numerics(project):
+    project.case_file(golden=True, matrix={"seed": [0, 1]})
+    project("golden", "record", "--set", "numerics=native")
+    project.case_file(golden=True, matrix={"seed": [0]})
+    assert len(goldens(project)) == 2
+    assert project("golden", "prune").code == 0
+    assert len(goldens(project)) == 1
+
+
+def test_every_shipped_golden_is_in_use(project, pytestconfig):
+    run = project("golden", "prune", "--dry-run", pytestconfig.rootpath / "cases")
+    assert run.code == 0, run

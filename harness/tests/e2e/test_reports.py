@@ -113,6 +113,17 @@ def test_a_missing_shard_fails_the_merge(project):
     assert project("report", "nowhere").code == 4
 
 
+def test_shards_of_two_commits_do_not_merge_into_a_pass(project):
+    project.case_file()
+    for index in (1, 2):
+        project.commit()
+        assert project("run", "--shard", f"{index}/2", "--out", f"shards/{index}").code == 0
+    merged = project("report", "shards")
+    assert merged.code == 1 and "all 2 shards of one commit" in merged.stdout, merged
+    project("run", "--shard", "1/2", "--out", "shards/1")
+    assert project("report", "shards").code == 0
+
+
 def test_labels_become_axes(project):
     project.case_file(trainer={"env": {"TOY_FAULT": {"when": "tp > 1", "value": "{env.FAULT}"}}})
     for version, fault in (("1.9", "none"), ("1.10", "gradient")):

@@ -166,9 +166,32 @@ def test_bad_input_is_refused_before_anything_starts(project, fields, flags, mes
     assert not (project.path / "fp8check-out").exists()
 
 
-def test_out_never_replaces_a_users_own_files(project):
+def test_a_case_file_without_its_trainer_line_is_not_taken_for_a_manifest(project):
     project.case_file()
-    mine = project.write("logs/runs/tensorboard", "mine")
+    project.write("cases/second.yaml", "command: [train]\ntier: L0\nmatrix: {tp: [1, 2]}\n")
+    run = project("list")
+    assert run.code == 4 and "second.yaml:1:1: `trainer` is missing" in run.stderr, run
+
+
+def test_a_pass_says_that_nothing_was_compared_and_which_reset_looks_misspelt(project):
+    project.case_file(matrix={"tp": [1, 2]}, trainer={"baseline": {"set": {"tpp": 1}}})
+    run = project("run")
+    assert run.code == 0 and "no case had a baseline, twin or golden" in run.stdout, run
+    assert "`baseline` resets `tpp`, which no case has, and not the axis `tp`" in run.stdout
+    project.case_file(matrix={"tp": [1, 2]})
+    assert "no case ha" not in project("run").stdout
+
+
+def test_an_error_cannot_act_as_a_workflow_command(project):
+    project.case_file(tier="L0\n::error::x ##[error]y")
+    errors = project("list").stderr
+    assert "\n> ::error::x ## [error]y" in errors and "##[" not in errors
+
+
+@pytest.mark.parametrize("name", ["runs/tensorboard", "results.json"])
+def test_out_never_replaces_a_users_own_files(project, name):
+    project.case_file()
+    mine = project.write(f"logs/{name}", "mine")
     assert project("run", "--out", "logs").code == 4
     assert mine.read_text() == "mine"
 

@@ -35,7 +35,10 @@ def misbehave(fault, record):
         raise ValueError("the toy trainer was asked to crash")
     if fault == "killed":
         os.kill(os.getpid(), signal.SIGKILL)
-    if fault == "hang":
+    if fault in ("orphan", "hang_with_orphan"):
+        sleeper = [sys.executable, "-c", f"import time; time.sleep({FOREVER})"]
+        subprocess.Popen(sleeper, start_new_session=True)
+    if fault in ("hang", "hang_with_orphan"):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         time.sleep(FOREVER)
     if fault == "half_record":
@@ -43,9 +46,6 @@ def misbehave(fault, record):
         record.flush()
     if fault in ("early_exit", "half_record"):
         os._exit(0)
-    if fault == "orphan":
-        sleeper = [sys.executable, "-c", f"import time; time.sleep({FOREVER})"]
-        subprocess.Popen(sleeper, start_new_session=True)
     if fault == "flood":
         for _ in range(64):
             sys.stdout.write("x" * (1 << 20))

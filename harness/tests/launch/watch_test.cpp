@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
 #include "harness/launch/bounded_log.h"
+#include "harness/launch/helper.h"
 #include "harness/launch/launcher.h"
-#include "harness/launch/process.h"
 #include "harness/launch/stall_watch.h"
 #include "harness/tests/support/scratch.h"
 
@@ -51,12 +51,14 @@ TEST(BoundedLog, SaysWhenTheDiskIsFull) {
 
 TEST(Process, AHelperGivesItsOutputOrTheReasonForNone) {
   const Environment environment = Environment::of_this_process();
-  EXPECT_EQ(capture_output({"sh", "-c", "cat; echo a; echo b >&2"}, environment, 60).output,
-            "a\nb\n");
-  EXPECT_FALSE(capture_output({"false"}, environment, 60).succeeded);
-  EXPECT_EQ(capture_output({"no-such-program"}, environment, 60).output,
+  Nursery nursery;
+  EXPECT_EQ(
+      capture_output(nursery, {"sh", "-c", "cat; echo a; echo b >&2"}, environment, 60).output,
+      "a\nb\n");
+  EXPECT_FALSE(capture_output(nursery, {"false"}, environment, 60).succeeded);
+  EXPECT_EQ(capture_output(nursery, {"no-such-program"}, environment, 60).output,
             "no-such-program was not found");
-  EXPECT_EQ(capture_output({"sleep", "600"}, environment, 0.01).output,
+  EXPECT_EQ(capture_output(nursery, {"sleep", "600"}, environment, 0.01).output,
             "sleep did not answer in time");
 }
 
