@@ -12,6 +12,19 @@ import pytest
 
 WIDE = "toy/dp=3"
 SLOW = {"TOY_PAUSE": "0.1"}
+# The first time, another socket has the port by the time that the rendezvous binds it.
+CONTESTED_PORT = """
+import os, pathlib, runpy, socket, sys
+
+if not (marker := pathlib.Path("tried")).exists():
+    from torch.distributed import TCPStore
+
+    marker.touch()
+    port = int(os.environ["MASTER_PORT"])
+    rival = socket.create_server(("127.0.0.1", port))
+    TCPStore("127.0.0.1", port, 1, True)
+runpy.run_path(sys.argv[1], run_name="__main__")
+"""
 
 
 def run_with(project, fault, **fields):
@@ -70,6 +83,14 @@ def test_a_port_in_use_is_retried_and_reported(project):
     run = run_losing_a_port(project, step=1)
     assert run.code == 0 and len(run.cases["toy/dp=1"]["retries"]) == 1, run
     assert "port was in use" in run.stdout
+
+
+def test_c10ds_own_words_for_a_taken_port_are_known(project):
+    script = project.write("contested.py", CONTESTED_PORT)
+    command = ["{python}", str(script), str(Path(__file__).with_name("toy_trainer.py"))]
+    project.case_file(matrix={"dp": [1]}, trainer={"command": command})
+    run = project("run")
+    assert run.code == 0 and len(run.cases["toy/dp=1"]["retries"]) == 1, run
 
 
 def test_a_crash_after_the_first_step_is_not_retried_whatever_it_says_of_ports(project):
