@@ -31,6 +31,11 @@ class Fault:
     nearest: str = ""  # how it differs from the real bug, whose mechanism the core lacks
     streams: bool = False  # it is a fault of side streams or of messages in flight
 
+    def __post_init__(self) -> None:
+        for name, kind in (("number", int), ("trigger", list), ("step", str), ("streams", bool)):
+            if not isinstance(getattr(self, name), kind):
+                raise TypeError(f"`{name}` of `{self.name}` must be of type {kind.__name__}")
+
     @property
     def digest(self) -> str:
         return hashlib.sha256(repr(self.edits).encode()).hexdigest()[:16]

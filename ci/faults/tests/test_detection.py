@@ -42,6 +42,13 @@ def test_an_edit_that_no_longer_applies_is_named():
         stale.edited(ROOT / "reference")
 
 
+def test_a_field_of_another_type_is_named(tmp_path):
+    text = FAULTS[1].file.read_text().replace("number = 1\n", 'number = "1"\n')
+    (tmp_path / "quoted.toml").write_text(text)
+    with pytest.raises(Stopped, match=r"quoted\.toml: `number` of `amax-over-dp-only` must be"):
+        load_faults(tmp_path)
+
+
 def test_a_finished_stage_runs_again_only_after_its_edits_changed(tmp_path):
     assert Core(tmp_path, ROOT, "a").once("tier", lambda: {"n": 1})["n"] == 1
     assert Core(tmp_path, ROOT, "a").once("tier", lambda: {"n": 2})["n"] == 1
