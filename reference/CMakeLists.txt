@@ -34,9 +34,9 @@ if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)  # else one unit, as for ci/lint: ATen 
 endif()
 
 # Each folder is one unit of a unity build.
-foreach(folder base checkpoint comm device fp8 inspect model optim parallel train)
+foreach(folder base comm device parallel fp8 model inspect optim checkpoint train)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "cuda|nccl|main\\.cpp|kernels\\.cpp")
+  list(FILTER sources EXCLUDE REGEX "/(load_cuda|no_cuda|main|kernels)\\.cpp")
   target_sources(fp8check_reference PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
 endforeach()
@@ -54,8 +54,8 @@ install(TARGETS fp8check-reference RUNTIME DESTINATION bin)
 
 if(with_cuda)
   target_sources(fp8check_reference PRIVATE device/load_cuda.cpp)
-  set(gpu_kernels fp8/gpu/cast.cu fp8/gpu/decode.cu)
-  add_library(fp8check-cuda MODULE device/cuda_module.cpp comm/nccl/nccl.cpp ${gpu_kernels})
+  set(gpu_kernels cuda_module/cast.cu cuda_module/decode.cu)
+  add_library(fp8check-cuda MODULE cuda_module/module.cpp cuda_module/nccl.cpp ${gpu_kernels})
   # Code for Ampere, Ada and Hopper, and PTX for what comes after.
   set_target_properties(fp8check-cuda PROPERTIES
     CUDA_ARCHITECTURES "80-real;89-real;90" CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Shared)

@@ -1,5 +1,5 @@
-// All that needs CUDA's headers or libtorch_cuda. It lives in a module that is loaded on demand,
-// so that a CPU run does not pay for loading them.
+// All that needs CUDA's headers or libtorch_cuda. cuda_module/ implements it, and is loaded on
+// demand, so that a CPU run does not pay for loading them.
 #pragma once
 
 #include <map>
@@ -7,7 +7,7 @@
 #include <string>
 
 #include "comm/transport.h"
-#include "fp8/gpu/launch.h"
+#include "device/launch.h"
 
 namespace reference {
 

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "fp8/gpu/casts.h"
+#include "fp8/gpu.h"
 
 namespace reference {
 namespace {

@@ -1,7 +1,7 @@
 #include "fp8/gemm.h"
 
 #include "fp8/cast.h"
-#include "fp8/gpu/casts.h"
+#include "fp8/gpu.h"
 #include "fp8/tensor_cores.h"
 
 namespace reference {

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "fp8/gpu/casts.h"
+#include "fp8/gpu.h"
 
 namespace reference {
 

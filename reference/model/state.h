@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "inspect/precision.h"
+#include "fp8/precision.h"
 #include "model/observer.h"
 
 namespace reference {

@@ -1,7 +1,7 @@
 // Each device's own kernels against the plain operators. ci/gpu-test runs the instances named Gpu.
 #include "fp8/cast.h"
 #include "fp8/gemm.h"
-#include "fp8/gpu/casts.h"
+#include "fp8/gpu.h"
 #include "fp8/recipe.h"
 #include "tests/support.h"
 

@@ -4,7 +4,7 @@
 #include <torch/csrc/distributed/c10d/NCCLUtils.hpp>
 
 #include "base/error.h"
-#include "comm/nccl/nccl.h"
+#include "cuda_module/nccl.h"
 #include "device/cuda.h"
 
 namespace reference {

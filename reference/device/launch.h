@@ -1,4 +1,4 @@
-// The GPU's kernels for FP8. The casts give the same bits as the plain operators of fp8/cast.h.
+// The arguments of cuda_module/'s kernels, whose casts give the bits of fp8/cast.h's plain ones.
 // This header is all that nvcc shares with the rest: it must stay free of LibTorch.
 #pragma once
 

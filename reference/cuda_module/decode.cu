@@ -1,6 +1,6 @@
 #include <cuda_fp8.h>
 
-#include "fp8/gpu/indexing.h"
+#include "cuda_module/indexing.h"
 
 namespace reference::gpu {
 namespace {

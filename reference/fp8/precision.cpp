@@ -1,4 +1,4 @@
-#include "inspect/precision.h"
+#include "fp8/precision.h"
 
 #include <vector>
 

@@ -1,4 +1,4 @@
-#include "fp8/gpu/casts.h"
+#include "fp8/gpu.h"
 
 #include "base/error.h"
 #include "device/cuda.h"

@@ -1,7 +1,7 @@
 // Shared by the .cu files.
 #pragma once
 
-#include "fp8/gpu/launch.h"
+#include "device/launch.h"
 
 namespace reference::gpu {
 

@@ -3,7 +3,7 @@
 
 #include <cfloat>
 
-#include "fp8/gpu/indexing.h"
+#include "cuda_module/indexing.h"
 
 namespace reference::gpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "comm/nccl/nccl.h"
+#include "cuda_module/nccl.h"
 
 #include <c10/cuda/CUDAGuard.h>
 
