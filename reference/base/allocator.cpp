@@ -2,8 +2,10 @@
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/alignment.h>
+#include <c10/util/ScopeExit.h>
 #include <malloc.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdlib>
@@ -20,18 +22,12 @@ struct alignas(c10::gAlignment) Header {
 };
 
 // The small blocks that one thread has freed. glibc keeps only a few, and none above 1 KiB.
+// It has no destructor, since other thread-local objects may free tensors after it was closed.
 class BlockCache {
  public:
   static BlockCache& of_this_thread() {
     thread_local BlockCache cache;
     return cache;
-  }
-
-  ~BlockCache() {
-    for (Shelf& shelf : shelves_) {
-      while (shelf.top) std::free(std::exchange(shelf.top, shelf.top->next));
-      shelf.count = kMostBlocks;  // tensors may be freed later still
-    }
   }
 
   Header* take(size_t bytes) {
@@ -53,6 +49,7 @@ class BlockCache {
   void put(Header* block) {
     if (block->size_class >= kSmallClasses || shelves_[block->size_class].count == kMostBlocks)
       return std::free(block);
+    thread_local const auto at_thread_exit = c10::make_scope_exit([this] { close(); });
     Shelf& shelf = shelves_[block->size_class];
     block->next = std::exchange(shelf.top, block);
     ++shelf.count;
@@ -66,6 +63,14 @@ class BlockCache {
     Header* top = nullptr;
     int count = 0;
   };
+
+  // Leaves each shelf empty but counted as full, so that it takes no more.
+  void close() {
+    for (Shelf& shelf : shelves_) {
+      while (shelf.top) std::free(std::exchange(shelf.top, shelf.top->next));
+      shelf.count = kMostBlocks;
+    }
+  }
 
   std::array<Shelf, kSmallClasses> shelves_;
 };

@@ -30,22 +30,27 @@ std::optional<Spread> spread_of(const Tensor& a, const Tensor& b) {
   return std::nullopt;
 }
 
-// Whether there was a loop for these operands.
-bool compute(Arithmetic operation, const Tensor& a, const Tensor& b, const Tensor& result) {
-  const std::optional<Spread> spread = spread_of(a, b);
-  if (!spread) return false;
+void run_loop(Arithmetic operation, Spread spread, const Tensor& a, const Tensor& b,
+              const Tensor& result) {
   const auto run = [&]<typename Real>(Real* to) {
-    arithmetic_kernel(operation, *spread, a.const_data_ptr<Real>(), b.const_data_ptr<Real>(), to);
+    arithmetic_kernel(operation, spread, a.const_data_ptr<Real>(), b.const_data_ptr<Real>(), to);
   };
   a.scalar_type() == at::kDouble ? run(result.data_ptr<double>()) : run(result.data_ptr<float>());
-  return true;
+}
+
+// Whether there was a loop for these operands.
+bool compute_in_place(Arithmetic operation, const Tensor& a, const Tensor& b) {
+  const std::optional<Spread> spread = spread_of(a, b);
+  if (spread) run_loop(operation, *spread, a, b, a);
+  return spread.has_value();
 }
 
 // Undefined if there was no loop.
 Tensor computed(Arithmetic operation, const Tensor& a, const Tensor& b) {
-  if (!spread_of(a, b)) return {};
+  const std::optional<Spread> spread = spread_of(a, b);
+  if (!spread) return {};
   Tensor result = dense::empty_like(a);
-  compute(operation, a, b, result);
+  run_loop(operation, *spread, a, b, result);
   return result;
 }
 
@@ -104,19 +109,19 @@ Tensor larger(const Tensor& a, const Tensor& b) {
 }
 
 void add_to(const Tensor& a, const Tensor& b) {
-  if (!compute(Arithmetic::kAdd, a, b, a)) a.add_(b);
+  if (!compute_in_place(Arithmetic::kAdd, a, b)) a.add_(b);
 }
 
 void multiply_by(const Tensor& a, const Tensor& b) {
-  if (!compute(Arithmetic::kMultiply, a, b, a)) a.mul_(b);
+  if (!compute_in_place(Arithmetic::kMultiply, a, b)) a.mul_(b);
 }
 
 void subtract_from(const Tensor& a, const Tensor& b) {
-  if (!compute(Arithmetic::kSubtract, a, b, a)) a.sub_(b);
+  if (!compute_in_place(Arithmetic::kSubtract, a, b)) a.sub_(b);
 }
 
 void raise_to(const Tensor& a, const Tensor& b) {
-  if (!compute(Arithmetic::kMax, a, b, a)) a.clamp_min_(b);
+  if (!compute_in_place(Arithmetic::kMax, a, b)) a.clamp_min_(b);
 }
 
 void scale(const Tensor& tensor, double factor) {

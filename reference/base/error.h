@@ -3,10 +3,11 @@
 #include <c10/util/Exception.h>
 
 #include <algorithm>
-#include <cstdint>
+#include <cerrno>
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <system_error>
 
 namespace reference {
 
@@ -20,6 +21,19 @@ std::string concat(const Parts&... parts) {
 template <typename... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
   throw std::runtime_error(concat(parts...));
+}
+
+// Each word after a space, for the end of a message.
+template <typename Words>
+std::string listed(const Words& words) {
+  std::string text;
+  for (const auto& word : words) text.append(" ").append(word);
+  return text;
+}
+
+// Why the last system call failed.
+inline std::string system_cause() {
+  return std::generic_category().message(errno);
 }
 
 // On one line, and without the stack trace that LibTorch appends.
@@ -37,21 +51,5 @@ struct RankError : std::runtime_error {
 
   int rank;
 };
-
-// `what` names the two sides, as in "heads / tp".
-inline int64_t divide_exactly(int64_t total, int64_t parts, const char* what) {
-  if (parts <= 0 || total % parts != 0) {
-    fail(what, " must be a whole number, but it is ", total, " / ", parts, "; change one of them");
-  }
-  return total / parts;
-}
-
-inline int64_t divide_up(int64_t total, int64_t parts) {
-  return (total + parts - 1) / parts;
-}
-
-inline int64_t round_up(int64_t value, int64_t multiple) {
-  return divide_up(value, multiple) * multiple;
-}
 
 }  // namespace reference

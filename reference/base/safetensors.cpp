@@ -1,11 +1,12 @@
 #include "base/safetensors.h"
 
+#include <ATen/EmptyTensor.h>
+
 #include <array>
 #include <bit>
-#include <cerrno>
-#include <system_error>
 
 #include "base/error.h"
+#include "base/integers.h"
 
 namespace reference {
 namespace {
@@ -36,6 +37,25 @@ at::ScalarType scalar_type_of(const std::string& name) {
     if (known == name) return type;
   }
   fail("the type ", name, " is unknown");
+}
+
+// What a header says of one tensor.
+struct HeaderEntry {
+  at::ScalarType type;
+  std::vector<int64_t> shape;
+  uint64_t begin;  // in the data, which follows the header
+  uint64_t end;
+};
+
+HeaderEntry parse_entry(const nlohmann::json& json) {
+  const auto [begin, end] = json.at("data_offsets").get<std::array<uint64_t, 2>>();
+  HeaderEntry entry{scalar_type_of(json.at("dtype")), json.at("shape").get<std::vector<int64_t>>(),
+                    begin, end};
+  at::detail::check_size_nonnegative(entry.shape);
+  const size_t bytes =
+      at::detail::computeStorageNbytesContiguous(entry.shape, c10::elementSize(entry.type));
+  if (begin > end || bytes != end - begin) fail("its size does not fit its shape");
+  return entry;
 }
 
 void append_list(std::string& text, at::IntArrayRef numbers) {
@@ -80,12 +100,12 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
   }
   file << text;
   file.close();
-  if (!file) fail("cannot write ", path.string(), ": ", std::generic_category().message(errno));
+  if (!file) fail("cannot write ", path.string(), ": ", system_cause());
 }
 
 SafetensorsReader::SafetensorsReader(const std::filesystem::path& path)
     : path_(path), file_(path, std::ios::binary) {
-  if (!file_) reject(std::generic_category().message(errno));
+  if (!file_) reject(system_cause());
   const uint64_t size = std::filesystem::file_size(path);
   uint64_t length = 0;
   file_.read(reinterpret_cast<char*>(&length), sizeof length);
@@ -100,21 +120,24 @@ SafetensorsReader::SafetensorsReader(const std::filesystem::path& path)
 
 std::string SafetensorsReader::metadata(const std::string& name) const {
   const auto all = header_.find("__metadata__");
-  if (all == header_.end() || !all->contains(name)) reject("it has no metadata '" + name + "'");
+  if (all == header_.end() || !all->contains(name) || !all->at(name).is_string())
+    reject("it has no metadata '" + name + "'");
   return all->at(name);
 }
 
 Tensor SafetensorsReader::read(const std::string& key) {
   if (!header_.contains(key)) reject("it has no tensor '" + key + "'");
-  const nlohmann::json& entry = header_[key];
-  const auto [begin, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
-  if (begin > end || end > data_size_) reject("it ends inside the tensor '" + key + "'");
-  Tensor tensor =
-      at::empty(entry.at("shape").get<std::vector<int64_t>>(), scalar_type_of(entry.at("dtype")));
-  if (tensor.nbytes() != end - begin) reject("the size of '" + key + "' does not fit its shape");
-  file_.seekg(static_cast<std::streamoff>(data_start_ + begin));
-  file_.read(static_cast<char*>(tensor.data_ptr()), static_cast<std::streamsize>(end - begin));
-  if (!file_) reject(std::generic_category().message(errno));
+  HeaderEntry entry{};
+  try {
+    entry = parse_entry(header_[key]);
+  } catch (const std::exception& error) {
+    reject("the header's entry for '" + key + "' is damaged: " + message_of(error));
+  }
+  if (entry.end > data_size_) reject("it ends inside the tensor '" + key + "'");
+  Tensor tensor = at::empty(entry.shape, entry.type);
+  file_.seekg(static_cast<std::streamoff>(data_start_ + entry.begin));
+  file_.read(static_cast<char*>(tensor.data_ptr()), static_cast<std::streamsize>(tensor.nbytes()));
+  if (!file_) reject(system_cause());
   return tensor;
 }
 

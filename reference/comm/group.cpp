@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/integers.h"
 
 namespace reference {
 namespace {

@@ -37,6 +37,11 @@ struct Operand {
   Tensor transposed;  // of `data`, if the cast made it for the tensor cores
 
   Tensor dequantized(at::ScalarType type) const;
+
+  // Whether the cast took this rank's shard of `original` for a whole tensor, as te_scaling does.
+  bool is_scaled_alone(const Placement& original) const {
+    return original.is_split() && !tiling->placement().is_split();
+  }
 };
 
 using Operands = Orientations<Operand>;

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <limits>
+#include <vector>
 
 #include "base/error.h"
 #include "fp8/gpu.h"
@@ -15,13 +16,13 @@ const Recipe& block_recipe();
 const Recipe& mxfp8_recipe();
 
 const Recipe& find_recipe(std::string_view name) {
-  std::string names;
+  std::vector<std::string_view> names{"off"};
   for (const auto recipe :
        {delayed_recipe, current_recipe, rowwise_recipe, block_recipe, mxfp8_recipe}) {
     if (recipe().name == name) return recipe();
-    names += concat(" ", recipe().name);
+    names.push_back(recipe().name);
   }
-  fail("fp8 is '", name, "'; use one of: off", names);
+  fail("fp8 is '", name, "'; use one of:", listed(names));
 }
 
 Tile whole_tensor(TensorKind /*kind*/, const Config& /*config*/) {

@@ -1,6 +1,7 @@
 #include "fp8/tiling.h"
 
 #include "base/error.h"
+#include "base/integers.h"
 
 namespace reference {
 namespace {

@@ -36,9 +36,9 @@ Attention::Attention(ModelState& state, const std::string& prefix, int64_t layer
       proj_(state, {prefix + "proj", layer, order + 2, rank_.config.hidden, rank_.config.hidden,
                     Split::kRow}) {
   const int64_t seq = rank_.config.seq;
-  const Tensor hidden =
+  const Tensor all_masked =
       at::full({seq, seq}, -std::numeric_limits<double>::infinity(), rank_.numerics.wide);
-  causal_mask_ = rank_.numerics.upload(hidden.triu(1).repeat({layout_.queries(), 1}).flatten());
+  causal_mask_ = rank_.numerics.upload(all_masked.triu(1).repeat({layout_.queries(), 1}).flatten());
   if (rank_.config.position == "rope") rope_.emplace(rank_.numerics, seq, layout_.size());
 }
 

@@ -1,6 +1,6 @@
 #include "model/rope.h"
 
-#include "base/error.h"
+#include "base/integers.h"
 
 namespace reference {
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "base/error.h"
+#include "base/integers.h"
 
 namespace reference {
 namespace {

@@ -116,7 +116,7 @@ def test_a_warm_worker_writes_the_same_bytes(binaries, prepare, train):
         ({"overlap": "grad+all"}, "unknown word 'all'"),
         ({"steps": "3"}, 'steps is "3", which has the wrong type'),
         ({"fp8_off_layers": "layers.2"}, "matches no linear layer"),
-        ({"data": "missing.txt"}, "cannot read the data file missing.txt"),
+        ({"data": "missing.txt"}, "cannot read the data file missing.txt: No such file"),
         ({"phase": "resume", "resume_at": 1, "scratch": "missing"}, "no save was completed"),
     ],
 )
@@ -126,6 +126,19 @@ def test_bad_input_gets_one_line(prepare, options, cause):
     [line] = result.stderr.splitlines()
     assert line.startswith("fp8check-reference: rank ")
     assert cause in line
+
+
+def test_a_pipe_is_no_data_file(prepare, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    result = prepare(**TINY | {"vocab": 256, "data": str(tmp_path / "pipe")}).launch()
+    assert "it is not a regular file" in result.stderr
+
+
+def test_a_port_is_not_cut_to_16_bits(prepare):
+    run = prepare(**TINY, device="cuda", transport="nccl")
+    run.variables |= {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}
+    run.variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "65536"}
+    assert "MASTER_PORT is 65536; use at most 65535" in run.launch().stderr
 
 
 def test_the_manifest_has_the_trainers_keys_and_defaults(binaries, checkout):

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/integers.h"
 #include "fp8/cast.h"
 #include "inspect/statistics.h"
 
@@ -70,8 +71,8 @@ void Capture::add(nlohmann::json line, const Placement& placement, const Operand
   Operand copy = operand;
   if (operand.cast) {
     copy.scales = {dense::clone(operand.scales.scale), dense::clone(operand.scales.scale_inv)};
-    const bool is_alone = placement.is_split() && !operand.tiling->placement().is_split();
-    if (rank_.config.te_scaling) line["group"] = is_alone ? concat("tp", rank_.tp.rank()) : "all";
+    if (rank_.config.te_scaling)
+      line["group"] = operand.is_scaled_alone(placement) ? concat("tp", rank_.tp.rank()) : "all";
   }
   const int64_t count = std::ssize(placement.cols.ranges);
   const std::vector<Tensor> sections =

@@ -1,5 +1,6 @@
 #include "train/data.h"
 
+#include <filesystem>
 #include <fstream>
 #include <iterator>
 
@@ -9,13 +10,16 @@ namespace reference {
 namespace {
 
 std::string read_text(const Config& config) {
-  std::ifstream file(config.data, std::ios::binary);
-  if (!file || std::filesystem::is_directory(config.data)) {
-    fail("cannot read the data file ", config.data, "; give the path of a text file");
+  // Each rank reads it for itself, so a pipe would give them different texts, or block them.
+  if (std::error_code error; !std::filesystem::is_regular_file(config.data, error)) {
+    fail("cannot read the data file ", config.data, ": ",
+         error ? error.message() : "it is not a regular file", "; give the path of a text file");
   }
-  std::string text(std::istreambuf_iterator<char>(file), {});
+  std::ifstream file(config.data, std::ios::binary);
+  if (!file) fail("cannot read the data file ", config.data, ": ", system_cause());
   if (config.vocab < 256)
     fail("data is read as bytes, but vocab is ", config.vocab, "; set it to 256 or more");
+  std::string text(std::istreambuf_iterator<char>(file), {});
   if (std::ssize(text) <= config.seq) {
     fail(config.data, " has ", text.size(), " bytes, and one sample needs ", config.seq + 1,
          "; use a longer text or a smaller seq");

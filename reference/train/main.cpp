@@ -13,13 +13,12 @@ namespace reference {
 namespace {
 
 constexpr const char* kUsage =
-    "fp8check's reference trainer. fp8check starts it; to run it yourself, set FP8CHECK_CONFIG to "
-    "a "
-    "JSON file and FP8CHECK_OUT to a folder. --defaults prints every key.";
+    "fp8check's reference trainer. fp8check starts it; to run it yourself, set FP8CHECK_CONFIG\n"
+    "to a JSON file and FP8CHECK_OUT to a folder. --defaults prints every key.";
 
 Config read_config(const std::string& path) {
   std::ifstream file(path);
-  if (!file) fail("cannot read FP8CHECK_CONFIG, ", path);
+  if (!file) fail("cannot read FP8CHECK_CONFIG, ", path, ": ", system_cause());
   try {
     return parse_config(nlohmann::json::parse(file));
   } catch (const std::exception& error) {
@@ -70,8 +69,9 @@ int run_command(const std::string& argument) {
     std::cout << describe(Config()).dump(1) << '\n';
     return 0;
   }
-  std::cout << kUsage << '\n';
-  return argument == "--help" ? 0 : 2;
+  const bool is_asked = argument == "--help";
+  (is_asked ? std::cout : std::cerr) << kUsage << '\n';
+  return is_asked ? 0 : 2;
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "train/record.h"
 
-#include <cerrno>
 #include <cmath>
 
 #include "base/error.h"
@@ -20,8 +19,7 @@ void Record::write(const char* type, nlohmann::json line) {
 }
 
 void Record::flush() {
-  if (!file_.flush())
-    fail("cannot write ", stem_.string(), ".jsonl: ", std::generic_category().message(errno));
+  if (!file_.flush()) fail("cannot write ", stem_.string(), ".jsonl: ", system_cause());
 }
 
 std::filesystem::path Record::tensor_file(int64_t step) const {

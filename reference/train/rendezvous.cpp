@@ -1,6 +1,7 @@
 #include "train/rendezvous.h"
 
 #include <charconv>
+#include <cstdint>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -35,6 +36,8 @@ Rendezvous read_rendezvous(int64_t ranks) {
                         .port = number_variable("MASTER_PORT"),
                         .store_is_served = variable("TORCHELASTIC_USE_AGENT_STORE", "") == "True",
                         .attempt = variable("TORCHELASTIC_RESTART_COUNT", "0")};
+  if (rendezvous.port > UINT16_MAX)
+    fail("MASTER_PORT is ", rendezvous.port, "; use at most ", UINT16_MAX);
   if (rendezvous.world_size != ranks || rendezvous.rank >= ranks) {
     fail("this is rank ", rendezvous.rank, " of ", rendezvous.world_size, ", but tp * pp * dp is ",
          ranks, "; start that many processes");

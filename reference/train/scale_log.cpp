@@ -21,8 +21,7 @@ void ScaleLog::on_tensor(const Site& site, const Tensor& /*values*/, const Opera
                          const Microbatch& /*batch*/) {
   const Operand& operand = operands.rowwise.cast ? operands.rowwise : operands.columnwise;
   if (!operand.cast || operand.cast->rule().recipe->is_delayed) return;
-  const bool is_alone = site.placement.is_split() && !operand.tiling->placement().is_split();
-  casts_.try_emplace(site.name, Casts{operand.cast, is_alone})
+  casts_.try_emplace(site.name, Casts{operand.cast, operand.is_scaled_alone(site.placement)})
       .first->second.amaxes.push_back(keep(operand.amax, operand.scales.scale));
 }
 

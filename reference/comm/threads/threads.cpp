@@ -216,11 +216,14 @@ void run_thread_ranks(int ranks, const std::function<void(Transport&)>& body) {
     }
   };
   std::vector<std::jthread> threads;
+  threads.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     try {
       threads.emplace_back(run_rank, rank);
-    } catch (const std::system_error& error) {
-      fail_rank(rank, error);
+    } catch (const std::exception& error) {  // the ranks that have started would wait for ever
+      fail_rank(rank, std::runtime_error(
+                          concat("cannot start its thread: ", error.what(),
+                                 "; use fewer ranks, or raise the limits on threads and memory")));
       break;
     }
   }
