@@ -30,6 +30,7 @@ void save_checkpoint(Rank& rank, const std::filesystem::path& folder, const Prog
                      const std::vector<StatePart>& parts);
 
 // Fills each part's `data`. Throws unless the checkpoint has all of it, in that shape and type.
+// Its other tensors are passed over: they may be another stage's.
 Progress load_checkpoint(const std::filesystem::path& folder, const std::vector<StatePart>& parts);
 
 }  // namespace reference
