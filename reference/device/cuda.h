@@ -46,7 +46,8 @@ class Cuda {
                                                   double delay_ms) const = 0;
 };
 
-// Throws if this build has no CUDA support or this machine has no GPU.
+// Call it first: LibTorch looks for its CUDA half only once, and even at::manual_seed() makes it
+// look. Throws if that has happened, if this build has no CUDA support or if there is no GPU.
 const Cuda& load_cuda();
 
 }  // namespace reference

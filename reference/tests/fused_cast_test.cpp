@@ -58,6 +58,21 @@ void expect_plain_bits(const Tensor& values, const Tiling& tiling, const Tensor&
   }
 }
 
+// The module must be loaded before the first test, whatever that test's device.
+class CudaFirst : public testing::Environment {
+  void SetUp() override {
+    const testing::UnitTest& all = *testing::UnitTest::GetInstance();
+    for (int i = 0; i < all.total_test_suite_count(); ++i) {
+      const testing::TestSuite& suite = *all.GetTestSuite(i);
+      // A failure is left to those tests, which load it again.
+      if (suite.should_run() && std::string_view(suite.name()).starts_with("Gpu/"))
+        failure_of(load_cuda);
+    }
+  }
+};
+
+const testing::Environment* const kCudaFirst = testing::AddGlobalTestEnvironment(new CudaFirst);
+
 class FusedCast : public testing::TestWithParam<at::DeviceType> {
  protected:
   void SetUp() override {
