@@ -47,7 +47,7 @@ keys:
   fp8_format: {type: enum, values: [auto, hybrid, e4m3], default: auto, help: auto is hybrid for delayed and current and else e4m3}
   fp8_scales: {type: enum, values: [auto, fp32, pow2], default: auto, help: auto is fp32 for current and else pow2}
   fp8_block: {type: int, default: 128, min: 1, help: tile size of the block recipe}
-  fp8_margin: {type: int, default: 0, min: 0}
+  fp8_margin: {type: int, default: 0, min: 0, max: 127}
   fp8_history: {type: int, default: 16, min: 1, aliases: [fp8_amax_history_len]}
   fp8_algorithm: {type: enum, values: [max, most_recent], default: max, aliases: [fp8_amax_compute_algo]}
   bf16_first_layers: {type: int, default: 0, min: 0, aliases: [num_layers_at_start_in_bf16]}
@@ -163,6 +163,16 @@ invalid:
   - when: fp8 == off and (fp8_off_gemms != off or current_tensors != off)
     reason: fp8_off_gemms and current_tensors override an FP8 recipe, and there is none
     remedy: choose a recipe with fp8
+  - when: >-
+      fake_quant != off and not (
+      fake_quant_tensors has activation and (fake_quant_gemms has fprop or fake_quant_gemms has wgrad)
+      or fake_quant_tensors has weight and (fake_quant_gemms has fprop or fake_quant_gemms has dgrad)
+      or fake_quant_tensors has gradient and (fake_quant_gemms has dgrad or fake_quant_gemms has wgrad))
+    reason: fake_quant_gemms and fake_quant_tensors leave fake_quant no operand
+    remedy: name a tensor that one of those GEMMs multiplies, or turn fake_quant off
+  - when: override_layers == 'off' and (fp8_off_gemms != off or current_tensors != off or fake_quant != off)
+    reason: override_layers leaves no layer for fp8_off_gemms, current_tensors or fake_quant
+    remedy: name some layers, or turn those keys off
   - when: dropout >= 1 or label_smoothing >= 1
     reason: dropout and label_smoothing are probabilities
     remedy: set them below 1
@@ -281,7 +291,7 @@ features:
   dropout: dropout > 0
   loss_scale: loss_scale != 1
   fp8.emulated: {when: expect_tensor_cores and numerics == native and device == cuda, ran: not expect_tensor_cores}
-  fake_quant: {when: fake_quant_gemms == on and fake_quant_tensors != off, ran: fake_quant != off}
+  fake_quant: fake_quant != off
   # Overrides can take FP8 from any layer. The recipe rules then say which must still have it.
   fp8.fprop:
     when: &no-layer-off fp8_off_layers == 'off' and fake_quant == off and (fp8_off_gemms == off or override_layers == 'layers')
@@ -296,7 +306,7 @@ features:
     ran: fp8 != off and fp8_weight_cache and not fp8_param_gather and (global_batch > micro_batch * dp or recompute == full)
 
 x-linear: &linear '\.(qkv|proj|fc1|fc2)\.(weight|input|grad_output)$'
-x-overridden: &overridden ["{override_layers}.*", "*.{override_layers}.*"]
+x-overridden: &overridden ["{if(override_layers == 'on', 'layers', override_layers)}.*", "*.{override_layers}.*"]
 
 recipe:
   - {scaling: none}
@@ -325,6 +335,7 @@ recipe:
   - {when: bf16_first_layers > 0, to_layer: "{bf16_first_layers - 1}", scaling: none}
   - {when: bf16_last_layers > 0, from_layer: "{layers - bf16_last_layers}", scaling: none}
   - {when: fp8_off_layers != 'off', names: ["{fp8_off_layers}.*", "*.{fp8_off_layers}.*"], scaling: none}
+  - {when: fp8_off_layers == 'on', scaling: none}
 
   - when: fake_quant != off
     names: *overridden

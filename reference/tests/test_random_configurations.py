@@ -1,11 +1,12 @@
 """Random valid configurations equal their baselines, by the harness's own checks."""
 
+import json
 import subprocess
 
 import pytest
 
 from faults.alarms import run_batch
-from faults.core import Core
+from faults.core import Core, failed_cases
 
 
 @pytest.mark.parametrize(("numerics", "count"), [("exact", 24), ("native", 4)])
@@ -15,6 +16,21 @@ def test_each_equals_its_baseline(binaries, checkout, tmp_path, numerics, count)
     assert found == {"cases": count, "compared": count, "failed": {}}
 
 
+def test_the_manifest_reads_on_and_off_for_layers_as_the_trainer_does(binaries, checkout, tmp_path):
+    (tmp_path / "bin").symlink_to(binaries)
+    rows = {
+        "none": {"fp8_off_layers": "False"},
+        "all": {"fp8_off_layers": "on"},
+        "all-overridden": {"override_layers": "On", "current_tensors": "weight"},
+    }
+    config = {"layers": 1, "hidden": 16, "seq": 8, "vocab": 16, "steps": 2, "fp8": "delayed"}
+    cases = {"trainer": "reference", "tier": "L0", "golden": "off", "config": config}
+    (tmp_path / "layers.yaml").write_text(json.dumps(cases | {"matrix": {"row": rows}}))
+    results = Core(tmp_path, checkout, "none").run("out", tmp_path / "layers.yaml", "--device=cpu")
+    assert len(results["cases"]) == len(rows)
+    assert failed_cases(results) == []
+
+
 @pytest.mark.parametrize(
     ("setting", "reason"),
     [
@@ -22,6 +38,11 @@ def test_each_equals_its_baseline(binaries, checkout, tmp_path, numerics, count)
         ("vpp=2", "vpp interleaves pipeline stages"),
         ("fp8_param_gather=on", "only the distributed optimizer gathers parameters"),
         ("resume_tp=2", "describe a resume, and there is none"),
+        ("override_layers=off,current_tensors=weight", "override_layers leaves no layer"),
+        (
+            "fake_quant=e4m3,fake_quant_gemms=fprop,fake_quant_tensors=gradient",
+            "leave fake_quant no operand",
+        ),
     ],
 )
 def test_an_impossible_combination_is_refused_before_launch(
