@@ -163,16 +163,6 @@ invalid:
   - when: fp8 == off and (fp8_off_gemms != off or current_tensors != off)
     reason: fp8_off_gemms and current_tensors override an FP8 recipe, and there is none
     remedy: choose a recipe with fp8
-  - when: >-
-      fake_quant != off and not (
-      fake_quant_tensors has activation and (fake_quant_gemms has fprop or fake_quant_gemms has wgrad)
-      or fake_quant_tensors has weight and (fake_quant_gemms has fprop or fake_quant_gemms has dgrad)
-      or fake_quant_tensors has gradient and (fake_quant_gemms has dgrad or fake_quant_gemms has wgrad))
-    reason: fake_quant_gemms and fake_quant_tensors leave fake_quant no operand
-    remedy: name a tensor that one of those GEMMs multiplies, or turn fake_quant off
-  - when: override_layers == 'off' and (fp8_off_gemms != off or current_tensors != off or fake_quant != off)
-    reason: override_layers leaves no layer for fp8_off_gemms, current_tensors or fake_quant
-    remedy: name some layers, or turn those keys off
   - when: dropout >= 1 or label_smoothing >= 1
     reason: dropout and label_smoothing are probabilities
     remedy: set them below 1
@@ -291,7 +281,11 @@ features:
   dropout: dropout > 0
   loss_scale: loss_scale != 1
   fp8.emulated: {when: expect_tensor_cores and numerics == native and device == cuda, ran: not expect_tensor_cores}
-  fake_quant: fake_quant != off
+  fake_quant: >-  # where one of the chosen GEMMs multiplies one of the chosen tensors
+    fake_quant != off and (
+    fake_quant_tensors has activation and (fake_quant_gemms has fprop or fake_quant_gemms has wgrad)
+    or fake_quant_tensors has weight and (fake_quant_gemms has fprop or fake_quant_gemms has dgrad)
+    or fake_quant_tensors has gradient and (fake_quant_gemms has dgrad or fake_quant_gemms has wgrad))
   # Overrides can take FP8 from any layer. The recipe rules then say which must still have it.
   fp8.fprop:
     when: &no-layer-off fp8_off_layers == 'off' and fake_quant == off and (fp8_off_gemms == off or override_layers == 'layers')

@@ -22,6 +22,11 @@ def test_the_manifest_reads_on_and_off_for_layers_as_the_trainer_does(binaries, 
         "none": {"fp8_off_layers": "False"},
         "all": {"fp8_off_layers": "on"},
         "all-overridden": {"override_layers": "On", "current_tensors": "weight"},
+        "no-operand": {
+            "fake_quant": "e4m3",
+            "fake_quant_gemms": "fprop",
+            "fake_quant_tensors": "gradient",
+        },
     }
     config = {"layers": 1, "hidden": 16, "seq": 8, "vocab": 16, "steps": 2, "fp8": "delayed"}
     cases = {"trainer": "reference", "tier": "L0", "golden": "off", "config": config}
@@ -38,11 +43,6 @@ def test_the_manifest_reads_on_and_off_for_layers_as_the_trainer_does(binaries, 
         ("vpp=2", "vpp interleaves pipeline stages"),
         ("fp8_param_gather=on", "only the distributed optimizer gathers parameters"),
         ("resume_tp=2", "describe a resume, and there is none"),
-        ("override_layers=off,current_tensors=weight", "override_layers leaves no layer"),
-        (
-            "fake_quant=e4m3,fake_quant_gemms=fprop,fake_quant_tensors=gradient",
-            "leave fake_quant no operand",
-        ),
     ],
 )
 def test_an_impossible_combination_is_refused_before_launch(
