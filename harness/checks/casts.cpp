@@ -19,17 +19,15 @@ struct ExpectedScales {
 };
 
 // The regions over which the amax of `piece` is taken.
-std::vector<Region> amax_regions(const Tensor& cast, const Piece& piece, bool one_tile,
-                                 const Quantization& rule) {
+std::set<Region> amax_regions(const Tensor& cast, const Piece& piece, bool one_tile,
+                              const Quantization& rule) {
   if (!rule.amax_per_piece) return {Region::whole(cast.shape)};
-  std::vector<Region> regions{piece.place};
+  std::set<Region> regions{piece.place};
+  if (piece.group.empty()) return regions;
   for (const Piece& other : cast.pieces) {
     const bool same_box =
         other.place.offset == piece.place.offset && other.place.size == piece.place.size;
-    if (!piece.group.empty() && other.group == piece.group && (one_tile || same_box) &&
-        std::find(regions.begin(), regions.end(), other.place) == regions.end()) {
-      regions.push_back(other.place);
-    }
+    if (other.group == piece.group && (one_tile || same_box)) regions.insert(other.place);
   }
   return regions;
 }
@@ -55,26 +53,36 @@ ExpectedScales expected_scales(const Tensor& cast, const Piece& piece, const Ten
   return expected;
 }
 
+// For each tile of the piece's box: 1 if the piece holds some of it, else 0.
+std::vector<float> held_tiles(const Piece& piece) {
+  std::vector<float> held(piece.tiles.count());
+  Chunk<float> ones;
+  ones.fill(1);
+  for_each_chunk(piece.place.count, [&](int64_t local, int64_t length) {
+    piece.tiles.fold(ones.data(), piece.place.first + local, length, held);
+  });
+  return held;
+}
+
 // Each of these gives what is wrong, or nothing.
 
 std::string misfit_of_inverse(const Piece& piece) {
   const std::vector<float> scales = piece.scales();
   const std::vector<float> inverses = piece.inverse_scales();
+  std::vector<float> held;
   for (size_t tile = 0; tile < scales.size(); ++tile) {
+    const float scale = scales[tile];
+    const float inverse = inverses[tile];
+    const bool usable = scale > 0 && inverse > 0 && std::isfinite(scale * inverse);
+    if (usable && (piece.scale.data == nullptr || inverse == 1 / scale)) continue;
     // A flat fragment names the tiles of its whole box, but may not know those that it lacks.
-    if (piece.place.count < product(piece.place.size) && scales.size() > 1 && !(inverses[tile] > 0))
-      continue;
+    if (held.empty()) held = held_tiles(piece);
+    if (held[tile] == 0) continue;
     const std::string where = scales.size() > 1 ? fmt::format(" in the piece's tile {}", tile) : "";
-    if (!(scales[tile] > 0 && inverses[tile] > 0 && std::isfinite(scales[tile] * inverses[tile]))) {
-      return fmt::format("the scale is {} and its inverse {}{}", scales[tile], inverses[tile],
-                         where);
-    }
-    if (piece.scale.data != nullptr && inverses[tile] != 1 / scales[tile]) {
-      return fmt::format(
-          "scale_inv is not the reciprocal of the scale{}\nscale {} gives {}, but the "
-          "GEMM used {}",
-          where, scales[tile], 1 / scales[tile], inverses[tile]);
-    }
+    if (!usable) return fmt::format("the scale is {} and its inverse {}{}", scale, inverse, where);
+    return fmt::format(
+        "scale_inv is not the reciprocal of the scale{}\nscale {} gives {}, but the GEMM used {}",
+        where, scale, 1 / scale, inverse);
   }
   return "";
 }
@@ -162,34 +170,42 @@ bool repeats(const Piece& piece, const Piece& other) {
          piece.scales() == other.scales() && piece.inverse_scales() == other.inverse_scales();
 }
 
+std::string copy_label(const TensorKey& key) {
+  return key.role.ends_with("_columnwise") ? "\nin the columnwise copy" : "";
+}
+
 }  // namespace
+
+bool check_inverses(const TensorKey& key, const Tensor& cast, Findings& findings) {
+  for (const Piece& piece : cast.pieces) {
+    const std::string misfit = misfit_of_inverse(piece);
+    if (misfit.empty()) continue;
+    findings.add(key, piece.rank, misfit + copy_label(key));
+    return false;
+  }
+  return true;
+}
 
 void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& source,
                 const Quantization& rule, Findings& findings) {
   const std::string source_name =
       is_transient_role(key.role) ? source_role(key.role) : "master weight";
-  const std::string label = key.role.ends_with("_columnwise") ? "\nin the columnwise copy" : "";
   std::optional<ExpectedScales> expected;
+  std::map<Region, const Piece*> first_in_place;
   for (const Piece& piece : cast.pieces) {
-    const auto repeated = [&](size_t index) {
-      return &cast.pieces[index] < &piece && repeats(piece, cast.pieces[index]);
-    };
-    if (std::any_of(cast.distinct.begin(), cast.distinct.end(), repeated)) continue;
+    const auto [first, is_new] = first_in_place.try_emplace(piece.place, &piece);
+    if (!is_new && repeats(piece, *first->second)) continue;
 
     // Stale bytes come with a stale scale; the bytes say more, so they are reported first.
     BytePicture picture(cast.shape);
-    std::string misfit = misfit_of_inverse(piece);
-    if (misfit.empty()) {
-      misfit = misfit_of_bytes(piece, source, source_name, picture);
-      if (!misfit.empty()) return findings.add(key, piece.rank, misfit + label, &picture);
+    std::string misfit = misfit_of_bytes(piece, source, source_name, picture);
+    if (!misfit.empty()) return findings.add(key, piece.rank, misfit + copy_label(key), &picture);
+    if (!rule.is(Scaling::Kind::kFromAmax)) continue;
+    if (!expected || rule.amax_per_piece) {
+      expected = expected_scales(cast, piece, source, rule.tile_for(key.role), rule);
     }
-    if (misfit.empty() && rule.is(Scaling::Kind::kFromAmax)) {
-      if (!expected || rule.amax_per_piece) {
-        expected = expected_scales(cast, piece, source, rule.tile_for(key.role), rule);
-      }
-      misfit = misfit_of_scales(piece, *expected, rule);
-    }
-    if (!misfit.empty()) return findings.add(key, piece.rank, misfit + label);
+    misfit = misfit_of_scales(piece, *expected, rule);
+    if (!misfit.empty()) return findings.add(key, piece.rank, misfit + copy_label(key));
   }
 }
 

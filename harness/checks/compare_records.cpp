@@ -44,7 +44,7 @@ auto microbatch_count(const Record& record, TensorKey key) {
 
 void Comparison::records(const Record& ours, const Record& theirs) {
   metrics(ours.metrics, theirs.metrics, Unmatched::kFails);
-  evaluations(ours.evaluations, theirs.evaluations);
+  evaluations(ours.evaluations, theirs.evaluations, Unmatched::kAllPass);
   tensors(ours, theirs);
 }
 
@@ -92,7 +92,7 @@ void Comparison::values(const TensorKey& key, const Tensor& ours, const Tensor& 
                         double size) {
   const std::optional<Limit> limit = limits_.for_tensor(key.role, key.step);
   if (!limit) return;
-  const double share = limit->of_value + limit->of_largest;
+  const double share = limit->share();
   const ValueDifference found = value_difference(ours, theirs, share * size + limit->absolute);
   const double error = found.largest == 0 ? 0 : found.largest / size;
   plot(key, error, share);
@@ -117,7 +117,7 @@ void Comparison::distance(const TensorKey& key, const Tensor& ours, const Tensor
   const double found = distance_between(ours, theirs);
   if (found <= *allowed) return;
   const double size = std::max(theirs.norm, ours.norm);
-  rows_[{key.name, key.role}] = {{{key.step, found / size}}, *allowed / size};
+  divergence_.replace(key, found / size, *allowed / size);
   findings_.add(
       key, TensorReader(ours).rank_at(value_difference(ours, theirs, 0).at),
       with_hint(fmt::format(

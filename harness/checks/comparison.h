@@ -2,9 +2,9 @@
 // `compare` differ only in the other side and in the limits.
 #pragma once
 
-#include <map>
 #include <string>
 
+#include "harness/checks/divergence.h"
 #include "harness/checks/findings.h"
 #include "harness/checks/limits.h"
 #include "harness/checks/summary.h"
@@ -25,14 +25,13 @@ class Comparison {
       : other_(std::move(other)), limits_(limits), findings_(findings) {}
 
   void metrics(const Metrics& ours, const Metrics& theirs, Unmatched unmatched);
-  // By default only where both have them: a baseline may evaluate at other steps.
-  void evaluations(const Metrics& ours, const Metrics& theirs,
-                   Unmatched unmatched = Unmatched::kAllPass);
+  void evaluations(const Metrics& ours, const Metrics& theirs, Unmatched unmatched);
   // With their amaxes and statistics.
   void tensors(const Record& ours, const Record& theirs);
-  // All of the above.
+  // All of the above. Evaluations count only where both have them: a baseline may have none.
   void records(const Record& ours, const Record& theirs);
-  void summaries(const RunSummary& ours, const RunSummary& theirs, Unmatched unmatched);
+  // Ours must have all of theirs, and no further tensor at a step and in a role that they have.
+  void summaries(const TensorSummaries& ours, const TensorSummaries& theirs);
 
   int64_t compared() const { return compared_; }
   // Fails a comparison that compared nothing; after any failure, draws the map of divergence.
@@ -41,6 +40,8 @@ class Comparison {
  private:
   void series(const std::string& label, const Readings& ours, const Readings& theirs,
               const Limit& limit);
+  void summary(const TensorKey& key, const TensorSummary& ours, const TensorSummary& theirs,
+               double size);
   void pieces(const Record& ours, const Record& theirs);
   void values(const TensorKey& key, const Tensor& ours, const Tensor& theirs, double size);
   void distance(const TensorKey& key, const Tensor& ours, const Tensor& theirs);
@@ -52,31 +53,11 @@ class Comparison {
   void plot(const TensorKey& key, double error, double limit);
   std::string with_hint(const std::string& message) const;
 
-  struct DivergenceRow {
-    std::map<int, double> errors;
-    double limit = 0;
-  };
-
   std::string other_;
   const Limits& limits_;
   Findings& findings_;
   int64_t compared_ = 0;
-  std::map<std::pair<std::string, std::string>, DivergenceRow> rows_;  // by name and role
+  DivergenceMap divergence_;
 };
-
-double largest_reading(const Readings& readings);
-
-// How two series differ over the steps that they share.
-struct SeriesDifference {
-  int shared = 0;
-  int beyond = 0;  // steps outside the limit
-  int first_step = 0;
-  double allowed_at_first = 0;  // relative, as the next
-  double largest = 0;
-  int largest_step = 0;
-};
-
-SeriesDifference series_difference(const Readings& ours, const Readings& theirs,
-                                   const Limit& limit);
 
 }  // namespace fp8check

@@ -2,10 +2,11 @@
 // Only failures for a non-finite value have a role.
 #include <fmt/format.h>
 
-#include <cmath>
+#include <algorithm>
 
 #include "harness/checks/check.h"
 #include "harness/checks/ending.h"
+#include "harness/checks/finite.h"
 #include "harness/record/reader.h"
 
 namespace fp8check {
@@ -119,40 +120,6 @@ std::optional<Failure> flaw_of_metrics(const PhaseRecord& record, const std::str
   return std::nullopt;
 }
 
-void require_finite(const Metrics& metrics, std::string_view label, const Inquiry& inquiry) {
-  for (const auto& [name, readings] : metrics) {
-    const auto bad = std::find_if(readings.begin(), readings.end(), [](const auto& entry) {
-      return !std::isfinite(entry.second.value);
-    });
-    if (bad == readings.end()) continue;
-    const std::string role = std::string(label) + name;
-    std::string message = fmt::format("{} is {}", role, bad->second.value);
-    if (inquiry.record.from_reader && std::isnan(bad->second.value)) {
-      message += ", or its field is missing from the line";
-    }
-    inquiry.findings.add(
-        {"", bad->first, "", role.empty() ? "metric" : role, std::nullopt, message});
-  }
-}
-
-void require_finite_tensor(const TensorKey& key, const Tensor& tensor, Findings& findings) {
-  if (std::isfinite(tensor.largest)) return;
-  TensorReader reader(tensor);
-  Chunk<double> values;
-  int64_t count = 0;
-  int64_t first = 0;
-  for_each_chunk(tensor.count(), [&](int64_t global, int64_t length) {
-    reader.values(global, length, values.data());
-    for (int64_t i = 0; i < length; ++i) {
-      if (!std::isfinite(values[i]) && count++ == 0) first = global + i;
-    }
-  });
-  findings.add(key, reader.rank_at(first),
-               fmt::format("{} of {} values in the role `{}` are not finite\nfirst at {}",
-                           with_commas(count), with_commas(tensor.count()), key.role,
-                           position_text(tensor.shape, first)));
-}
-
 std::optional<Failure> first_flaw(const Inquiry& inquiry) {
   const Reader reader(inquiry.spec.metrics, inquiry.spec.manifest);
   const size_t launched = std::min(inquiry.record.phases.size(), inquiry.spec.phases.size());
@@ -193,12 +160,12 @@ Answer check_completed(const Inquiry& inquiry) {
     inquiry.findings.add(std::move(*flaw));
     return {};
   }
+  const char* if_nan = record.from_reader ? ", or its field is missing from the line" : "";
   for (const PhaseRecord& phase : record.phases) {
-    require_finite(phase.metrics, "", inquiry);
+    require_finite(phase.metrics, "", if_nan, inquiry.findings);
+    require_finite(phase.evaluations, "evaluation ", if_nan, inquiry.findings);
   }
-  require_finite(record.evaluations, "evaluation ", inquiry);
-  for (const auto& [key, tensor] : record.tensors)
-    require_finite_tensor(key, tensor, inquiry.findings);
+  for (const auto& [key, tensor] : record.tensors) require_finite(key, tensor, inquiry.findings);
   return {};
 }
 

@@ -37,7 +37,7 @@ void draw_beside(const char* other, const Metrics& metrics, const Limits& limits
     if (!metrics.contains(name)) continue;
     curve[other] = curve_at(curve["steps"], metrics.at(name));
     const std::optional<Limit> limit = limits.for_metric(name);
-    if (limit && !curve.contains("band")) curve["band"] = limit->of_value + limit->of_largest;
+    if (limit && !curve.contains("band")) curve["band"] = limit->share();
   }
 }
 

@@ -2,10 +2,13 @@
 #include <fmt/format.h>
 
 #include "harness/checks/check.h"
-#include "harness/record/regex.h"
+#include "harness/record/log_lines.h"
 
 namespace fp8check {
 namespace {
+
+constexpr const char* kNeedsPattern =
+    "this trainer writes no record: give the feature a `pattern` for its log";
 
 int64_t count_in_record(const Record& record, const std::string& name) {
   int64_t count = 0;
@@ -17,12 +20,18 @@ int64_t count_in_record(const Record& record, const std::string& name) {
   return count;
 }
 
-int64_t count_in_logs(const RunOutcome& outcome, const Regex& pattern) {
-  int64_t count = 0;
+struct LogCount {
+  int64_t lines = 0;
+  bool is_cut = false;
+};
+
+LogCount count_in_logs(const RunOutcome& outcome, const Regex& pattern) {
+  LogCount count;
   for (const PhaseOutcome& phase : outcome.phases) {
     for (const ProcessOutcome& process : phase.processes) {
       for_each_line_of(process.log, [&](std::string_view line, int /*number*/) {
-        count += pattern.search(printable(line)) ? 1 : 0;
+        count.lines += pattern.search(printable(line)) ? 1 : 0;
+        count.is_cut = count.is_cut || marks_a_cut(line);
       });
     }
   }
@@ -46,20 +55,25 @@ std::string breach_of(const FeatureRule& rule, int64_t count) {
 
 Answer check_features(const Inquiry& inquiry) {
   if (inquiry.spec.features.empty()) return Answer::no_evidence("the manifest lists no features");
+  Answer answer = Answer::no_evidence(kNeedsPattern);
   for (const FeatureRule& rule : inquiry.spec.features) {
-    const bool from_log = !rule.log_pattern.empty();
-    std::string message = breach_of(
-        rule, from_log ? count_in_logs(inquiry.outcome, {rule.log_pattern, inquiry.spec.manifest})
-                       : count_in_record(inquiry.record, rule.name));
-    if (message.empty()) continue;
-    if (from_log) {
-      message += fmt::format("\ncounted as log lines that match `{}`", rule.log_pattern);
-    } else if (inquiry.record.from_reader) {
-      message += "\nthis trainer writes no record: give the feature a `pattern` for its log";
+    const auto require = [&](int64_t count, const std::string& remark) {
+      const std::string breach = breach_of(rule, count);
+      if (!breach.empty()) inquiry.findings.add({.message = breach + remark});
+    };
+    if (!rule.log_pattern.empty()) {
+      const LogCount count =
+          count_in_logs(inquiry.outcome, {rule.log_pattern, inquiry.spec.manifest});
+      require(count.lines, fmt::format("\ncounted as log lines that match `{}`", rule.log_pattern));
+      answer = {.note = count.is_cut ? kCutLogNote : ""};
+    } else if (inquiry.record.from_reader) {  // which shows neither that it ran nor that it did not
+      require(0, fmt::format("\n{}", kNeedsPattern));
+    } else {
+      require(count_in_record(inquiry.record, rule.name), "");
+      if (answer.kind != Answer::Kind::kHolds) answer = {};
     }
-    inquiry.findings.add({.message = message});
   }
-  return {};
+  return answer;
 }
 
 }  // namespace fp8check

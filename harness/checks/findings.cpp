@@ -115,6 +115,11 @@ void Findings::add(const TensorKey& key, std::optional<int> rank, std::string me
   add({"", key.step, key.name, key.role, rank, std::move(message)}, picture);
 }
 
+void Findings::add_for_metric(std::string name, int step, std::string message,
+                              std::optional<int> rank) {
+  add({.step = step, .role = std::move(name), .rank = rank, .message = std::move(message)});
+}
+
 std::string code_text(uint8_t code, Dtype format) {
   return fmt::format("0x{:02x} ({})", code, decode_fp8(code, format));
 }

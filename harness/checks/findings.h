@@ -47,6 +47,8 @@ class Findings {
   void add(Failure failure, const BytePicture* picture = nullptr);
   void add(const TensorKey& key, std::optional<int> rank, std::string message,
            const BytePicture* picture = nullptr);
+  void add_for_metric(std::string name, int step, std::string message,
+                      std::optional<int> rank = std::nullopt);
 
   bool empty() const { return failures_.empty(); }
   const FlowOrder& order() const { return order_; }

@@ -48,7 +48,8 @@ Answer check_golden(const Inquiry& inquiry) {
   const RunSpec& spec = inquiry.spec;
   if (!spec.golden_folder) return Answer::not_implied("the case file says `golden: off`");
   const Trial* baseline = inquiry.relatives.baseline;
-  const Golden wanted = Golden::for_spec(spec.exact && baseline != nullptr ? baseline->spec : spec);
+  const bool borrowed = spec.exact && baseline != nullptr;
+  const Golden wanted = Golden::for_spec(borrowed ? baseline->spec : spec);
   const Path path =
       *spec.golden_folder / wanted.path(platform_of(spec.device, inquiry.outcome.hardware));
   if (!std::filesystem::exists(path)) {
@@ -66,8 +67,12 @@ Answer check_golden(const Inquiry& inquiry) {
   }
   const auto [limits, answer] = terms_of(golden, inquiry);
   Comparison comparison("golden", limits, inquiry.findings);
-  comparison.summaries(summarize(inquiry.record, golden.run.captured_steps()), golden.run,
-                       Unmatched::kOursPass);
+  const RunSummary run = summarize(inquiry.record, golden.run.captured_steps());
+  comparison.metrics(run.metrics, golden.run.metrics, Unmatched::kOursPass);
+  // A baseline key may decide when the run evaluates.
+  comparison.evaluations(run.evaluations, golden.run.evaluations,
+                         borrowed ? Unmatched::kAllPass : Unmatched::kOursPass);
+  comparison.summaries(run.tensors, golden.run.tensors);
   comparison.conclude(inquiry.verdict.evidence);
   draw_beside("golden", golden.run.metrics, limits, inquiry.verdict.evidence);
   return answer;

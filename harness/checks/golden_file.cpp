@@ -43,29 +43,33 @@ double finite_number(const Fields& fields, const Json& value, std::string_view n
   return number;
 }
 
+Readings readings_from_json(const std::string& name, const Fields& series) {
+  const Json& values = series.at("values");
+  const Json* steps = series.find("steps");
+  if (!values.is_array() || values.empty() ||
+      (steps != nullptr && (!steps->is_array() || steps->size() != values.size()))) {
+    series.refuse(fmt::format("`{}` must have a list of `values`, and as many `steps`", name));
+  }
+  const Json resolutions = series.has("resolution") ? series.at("resolution") : Json(0);
+  Readings readings;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double step =
+        steps != nullptr ? finite_number(series, (*steps)[i], "steps") : static_cast<double>(i + 1);
+    if (step < 0 || step >= INT32_MAX || readings.contains(static_cast<int>(step))) {
+      series.refuse(fmt::format("`{}` has a wrong or repeated step: {}", name, step));
+    }
+    const Json& resolution =
+        resolutions.is_array() && i < resolutions.size() ? resolutions[i] : resolutions;
+    readings[static_cast<int>(step)] = {finite_number(series, values[i], name),
+                                        finite_number(series, resolution, "resolution")};
+  }
+  return readings;
+}
+
 Metrics metrics_from_json(const Json::object_t& json, const Location& where) {
   Metrics metrics;
   for (const auto& [name, entry] : json) {
-    const Fields series(entry, "a golden's metric", where, kGoldenPage);
-    const Json& values = series.at("values");
-    const Json* steps = series.find("steps");
-    if (!values.is_array() ||
-        (steps != nullptr && (!steps->is_array() || steps->size() != values.size()))) {
-      series.refuse(fmt::format("`{}` must have a list of `values`, and as many `steps`", name));
-    }
-    const Json resolutions = entry.value("resolution", Json(0));
-    for (size_t i = 0; i < values.size(); ++i) {
-      const double step = steps != nullptr ? finite_number(series, (*steps)[i], "steps")
-                                           : static_cast<double>(i + 1);
-      if (step < 0 || step >= INT32_MAX)
-        series.refuse(fmt::format("`{}` has the step {}", name, step));
-      metrics[name][static_cast<int>(step)] = {
-          finite_number(series, values[i], name),
-          finite_number(
-              series,
-              resolutions.is_array() && i < resolutions.size() ? resolutions[i] : resolutions,
-              "resolution")};
-    }
+    metrics[name] = readings_from_json(name, {entry, "a golden's metric", where, kGoldenPage});
   }
   return metrics;
 }

@@ -6,6 +6,7 @@
 
 #include "harness/checks/comparison.h"
 #include "harness/checks/golden_file.h"
+#include "harness/checks/series.h"
 
 namespace fp8check {
 namespace {
@@ -36,8 +37,7 @@ Strings metric_drift(const Metrics& after, const Metrics& before, const Limits& 
 Strings tensor_drift(const RunSummary& after, const RunSummary& before, const Limits& limits) {
   const Record unordered;
   Findings findings("", unordered);
-  Comparison("stored golden", limits, findings)
-      .summaries({.tensors = after.tensors}, {.tensors = before.tensors}, Unmatched::kOursPass);
+  Comparison("stored golden", limits, findings).summaries(after.tensors, before.tensors);
   if (!findings.empty()) {
     const Failure& first = findings.failures().front();
     return {fmt::format("tensors differ, first at step {}, {}: {}", first.step.value_or(0),

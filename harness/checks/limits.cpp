@@ -32,6 +32,8 @@ void add_tolerances(const Json& mapping, const Location& where, Tolerances& tole
   for (const auto& [written, value] : mapping.get_ref<const Json::object_t&>()) {
     const std::string name = metric_name(written);
     if (value.is_null()) continue;
+    tolerances.stated.erase(name);  // a later mapping replaces an earlier one's entry
+    tolerances.ignored.erase(name);
     if (name == "bitwise") {
       tolerances.repeatable = fields.is_on(written.c_str());
     } else if (value.is_string() && lower(value.get<std::string>()) == "ignore") {
@@ -47,7 +49,7 @@ void add_tolerances(const Json& mapping, const Location& where, Tolerances& tole
 }
 
 std::string limit_text(const std::string& name, const Limit& limit) {
-  const std::string text = fmt::format("{} {:.2g}", name, limit.of_value + limit.of_largest);
+  const std::string text = fmt::format("{} {:.2g}", name, limit.share());
   return limit.absolute > 0 ? fmt::format("{} + {:.2g} absolute", text, limit.absolute) : text;
 }
 
@@ -70,7 +72,8 @@ bool NoiseBand::moved() const {
 }
 
 Limits Limits::bitwise(Tolerances tolerances) {
-  tolerances.stated.clear();
+  // The entries stay, since they exempt their names from `default: ignore`.
+  for (auto& [name, limit] : tolerances.stated) limit = {};
   return {Mode::kBitwise, std::move(tolerances)};
 }
 

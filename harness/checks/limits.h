@@ -1,6 +1,7 @@
 // How far two runs may differ: stated tolerances, measured noise, and the rules of `exact`.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
@@ -19,6 +20,8 @@ struct Limit {
   double of_value = 0;
   double absolute = 0;
   double of_largest = 0;  // a metric's largest value over the run
+
+  double share() const { return of_value + of_largest; }
 };
 
 // A manifest's `tolerance`.
@@ -29,7 +32,7 @@ struct Tolerances {
 
   bool ignores(const std::string& name) const { return ignored.contains(metric_name(name)); }
 
-  // Both by metric_name(), so that a trainer's own spelling serves too.
+  // Both by metric_name(), so that a trainer's own spelling serves too. No name is in both.
   std::map<std::string, Limit> stated;
   std::set<std::string> ignored;
   bool repeatable = true;  // `bitwise: off` says that two runs of one case differ

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "harness/checks/comparison.h"
 #include "harness/checks/difference.h"
 #include "harness/checks/judge.h"
+#include "harness/checks/series.h"
 
 namespace fp8check {
 namespace {

@@ -15,7 +15,7 @@ bool lists(const Strings& words, const std::string& word) {
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-// Whether it could be compared with its source.
+// Whether it could be judged.
 bool check_fp8_tensor(const TensorKey& key, const Tensor& cast, const Quantization& rule,
                       const Inquiry& inquiry) {
   Findings& findings = inquiry.findings;
@@ -36,6 +36,7 @@ bool check_fp8_tensor(const TensorKey& key, const Tensor& cast, const Quantizati
                  "delayed scaling cannot be replayed: no `scales` line names this tensor\n"
                  "write those lines, or say `scaling: any` in the recipe");
   }
+  if (!check_inverses(key, cast, findings)) return true;
   const TensorKey source_key = key.in_role(source_role(key.role));
   const Tensor* source = inquiry.record.whole_tensor(source_key);
   if (source != nullptr && source->shape == cast.shape) {
@@ -123,6 +124,14 @@ bool asks_for_fp8(Recipe& recipe, const Record& record) {
                            [&](const auto& entry) { return quantized(entry.first.name); });
 }
 
+// A misspelt `names` selects nothing, and would otherwise go unseen.
+std::string note_on_scales(const Recipe& recipe, int unruled, int casts) {
+  if (recipe.empty()) return "the manifest has no `recipe`, so scales were not checked";
+  if (unruled == 0) return "";
+  return fmt::format("no rule names the scaling of {} of {}, so their scales were not checked",
+                     with_commas(unruled), counted(casts, "FP8 tensor"));
+}
+
 }  // namespace
 
 Answer check_quantization(const Inquiry& inquiry) {
@@ -130,28 +139,27 @@ Answer check_quantization(const Inquiry& inquiry) {
   Recipe recipe(inquiry.spec.recipe, inquiry.spec.manifest);
   const std::set<int> captured = record.captured_steps();
   int casts = 0;
+  int unruled = 0;  // casts whose scaling is `any`
   for (const auto& [key, tensor] : record.tensors) {
-    if (tensor.holds_fp8() && check_fp8_tensor(key, tensor, recipe.of(key.name), inquiry)) ++casts;
+    if (!tensor.holds_fp8()) continue;
+    const Quantization& rule = recipe.of(key.name);
+    if (!check_fp8_tensor(key, tensor, rule, inquiry)) continue;
+    ++casts;
+    if (rule.is(Scaling::Kind::kAny)) ++unruled;
   }
+  bool scales = false;
   for (const auto& [name, entries] : record.quantizers) {
-    check_quantizer(name, record, recipe.of(name), inquiry.findings);
+    scales = check_quantizer(name, record, captured, recipe.of(name), inquiry.findings) || scales;
   }
   require_evidence(captured, recipe, inquiry);
-  check_statistics(record, captured, inquiry.spec.exact, inquiry.findings);
+  const bool statistics = check_statistics(record, captured, inquiry.spec.exact, inquiry.findings);
 
-  if (casts > 0) {
-    return {
-        .basis = "bitwise",
-        .note = recipe.empty() ? "the manifest has no `recipe`, so scales were not checked" : ""};
-  }
-  if (!record.quantizers.empty() && !recipe.empty()) {
-    return {.basis = "bitwise", .note = "only scales were recorded, and no FP8 weights"};
-  }
+  if (casts > 0) return {.basis = "bitwise", .note = note_on_scales(recipe, unruled, casts)};
+  if (scales) return {.basis = "bitwise", .note = "only scales were recorded, and no FP8 weights"};
   if (asks_for_fp8(recipe, record)) {
     inquiry.findings.add({.message = "the recipe asks for FP8, but the record has no FP8 tensors"});
   }
-  if (!record.statistics.empty() && !captured.empty() &&
-      !inquiry.spec.required_checks.contains("quantization")) {
+  if (statistics && !inquiry.spec.required_checks.contains("quantization")) {
     return {.basis = "tolerance", .note = "only statistics were recorded"};
   }
   return Answer::no_evidence("the record has no FP8 tensor with its source");

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
+#include <utility>
 
 #include "harness/checks/quantization.h"
 
@@ -67,6 +69,7 @@ std::optional<EntryFault> replay_delayed(EntrySpan entries, const Quantization& 
 std::string misfit_of_entry(const QuantizerEntry& entry, const Quantization& rule) {
   if (rule.is(Scaling::Kind::kNone))
     return "this tensor was quantized, but the recipe asks for no FP8";
+  if (entry.amax < 0) return fmt::format("the amax is {}, but no magnitude is below 0", entry.amax);
   if (rule.format && entry.format != *rule.format) {
     return fmt::format("the format is {}, but the recipe asks for {}", name_of(entry.format),
                        name_of(*rule.format));
@@ -93,22 +96,28 @@ std::optional<EntryFault> first_entry_fault(EntrySpan entries, const Quantizatio
                                                         : std::nullopt;
 }
 
-// The entries are the trainer's word; here they are held to its tensors.
-void tie_to_cast(const TensorKey& key, const Tensor& cast, EntrySpan in_step, const Record& record,
-                 const Quantization& rule, Findings& findings) {
+// The entries are the trainer's word; these hold them to its tensors.
+
+bool tie_delayed_scale(const TensorKey& key, const Tensor& cast, EntrySpan in_step,
+                       Findings& findings) {
   for (const Piece& piece : cast.pieces) {
-    if (!rule.is(Scaling::Kind::kDelayed)) break;
     const std::vector<float> inverses = piece.inverse_scales();
     const auto used = [&](const QuantizerEntry& entry) { return 1 / entry.scale == inverses[0]; };
     if (inverses.size() == 1 && std::any_of(in_step.begin(), in_step.end(), used)) continue;
-    return findings.add(
+    findings.add(
         key, piece.rank,
         in_step.empty()
             ? "no `scales` line of this step names this tensor"
             : fmt::format("the bytes do not have this step's delayed scale\nscale_inv is {}, but "
                           "the scale {} gives {}",
                           inverses[0], in_step[0].scale, 1 / in_step[0].scale));
+    return false;
   }
+  return true;
+}
+
+void tie_amax(const TensorKey& key, const Tensor& cast, EntrySpan in_step, const Record& record,
+              Findings& findings) {
   const Tensor* source = record.whole_tensor(key.in_role(source_role(key.role)));
   if (source == nullptr || in_step.empty()) return;
   const float real = round_via(source->largest, cast.pieces[0].via);
@@ -122,30 +131,38 @@ void tie_to_cast(const TensorKey& key, const Tensor& cast, EntrySpan in_step, co
                            source_role(key.role), real));
 }
 
+void tie_to_casts(int step, const std::string& name, const Record& record, const Quantization& rule,
+                  Findings& findings) {
+  const QuantizerEntries& entries = record.quantizers.at(name);
+  const auto [first, last] = std::equal_range(entries.begin(), entries.end(), QuantizerEntry{step},
+                                              [](auto& a, auto& b) { return a.step < b.step; });
+  for (auto at = record.tensors.lower_bound({step, name});
+       at != record.tensors.end() && at->first.step == step && at->first.name == name; ++at) {
+    const auto& [key, cast] = *at;
+    if (!cast.holds_fp8()) continue;
+    if (!rule.is(Scaling::Kind::kDelayed) ||
+        tie_delayed_scale(key, cast, {first, last}, findings)) {
+      tie_amax(key, cast, {first, last}, record, findings);
+    }
+  }
+}
+
 }  // namespace
 
-void check_quantizer(const std::string& name, const Record& record, const Quantization& rule,
-                     Findings& findings) {
+bool check_quantizer(const std::string& name, const Record& record, const std::set<int>& captured,
+                     const Quantization& rule, Findings& findings) {
   const QuantizerEntries& entries = record.quantizers.at(name);
-  if (entries.empty()) return;
+  if (entries.empty()) return false;
   // The history of a run that begins at a checkpoint is unknown.
   const bool from_start = record.phases[0].steps.contains(1);
   if (const auto fault = first_entry_fault(entries, rule, from_start)) {
     findings.add({fault->entry.step, name, kAmaxRole}, fault->entry.rank, fault->message);
   }
-  for (auto cast = record.tensors.begin(); cast != record.tensors.end();) {
-    const int step = cast->first.step;
-    const auto [first, last] =
-        std::equal_range(entries.begin(), entries.end(), QuantizerEntry{step},
-                         [](auto& a, auto& b) { return a.step < b.step; });
-    for (cast = record.tensors.lower_bound({step, name});
-         cast != record.tensors.end() && cast->first.step == step && cast->first.name == name;
-         ++cast) {
-      if (cast->second.holds_fp8())
-        tie_to_cast(cast->first, cast->second, {first, last}, record, rule, findings);
-    }
-    cast = record.tensors.lower_bound({step + 1});
-  }
+  for (const int step : captured) tie_to_casts(step, name, record, rule, findings);
+  const auto has_scale = [](const QuantizerEntry& entry) { return entry.has_scale; };
+  const bool follows_rule =
+      rule.is(Scaling::Kind::kFromAmax) || (rule.is(Scaling::Kind::kDelayed) && from_start);
+  return follows_rule && std::any_of(entries.begin(), entries.end(), has_scale);
 }
 
 }  // namespace fp8check

@@ -1,8 +1,10 @@
 // Stated statistics against the harness's own, from the recorded tensors.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 #include "harness/checks/quantization.h"
 
@@ -59,6 +61,7 @@ struct MagnitudeRange {
 double largest_blockwise_range(const Microbatches& parts, const StatedStatistics& stated) {
   double widest = 0;
   for (const auto& [key, tensor] : parts) {
+    if (tensor->count() == 0) continue;  // its other extents may be of any size
     const TileGrid tiles(tensor->shape, stated.block);
     std::vector<MagnitudeRange> ranges(tiles.count());
     for_each_value(*tensor, stated.via,
@@ -177,24 +180,30 @@ std::string misfit_of_statistic(const std::string& name, double stated, const Re
 
 }  // namespace
 
-void check_statistics(const Record& record, const std::set<int>& captured, bool exact,
+bool check_statistics(const Record& record, const std::set<int>& captured, bool exact,
                       Findings& findings) {
   // Trainers compute statistics in fp32, or in `exact` from fp32 values.
   const double tolerance = exact ? 1e-5 : 1e-3;
-  std::set<std::pair<TensorKey, std::map<std::string, double>>> checked;
+  // Every rank may state the same line.
+  std::set<std::tuple<TensorKey, Dtype, Tile, std::map<std::string, double>>> checked;
+  bool compared = false;
   for (const StatedStatistics& stated : record.statistics) {
     const auto finite = [](const auto& entry) { return std::isfinite(entry.second); };
     const bool at_capture = captured.contains(stated.tensor.step) &&
                             std::all_of(stated.values.begin(), stated.values.end(), finite);
-    if (at_capture && !checked.emplace(stated.tensor, stated.values).second) continue;
+    if (at_capture &&
+        !checked.emplace(stated.tensor, stated.via, stated.block, stated.values).second)
+      continue;
     const RecomputedValues own = at_capture ? recompute(stated, record) : RecomputedValues();
     Strings misfits;
     for (const auto& [name, value] : stated.values) {
       misfits.push_back(misfit_of_statistic(name, value, at_capture ? &own : nullptr, tolerance));
+      compared = compared || own.contains(name);
     }
     std::erase(misfits, "");
     if (!misfits.empty()) findings.add(stated.tensor, stated.rank, join(misfits, "\n"));
   }
+  return compared;
 }
 
 }  // namespace fp8check

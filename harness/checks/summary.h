@@ -14,10 +14,12 @@ struct TensorSummary {
   std::string digest;  // for FP8 weights, which have no norm
 };
 
+using TensorSummaries = std::map<TensorKey, TensorSummary>;
+
 struct RunSummary {
   Metrics metrics;
   Metrics evaluations;
-  std::map<TensorKey, TensorSummary> tensors;
+  TensorSummaries tensors;
 
   std::set<int> captured_steps() const;
 };

@@ -2,9 +2,12 @@
 // next. It needs no other run, so it also finds a fault that every layout shares.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "harness/checks/check.h"
+#include "harness/checks/difference.h"
 #include "harness/checks/optimizer.h"
 
 namespace fp8check {
@@ -46,15 +49,21 @@ std::map<int, double> gradient_norms(const Record& record) {
   return norms;
 }
 
-void check_norms(const std::map<int, double>& norms, Rounding rounding, const Inquiry& inquiry) {
+// Gives the number of steps that report a norm.
+int64_t check_norms(const std::map<int, double>& norms, Rounding rounding, const Inquiry& inquiry) {
+  int64_t compared = 0;
   for (const auto& [step, norm] : norms) {
     const std::optional<double> stated = reported(inquiry.record, "grad_norm", step);
-    if (!stated || !(std::abs(*stated - norm) > rounding.of_sum * norm)) continue;
-    inquiry.findings.add({"", step, "", "grad_norm", std::nullopt,
-                          fmt::format("grad_norm is {}, but the gradients have the norm {}\nevery "
-                                      "element must count once, whoever holds it",
-                                      *stated, norm)});
+    if (!stated) continue;
+    ++compared;
+    if (!(std::abs(*stated - norm) > rounding.of_sum * norm)) continue;
+    inquiry.findings.add_for_metric(
+        "grad_norm", step,
+        fmt::format("grad_norm is {}, but the gradients have the norm {}\nevery "
+                    "element must count once, whoever holds it",
+                    *stated, norm));
   }
+  return compared;
 }
 
 // From step 1 on, for as long as the next step was captured too: the moments need every gradient.
@@ -143,6 +152,47 @@ class Replay {
   Chunk<double> square_;
 };
 
+// Whether `other` is there to be used with the master `first`. A gap is for `replicas` to report.
+bool fits_master(const TensorKey& key, const Tensor* other, const Tensor& first,
+                 Findings& findings) {
+  if (other == nullptr || other->shape == first.shape) return other != nullptr;
+  findings.add(key, std::nullopt,
+               fmt::format("`{}` has the shape {}, but the first master has {}", key.role,
+                           extents_text(other->shape), extents_text(first.shape)));
+  return false;
+}
+
+// A frozen weight has no gradient. One that moves has a gradient that the record lacks.
+void require_frozen(const TensorKey& key, const Tensor& before, const Tensor& after,
+                    Findings& findings) {
+  if (count_changed(before, after, Region::whole(before.shape), 1) == 0) return;
+  findings.add(
+      key, std::nullopt,
+      fmt::format("the weight changed, though step {} has no `grad` for it", key.step - 1));
+}
+
+// Gives the number of updates that were replayed.
+int64_t check_weight(const std::string& name, const Tensor& first,
+                     const std::vector<AdamStep>& steps, Replay& replay, const Inquiry& inquiry) {
+  const Record& record = inquiry.record;
+  const Tensor* before = &first;
+  int64_t replayed = 0;
+  for (const AdamStep& step : steps) {
+    const TensorKey grad_key{step.number, name, "grad"};
+    const TensorKey next_key{step.number + 1, name, "master"};
+    const Tensor* grad = record.whole_tensor(grad_key);
+    const Tensor* next = record.whole_tensor(next_key);
+    if (!fits_master(next_key, next, first, inquiry.findings)) break;
+    if (grad == nullptr) require_frozen(next_key, *before, *next, inquiry.findings);
+    if (!fits_master(grad_key, grad, first, inquiry.findings)) break;
+    replay.add(step, *grad, *next);
+    before = next;
+    ++replayed;
+  }
+  replay.run(name, inquiry.findings);
+  return replayed;
+}
+
 }  // namespace
 
 Answer check_update(const Inquiry& inquiry) {
@@ -157,26 +207,25 @@ Answer check_update(const Inquiry& inquiry) {
     return {};
   }
   const Rounding rounding = inquiry.spec.exact ? kOfFloat64 : kOfFloat32;
-  check_norms(norms, rounding, inquiry);
+  const int64_t compared = check_norms(norms, rounding, inquiry);
 
   const std::vector<AdamStep> steps = replayable_steps(norms, adam, record);
+  int64_t updates = 0;
   for (const auto& [key, first] : record.tensors) {
     if (key.step != 1 || key.role != "master" || first.gap) continue;
     Replay replay(adam, rounding, first);
-    for (const AdamStep& step : steps) {
-      // A frozen weight has no gradient.
-      const Tensor* grad = record.whole_tensor({step.number, key.name, "grad"});
-      const Tensor* next = record.whole_tensor({step.number + 1, key.name, "master"});
-      if (grad == nullptr || next == nullptr || grad->shape != first.shape ||
-          next->shape != first.shape)
-        break;
-      replay.add(step, *grad, *next);
-    }
-    replay.run(key.name, inquiry.findings);
+    updates = std::max(updates, check_weight(key.name, first, steps, replay, inquiry));
+  }
+  if (compared == 0 && updates == 0) {
+    const std::string why = "no step has a `grad_norm`, and no update could be replayed";
+    if (steps.empty()) return Answer::no_evidence(why);
+    if (inquiry.findings.empty())
+      inquiry.findings.add(
+          {.message = why + "\nrecord each weight's `master` and `grad` under one name"});
   }
   return {.basis = "tolerance",
-          .note = fmt::format("the norm at {}, and {}", counted(std::ssize(norms), "step"),
-                              counted(std::ssize(steps), "update"))};
+          .note = fmt::format("the norm at {}, and {}", counted(compared, "step"),
+                              counted(updates, "update"))};
 }
 
 }  // namespace fp8check

@@ -6,6 +6,8 @@
 #include <cmath>
 
 #include "harness/checks/comparison.h"
+#include "harness/checks/finite.h"
+#include "harness/checks/series.h"
 #include "harness/import/logged_means.h"
 #include "harness/import/source.h"
 
@@ -74,8 +76,13 @@ std::map<std::string, std::string> choose_compared(const CompareRequest& request
 }
 
 Limits limits_for(const std::string& rtol) {
-  return rtol.empty() ? Limits::exact({})
-                      : Limits::native(Tolerances(Json{{"default", rtol}}, {"--rtol"}), nullptr);
+  if (rtol.empty()) return Limits::exact({});
+  Tolerances tolerances(Json{{"default", rtol}}, {"--rtol"});
+  if (tolerances.stated.empty()) {
+    throw InputError({"--rtol"}, fmt::format("with `{}`, nothing would be compared", rtol),
+                     "give a number, and choose metrics with --metric");
+  }
+  return Limits::native(std::move(tolerances), nullptr);
 }
 
 // Steps that are not shared are not compared, so these faults would otherwise go unseen.
@@ -90,17 +97,18 @@ void check_side(const std::string& name, const CompareSide& side, const CompareS
     stride = std::max(stride, step - std::exchange(previous, step));
     if (std::isfinite(reading.value) || !std::exchange(finite, false)) continue;
     const bool vanished = side.source.kind == kMegatronLog && std::isnan(reading.value);
-    findings.add(
-        {"", step, "", name, std::nullopt,
-         fmt::format("{} is {} in {}", name,
-                     vanished ? "NaN, or missing from its line," : fmt::format("{}", reading.value),
-                     side.label)});
+    findings.add_for_metric(
+        name, step,
+        fmt::format("{} is {} in {}", name,
+                    vanished ? "NaN, or missing from its line," : fmt::format("{}", reading.value),
+                    side.label));
   }
   if (!partial && others.rbegin()->first - previous >= stride) {
-    findings.add({"", previous + 1, "", name, std::nullopt,
-                  fmt::format("{} ends at step {} in {}, and at step {} in {}\n--partial compares "
-                              "only the steps that both have",
-                              name, previous, side.label, others.rbegin()->first, other.label)});
+    findings.add_for_metric(
+        name, previous + 1,
+        fmt::format("{} ends at step {} in {}, and at step {} in {}\n--partial compares "
+                    "only the steps that both have",
+                    name, previous, side.label, others.rbegin()->first, other.label));
   }
 }
 
@@ -127,23 +135,60 @@ std::string metric_row(const std::string& name, const SeriesDifference& found, i
                      found.beyond > 0 ? std::to_string(found.first_step) : "none");
 }
 
-// Gives how many were compared.
-int64_t compare_tensors(const Source& a, const Source& b, const std::string& rtol,
-                        Findings& findings) {
-  if (!a.ours || !b.ours) return 0;
-  const Limits limits = limits_for(rtol);
-  Comparison comparison("reference", limits, findings);
-  if (a.record && b.record) {
-    comparison.tensors(*a.record, *b.record);
-    return comparison.compared();
+// Gives the rows of the table.
+std::string compare_metrics(const CompareRequest& request, const CompareSide& a,
+                            const CompareSide& b, Findings& findings) {
+  std::string rows;
+  for (const auto& [name, rtol] : choose_compared(request, a, b)) {
+    const Limits limits = limits_for(rtol);
+    const Readings& ours = a.metrics().at(name);
+    const Readings& theirs = b.metrics().at(name);
+    const SeriesDifference found =
+        series_difference(ours, theirs, limits.for_metric(name).value_or(Limit{}));
+    if (found.shared == 0) {
+      throw InputError({}, fmt::format("the two have {} at no common step", name),
+                       "check that these are the files you meant");
+    }
+    rows += metric_row(name, found, std::max(std::ssize(ours), std::ssize(theirs)));
+    check_side(name, a, b, request.partial, findings);
+    check_side(name, b, a, request.partial, findings);
+    Comparison("reference", limits, findings)
+        .metrics({{name, ours}}, {{name, theirs}}, Unmatched::kAllPass);
   }
+  return rows;
+}
+
+void compare_tensors(const Source& a, const Source& b, Comparison& comparison) {
+  if (a.record && b.record) return comparison.tensors(*a.record, *b.record);
   const auto tensors_of = [](const Source& source, const Source& other) {
     return source.record ? summarize(*source.record, other.run.captured_steps()).tensors
                          : source.run.tensors;
   };
-  comparison.summaries({.tensors = tensors_of(a, b)}, {.tensors = tensors_of(b, a)},
-                       Unmatched::kOursPass);
-  return comparison.compared();
+  comparison.summaries(tensors_of(a, b), tensors_of(b, a));
+}
+
+// What only records and our goldens hold. Gives the lines that follow the table.
+std::string compare_own_formats(const CompareSide& a, const CompareSide& b, const std::string& rtol,
+                                Findings& findings) {
+  const Limits limits = limits_for(rtol);
+  Comparison("reference", limits, findings)
+      .evaluations(a.source.run.evaluations, b.source.run.evaluations, Unmatched::kAllPass);
+  Comparison comparison("reference", limits, findings);
+  compare_tensors(a.source, b.source, comparison);
+  std::string text;
+  if (comparison.compared() > 0)
+    text = fmt::format("and {}\n", counted(comparison.compared(), "tensor"));
+  for (const auto& [side, other] : {std::pair{&a, &b}, {&b, &a}}) {
+    for (const std::string& name : side->metric_names()) {
+      if (other->metrics().contains(name)) continue;
+      text += fmt::format("{} is not compared: only {} has it\n", name, side->label);
+    }
+    if (!side->source.record) continue;
+    // An infinite reference would make the limit infinite too.
+    for (const auto& [key, tensor] : side->source.record->tensors)
+      require_finite(key, tensor, findings);
+  }
+  return text;
 }
 
 std::string findings_text(const Findings& findings) {
@@ -174,26 +219,9 @@ CompareResult compare_sources(const CompareRequest& request) {
 
   const Record unordered;
   Findings findings("compare", a.source.record ? *a.source.record : unordered);
-  for (const auto& [name, rtol] : choose_compared(request, a, b)) {
-    const Limits limits = limits_for(rtol);
-    const Readings& ours = a.metrics().at(name);
-    const Readings& theirs = b.metrics().at(name);
-    const SeriesDifference found =
-        series_difference(ours, theirs, limits.for_metric(name).value_or(Limit{}));
-    if (found.shared == 0) {
-      throw InputError({}, fmt::format("the two have {} at no common step", name),
-                       "check that these are the files you meant");
-    }
-    text += metric_row(name, found, std::max(std::ssize(ours), std::ssize(theirs)));
-    check_side(name, a, b, request.partial, findings);
-    check_side(name, b, a, request.partial, findings);
-    Comparison("reference", limits, findings)
-        .metrics({{name, ours}}, {{name, theirs}}, Unmatched::kAllPass);
-  }
-  if (const int64_t count = request.metrics.empty()
-                                ? compare_tensors(a.source, b.source, request.rtol, findings)
-                                : 0) {
-    text += fmt::format("and {}\n", counted(count, "tensor"));
+  text += compare_metrics(request, a, b, findings);
+  if (request.metrics.empty() && a.source.ours && b.source.ours) {
+    text += compare_own_formats(a, b, request.rtol, findings);
   }
   if (findings.empty()) return {true, printable(text + "\nAGREE\n")};
   return {false, printable(text +

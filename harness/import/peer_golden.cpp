@@ -20,7 +20,7 @@ constexpr std::string_view kPeerPage = "docs/readers.md";
 
 int step_key(const Fields& fields, const std::string& key) {
   const std::optional<int64_t> step = parse_integer(key);
-  if (!step || *step < 0 || *step > INT32_MAX / 2)
+  if (!step || *step < 0 || *step > kLastForeignStep)
     fields.refuse(fmt::format("`{}` is no step", key));
   return static_cast<int>(*step);
 }

@@ -12,6 +12,17 @@ Region Region::whole(const Extents& shape) {
   return {shape, Extents(shape.size(), 0), shape, 0, product(shape)};
 }
 
+bool Region::may_overlap(const Region& other) const {
+  const auto apart = [](int64_t a, int64_t a_length, int64_t b, int64_t b_length) {
+    return a + a_length <= b || b + b_length <= a;
+  };
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (apart(offset[axis], size[axis], other.offset[axis], other.size[axis])) return false;
+  }
+  return offset != other.offset || size != other.size ||
+         !apart(first, count, other.first, other.count);
+}
+
 int64_t Region::length_from(int64_t local) const {
   int64_t contiguous = 1;
   for (size_t axis = shape.size(); axis-- > 0;) {

@@ -1,7 +1,9 @@
 // Where a piece lies in its tensor, and which scale an element has. All indices are row-major.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -26,7 +28,10 @@ struct Region {
   int64_t count = 0;
 
   static Region whole(const Extents& shape);
-  bool operator==(const Region&) const = default;
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees the 0 of the implicit comparison
+  auto operator<=>(const Region&) const = default;
+  // False only where two regions of one tensor surely share no element.
+  bool may_overlap(const Region& other) const;
 
   // The longest stretch that starts at the piece's element `local`.
   Stretch at_local(int64_t local) const;

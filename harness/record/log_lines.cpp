@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <cctype>
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -18,18 +18,15 @@ std::optional<int> parse_step(std::string_view text) {
   std::string digits(trim(text));
   std::erase(digits, ',');
   const std::optional<int64_t> step = parse_integer(digits);
-  if (!step || *step < 0 || *step > INT32_MAX / 2) return std::nullopt;
+  if (!step || *step < 0 || *step > kLastForeignStep) return std::nullopt;
   return static_cast<int>(*step);
 }
 
 // A log that was copied from a web page has no-break spaces.
 std::string plain_line(std::string_view line) {
-  constexpr std::string_view kNoBreakSpace = "\u00A0";
   line = line.substr(0, kLongestLogLine);
   std::string text = line.find('\x1b') == line.npos ? std::string(line) : printable(line);
-  for (size_t at = 0; (at = text.find(kNoBreakSpace, at)) != std::string::npos;) {
-    text.replace(at, kNoBreakSpace.size(), " ");
-  }
+  replace_all(text, "\u00A0", " ");
   return text;
 }
 
@@ -115,9 +112,14 @@ std::optional<LoggedStep> parse_with_patterns(std::span<const Regex> patterns,
   return logged;
 }
 
+bool marks_a_cut(std::string_view line) {
+  return line.starts_with("[fp8check left out ");
+}
+
 void read_log(const Path& path, const LineParser& parse, MetricLog& log) {
   std::optional<int> step;
   for_each_line_of(path, [&](std::string_view line, int number) {
+    log.is_cut = log.is_cut || marks_a_cut(line);
     const std::optional<LoggedStep> logged = parse(plain_line(line));
     if (logged && logged->step) step = logged->step;
     if (!logged || !step) return;

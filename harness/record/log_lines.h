@@ -29,7 +29,12 @@ struct MetricLog {
   Metrics metrics;
   // For a metric that has two different values at one step, the first such place.
   std::map<std::string, Problem> conflicts;
+  bool is_cut = false;
 };
+
+// The line that stands for the middle of a very long log: see BoundedLog.
+bool marks_a_cut(std::string_view line);
+constexpr const char* kCutLogNote = "the middle of a long log was not kept, and so was not read";
 
 void read_log(const Path& path, const LineParser& parse, MetricLog& log);
 

@@ -35,6 +35,25 @@ MappedFile::~MappedFile() {
   if (start_ != nullptr) munmap(start_, size_);
 }
 
+std::vector<Path> files_at(const Path& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  if (!fs::is_directory(path, error)) return {path};
+  std::vector<Path> files;
+  for (fs::recursive_directory_iterator entry(path, fs::directory_options::skip_permission_denied,
+                                              error);
+       !error && entry != fs::end(entry); entry.increment(error)) {
+    std::error_code broken_link;
+    if (entry->is_regular_file(broken_link)) files.push_back(entry->path());
+  }
+  if (error) {
+    throw InputError({display_path(path)}, "cannot read the folder: " + error.message(),
+                     "check the path and its permissions");
+  }
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
 void for_each_line(std::string_view text, const LineVisitor& visit) {
   text = without_bom(text);
   size_t feed = text.find('\n');

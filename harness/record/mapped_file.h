@@ -1,7 +1,9 @@
+// Reading the files that a run left, which may be large.
 #pragma once
 
 #include <functional>
 #include <string_view>
+#include <vector>
 
 #include "harness/base/files.h"
 
@@ -21,6 +23,10 @@ class MappedFile {
   void* start_ = nullptr;
   size_t size_ = 0;
 };
+
+// `path` itself unless it is a folder, or else the regular files below it, in order. InputError for
+// a folder that cannot be walked.
+std::vector<Path> files_at(const Path& path);
 
 // Lines end in LF, CRLF or CR, and are numbered from 1. A byte-order mark is skipped.
 using LineVisitor = std::function<void(std::string_view line, int number)>;

@@ -8,6 +8,12 @@
 
 namespace fp8check {
 
+void overlay(const Metrics& later, Metrics& earlier) {
+  for (const auto& [name, readings] : later) {
+    for (const auto& [step, reading] : readings) earlier[name][step] = reading;
+  }
+}
+
 std::string metric_name(std::string_view theirs) {
   constexpr std::array<std::string_view, 3> kLossNames{"lm_loss", "loss_metrics/global_avg_loss",
                                                        "reduced_train_loss"};

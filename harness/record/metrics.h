@@ -1,12 +1,16 @@
 // Scalars by name and step, whatever they were read from.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 
 namespace fp8check {
+
+// In output that is not ours. It leaves room for a reader's `step_offset`.
+constexpr int kLastForeignStep = INT32_MAX / 2;
 
 struct Reading {
   double value = 0;
@@ -15,6 +19,9 @@ struct Reading {
 
 using Readings = std::map<int, Reading>;  // by step
 using Metrics = std::map<std::string, Readings>;
+
+// Where both have a step, `later` replaces `earlier`.
+void overlay(const Metrics& later, Metrics& earlier);
 
 // Our name for a trainer's field or tag: "lm loss" is "loss", and "grad-norm" is "grad_norm".
 std::string metric_name(std::string_view theirs);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "harness/record/record.h"
 #include "harness/record/tensor_line.h"
@@ -12,6 +13,8 @@ namespace {
 
 constexpr size_t kLongestRecordLine = size_t{16} << 20U;
 constexpr size_t kMostNotes = 100;
+constexpr size_t kMostErrors = 100;  // of one rank
+constexpr size_t kLongestText = size_t{16} << 10U;
 constexpr std::string_view kRecordPage = "docs/record.md";
 
 std::map<int, Path> rank_files(const Path& folder) {
@@ -27,6 +30,11 @@ std::map<int, Path> rank_files(const Path& folder) {
   return files;
 }
 
+// Text that goes into the results.
+std::string clipped(const std::string& text) {
+  return text.size() <= kLongestText ? text : text.substr(0, kLongestText) + "...";
+}
+
 class RankReader {
  public:
   RankReader(int rank, Record& record, TensorLines& tensors)
@@ -35,7 +43,7 @@ class RankReader {
   void read(const Path& path) {
     Location where{display_path(path)};
     try {
-      if (std::filesystem::is_symlink(path)) {
+      if (std::error_code unknown; std::filesystem::is_symlink(path, unknown)) {
         throw InputError(where, "a record cannot be a link", "write it into $FP8CHECK_OUT");
       }
       for_each_line_of(path, [&](std::string_view text, int number) {
@@ -85,17 +93,22 @@ class RankReader {
   }
 
   void read_error(const Fields& line) {
-    StatedError error{std::nullopt, line.text("message"), line.text("signature", "")};
+    StatedError error{std::nullopt, clipped(line.text("message")),
+                      clipped(line.text("signature", ""))};
     if (line.has("step")) error.step = step_of(line, 0);
-    own_.errors.push_back(std::move(error));
+    keep(std::move(error));
+  }
+
+  void keep(StatedError error) {
+    if (own_.errors.size() < kMostErrors) own_.errors.push_back(std::move(error));
   }
 
   // A trainer that gives up half way has failed.
   void read_unsupported(const Fields& line) {
     if (own_.steps.empty()) {
-      own_.unsupported = line.text("reason");
+      own_.unsupported = clipped(line.text("reason"));
     } else {
-      own_.errors.push_back({own_.steps.back() + 1, line.text("reason")});
+      keep({own_.steps.back() + 1, clipped(line.text("reason"))});
     }
   }
 
@@ -133,11 +146,7 @@ class RankReader {
       entry.amax = static_cast<float>(line.number_in(state[1], name));
       entry.has_scale = !state[2].is_null();
       entry.scale = entry.has_scale ? static_cast<float>(line.number_in(state[2], name)) : 0;
-      QuantizerEntries& entries = record_.quantizers[name];
-      const bool follows =
-          !entries.empty() && entries.back().rank == rank_ && entries.back().step == entry.step;
-      entry.turn = follows ? entries.back().turn + 1 : 0;
-      entries.push_back(entry);
+      record_.quantizers[name].push_back(entry);
     }
   }
 
@@ -153,7 +162,7 @@ class RankReader {
 
   void read_note(const Fields& line) {
     Strings& notes = record_.notes;
-    const std::string note = printable(line.text("text"));
+    const std::string note = printable(clipped(line.text("text")));
     if (notes.size() < kMostNotes && std::find(notes.begin(), notes.end(), note) == notes.end()) {
       notes.push_back(note);
     }
@@ -184,6 +193,18 @@ void pool_metrics(const Metrics& of_rank, Metrics& pooled) {
     pooled[name].insert(readings.begin(), readings.end());
 }
 
+// `entries` are by rank, and then in the order of the lines, in which steps may alternate.
+void number_turns(QuantizerEntries& entries) {
+  std::stable_sort(entries.begin(), entries.end(),
+                   [](const auto& a, const auto& b) { return a.step < b.step; });
+  for (size_t i = 1; i < entries.size(); ++i) {
+    const QuantizerEntry& before = entries[i - 1];
+    if (before.step == entries[i].step && before.rank == entries[i].rank) {
+      entries[i].turn = before.turn + 1;
+    }
+  }
+}
+
 }  // namespace
 
 Record read_record(const Path& folder) {
@@ -194,13 +215,13 @@ Record read_record(const Path& folder) {
   for (const auto& [rank, own] : phase.ranks) {
     phase.steps.insert(own.steps.begin(), own.steps.end());
     pool_metrics(own.metrics, phase.metrics);
-    pool_metrics(own.evaluations, record.evaluations);
+    pool_metrics(own.evaluations, phase.evaluations);
   }
-  record.metrics = phase.metrics;
+  for (auto& [name, entries] : record.quantizers) number_turns(entries);
   for (auto& [key, tensor] : record.tensors) tensor.survey(source_role(key.role) == "master");
-  Record sorted;
-  sorted.append(std::move(record));
-  return sorted;
+  Record pooled;
+  pooled.append(std::move(record));
+  return pooled;
 }
 
 bool holds_record(const Path& folder) {

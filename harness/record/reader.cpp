@@ -20,14 +20,10 @@ Path reader_path(const Reader& reader, const PhaseOutcome& phase) {
 
 MetricLog read_logs(const Reader& reader, const PhaseOutcome& phase, const LineParser& parse) {
   MetricLog log;
-  if (const Path path = reader_path(reader, phase); reader.path.empty()) {
+  if (reader.path.empty()) {
     for (const ProcessOutcome& process : phase.processes) read_log(process.log, parse, log);
-  } else if (std::filesystem::is_directory(path)) {
-    for (const auto& entry : std::filesystem::recursive_directory_iterator(path)) {
-      if (entry.is_regular_file()) read_log(entry.path(), parse, log);
-    }
   } else {
-    read_log(path, parse, log);
+    for (const Path& file : files_at(reader_path(reader, phase))) read_log(file, parse, log);
   }
   return log;
 }
@@ -63,20 +59,28 @@ MetricLog read_all(const Reader& reader, const PhaseOutcome& phase) {
   return std::find_if(kReaderKinds.begin(), kReaderKinds.end(), named)->read(reader, phase);
 }
 
-// One phase's part of an output that all phases wrote to. Each launch starts an event file of its
-// own; failing that, the steps decide.
+// The event files that hold the reader's `pace`, oldest first. Each launch starts one of its own.
+std::vector<Metrics> launches_in(const Reader& reader, const PhaseOutcome& phase) {
+  std::vector<Metrics> by_file;
+  for (const Path& file : event_files(reader_path(reader, phase))) {
+    by_file.push_back(read_tensorboard(file));
+    if (!by_file.back().contains(reader.names.at(reader.pace))) by_file.pop_back();
+  }
+  return by_file;
+}
+
+// One phase's part of an output that all phases wrote to: its own event file, or else its steps.
 MetricLog share_of(const Reader& reader, const PhaseSpec& spec,
                    const std::vector<PhaseOutcome>& launched, size_t index, Strings& notes) {
-  if (reader.kind == "tensorboard") {
-    std::vector<Metrics> by_file;
-    for (const Path& file : event_files(reader_path(reader, launched[index]))) {
-      by_file.push_back(read_tensorboard(file));
-      if (!by_file.back().contains(reader.names.at(reader.pace))) by_file.pop_back();
-    }
-    if (by_file.size() == launched.size()) return {by_file[index]};
-  }
+  std::vector<Metrics> by_file;
+  if (reader.kind == "tensorboard") by_file = launches_in(reader, launched[index]);
+  if (by_file.size() == launched.size()) return {by_file[index]};
   notes.emplace_back("the phases share one log, so a resume that began again would not be seen");
   MetricLog log = read_all(reader, launched[index]);
+  // The first phase keeps its own values, or `twin` would compare repeated steps with themselves.
+  for (auto file = by_file.rbegin(); index == 0 && file != by_file.rend(); ++file) {
+    overlay(*file, log.metrics);
+  }
   for (auto& [name, readings] : log.metrics) {
     std::erase_if(readings, [&](const auto& entry) {
       const int step = entry.first + reader.step_offset;
@@ -158,7 +162,8 @@ Reader::Reader(const Json& metrics, const Location& where) {
   for (const std::string& pattern : fields.texts("pattern")) patterns.emplace_back(pattern, where);
   if (fields.has("every")) every = static_cast<int>(fields.integer("every", 1));
   if (fields.has("step_offset")) {
-    step_offset = static_cast<int>(fields.integer("step_offset", -INT32_MAX / 2, INT32_MAX / 2));
+    step_offset =
+        static_cast<int>(fields.integer("step_offset", -kLastForeignStep, kLastForeignStep));
   }
   choose_metrics(fields, *this);
 }
@@ -175,14 +180,13 @@ Record Reader::read(const std::vector<PhaseSpec>& specs,
     }
     Record part{.phases = {PhaseRecord()}, .from_reader = true};
     try {
-      take_metrics(*this,
-                   shared ? share_of(*this, specs.at(index), launched, index, part.notes)
-                          : read_all(*this, launched[index]),
-                   part.phases[0]);
+      const MetricLog log = shared ? share_of(*this, specs.at(index), launched, index, part.notes)
+                                   : read_all(*this, launched[index]);
+      if (log.is_cut) part.notes.push_back(std::string(kCutLogNote) + ": give the reader a `path`");
+      take_metrics(*this, log, part.phases[0]);
     } catch (const InputError& error) {
       part.phases[0].damage = error.what();
     }
-    part.metrics = part.phases[0].metrics;
     record.append(std::move(part));
   }
   return record;

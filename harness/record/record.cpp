@@ -3,15 +3,6 @@
 #include <algorithm>
 
 namespace fp8check {
-namespace {
-
-void overlay(const Metrics& later, Metrics& earlier) {
-  for (const auto& [name, readings] : later) {
-    for (const auto& [step, reading] : readings) earlier[name][step] = reading;
-  }
-}
-
-}  // namespace
 
 const Tensor* Record::whole_tensor(const TensorKey& key) const {
   const auto found = tensors.find(key);
@@ -32,11 +23,11 @@ void Record::append(Record later) {
     for (auto& [name, entries] : quantizers) {
       std::erase_if(entries, [&](const QuantizerEntry& entry) { return repeated(entry.step); });
     }
+    overlay(phase.metrics, metrics);
+    overlay(phase.evaluations, evaluations);
     phases.push_back(std::move(phase));
   }
   from_reader = later.from_reader;
-  overlay(later.metrics, metrics);
-  overlay(later.evaluations, evaluations);
   tensors.merge(later.tensors);
   for (const auto& [name, added] : later.quantizers) {
     QuantizerEntries& entries = quantizers[name];

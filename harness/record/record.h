@@ -39,6 +39,7 @@ struct PhaseRecord {
   std::map<int, RankRecord> ranks;  // empty where a reader stands in for the record
   std::set<int> steps;
   Metrics metrics;
+  Metrics evaluations;
   std::string damage;  // why the reader failed
 };
 
@@ -82,7 +83,7 @@ struct Record {
   // Null also where the tensor has a gap, and so cannot be read.
   const Tensor* whole_tensor(const TensorKey& key) const;
   std::set<int> captured_steps() const;
-  // Adds the phases of `later`.
+  // Adds the phases of `later`, and pools their metrics.
   void append(Record later);
 };
 

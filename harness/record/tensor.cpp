@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <set>
 
 namespace fp8check {
 namespace {
@@ -22,6 +23,23 @@ std::vector<float> load_scales(const StoredScales& wanted, const StoredScales& o
   return scales;
 }
 
+std::optional<int64_t> first_gap(const Tensor& tensor) {
+  TensorReader reader(tensor);
+  for (int64_t global = 0, end = tensor.count(); global < end;) {
+    const std::optional<Stretch> stretch = reader.seek(global);
+    if (!stretch) return global;
+    global += stretch->length;
+  }
+  return std::nullopt;
+}
+
+bool has_finite_codes(const Tensor& tensor) {
+  return std::all_of(tensor.distinct.begin(), tensor.distinct.end(), [&](size_t index) {
+    const Piece& piece = tensor.pieces[index];
+    return std::isfinite(decode_fp8(largest_code(piece.data, piece.place.count), piece.dtype));
+  });
+}
+
 }  // namespace
 
 std::vector<float> Piece::scales() const {
@@ -33,29 +51,17 @@ std::vector<float> Piece::inverse_scales() const {
 }
 
 void Tensor::survey(bool by_codes) {
+  std::set<Region> places;
   for (size_t index = 0; index < pieces.size(); ++index) {
-    const auto same_place = [&](size_t other) {
-      return pieces[other].place == pieces[index].place;
-    };
-    if (std::none_of(distinct.begin(), distinct.end(), same_place)) distinct.push_back(index);
+    if (places.insert(pieces[index].place).second) distinct.push_back(index);
   }
-  TensorReader reader(*this);
-  for (int64_t global = 0, end = count(); global < end;) {
-    const std::optional<Stretch> stretch = reader.seek(global);
-    if (!stretch) {
-      gap = global;
-      return;
-    }
-    global += stretch->length;
-  }
+  gap = first_gap(*this);
+  if (gap) return;
   if (by_codes) {
-    for (const size_t index : distinct) {
-      const Piece& piece = pieces[index];
-      if (!std::isfinite(decode_fp8(largest_code(piece.data, piece.place.count), piece.dtype)))
-        largest = NAN;
-    }
+    largest = has_finite_codes(*this) ? 0 : NAN;
     return;
   }
+  TensorReader reader(*this);
   Chunk<double> values;
   double squares = 0;
   for_each_chunk(count(), [&](int64_t global, int64_t length) {

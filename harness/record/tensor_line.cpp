@@ -2,8 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 namespace fp8check {
 namespace {
+
+// Of one tensor. Pieces in different places are compared pair by pair.
+constexpr size_t kMostPieces = size_t{1} << 16U;
 
 const StoredArray& array_named(const Fields& line, const char* field, const StoredArrays& arrays) {
   const std::string key = line.text(field);
@@ -72,6 +77,19 @@ void read_quantization(const Fields& line, const StoredArrays& arrays, Piece& pi
   piece.scale_inv = scales_named(line, "scale_inv", arrays, piece.tiles);
 }
 
+Piece piece_of(const Fields& line, const std::string& role, int rank, const StoredArrays& arrays) {
+  const StoredArray& array = array_named(line, "key", arrays);
+  Piece piece{rank, placement_of(line, array), array.dtype, array.data};
+  if (array.count == 0) return piece;
+  const bool is_cast = !source_role(role).empty();
+  if (is_cast != is_fp8(array.dtype) || array.dtype == Dtype::kE8M0) {
+    line.refuse(fmt::format("the role `{}` cannot have the type of `{}`", role, line.text("key")),
+                "store FP8 roles as F8_E4M3 or F8_E5M2, and the others as F64, F32, BF16 or F16");
+  }
+  if (is_cast) read_quantization(line, arrays, piece);
+  return piece;
+}
+
 }  // namespace
 
 Dtype via_field(const Fields& line) {
@@ -98,16 +116,7 @@ const StoredArrays& TensorLines::open(const Fields& line) {
 TensorKey TensorLines::add(const Fields& line, int rank) {
   TensorKey key{static_cast<int>(line.integer("step", 1)), line.text("name"), line.text("role")};
   if (line.has("microbatch")) key.microbatch = static_cast<int>(line.integer("microbatch", 0));
-  const StoredArrays& arrays = open(line);
-  const StoredArray& array = array_named(line, "key", arrays);
-  Piece piece{rank, placement_of(line, array), array.dtype, array.data};
-  const bool is_cast = !source_role(key.role).empty();
-  if (array.count > 0 && (is_cast != is_fp8(array.dtype) || array.dtype == Dtype::kE8M0)) {
-    line.refuse(
-        fmt::format("the role `{}` cannot have the type of `{}`", key.role, line.text("key")),
-        "store FP8 roles as F8_E4M3 or F8_E5M2, and the others as F64, F32, BF16 or F16");
-  }
-  if (is_cast && array.count > 0) read_quantization(line, arrays, piece);
+  Piece piece = piece_of(line, key.role, rank, open(line));
   if (line.has("order") && std::isfinite(line.number("order"))) {
     record_.order.emplace(key.name, line.number("order"));
   }
@@ -118,7 +127,12 @@ TensorKey TensorLines::add(const Fields& line, int rank) {
                             extents_text(piece.place.shape), extents_text(tensor.shape)),
                 "`shape` is that of the global tensor, the same on every rank");
   }
-  if (array.count > 0) tensor.pieces.push_back(std::move(piece));
+  if (tensor.pieces.size() == kMostPieces) {
+    line.refuse(
+        fmt::format("{} has more pieces than the limit of {}", key.name, with_commas(kMostPieces)),
+        "send fewer and larger pieces");
+  }
+  if (piece.place.count > 0) tensor.pieces.push_back(std::move(piece));
   return key;
 }
 

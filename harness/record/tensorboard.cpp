@@ -125,7 +125,7 @@ void read_event(ProtoMessage event, Metrics& metrics) {
     if (field->number == 2) step = field->integer;
     if (field->number == 5) summary_field = *field;
   }
-  if (step > INT32_MAX / 2) return;  // a count of samples or tokens
+  if (step > kLastForeignStep) return;  // a count of samples or tokens
   ProtoMessage summary = event.inside(summary_field);
   while (const auto field = summary.next()) {
     if (field->number != 1) continue;
@@ -156,16 +156,14 @@ void parse_events(std::string_view bytes, const Location& where, Metrics& metric
 }
 
 std::vector<Path> event_files(const Path& path) {
-  if (std::filesystem::is_regular_file(path)) return {path};
-  std::vector<Path> files;
   std::error_code missing;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(
-           path, std::filesystem::directory_options::skip_permission_denied, missing)) {
-    const std::string name = entry.path().filename().string();
-    if (entry.is_regular_file() && name.find("tfevents") != name.npos && !name.starts_with('.')) {
-      files.push_back(entry.path());
-    }
-  }
+  if (std::filesystem::is_regular_file(path, missing)) return {path};
+  if (!std::filesystem::is_directory(path, missing)) return {};
+  std::vector<Path> files = files_at(path);
+  std::erase_if(files, [](const Path& file) {
+    const std::string name = file.filename().string();
+    return name.find("tfevents") == name.npos || name.starts_with('.');
+  });
   // A name starts with the time of its creation.
   std::sort(files.begin(), files.end(), [](const Path& a, const Path& b) {
     return std::pair(a.filename(), a) < std::pair(b.filename(), b);

@@ -183,5 +183,21 @@ TEST(Twin, OneUlpFailsEvenInNative) {
               StartsWith("step 3, layers.10.fc.weight, rank 1: 1 of 32"));
 }
 
+TEST(Twin, ComparesWhatAToleranceExemptsFromDefaultIgnore) {
+  const Trial twin = ToyRun(2, false).examined();
+  ToyRun run(2, false);
+  run.spec.tolerance = {{"default", "ignore"}, {"loss", 0.1}};
+  for (const int rank : {0, 1})
+    run.line(rank, {{"type", "step"}, {"step", 2}}).json["metrics"]["loss"] = 4.001;
+  EXPECT_THAT(told(run.check("twin", {nullptr, &twin})), StartsWith("step 2: loss is 4.001"));
+}
+
+TEST(Baseline, ALaterToleranceReplacesAnEarlierOne) {
+  ToyRun run;
+  run.line(0, {{"type", "step"}, {"step", 2}}).json["metrics"]["grad_norm"] = 3;
+  run.spec.tolerance = Json::array({{{"grad_norm", 0.1}}, {{"grad_norm", "ignore"}}});
+  EXPECT_EQ(against(run, ToyRun()), "pass");
+}
+
 }  // namespace
 }  // namespace fp8check

@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "harness/checks/crash.h"
+#include "harness/launch/bounded_log.h"
 #include "harness/tests/checks/toy_run.h"
 
 namespace fp8check {
@@ -154,6 +155,27 @@ TEST(Completed, AResumeMustGoOnWhereTheFirstPhaseEnded) {
   EXPECT_EQ(told(run.check("completed")), ": not every phase was launched");
 }
 
+TEST(Completed, ALaterPhaseDoesNotHideANanEvaluation) {
+  const auto evaluation = [](const Json& loss) {
+    return Json{{"type", "eval"}, {"step", 2}, {"metrics", {{"loss", loss}}}};
+  };
+  ToyRun second;
+  second.drop({{"step", 1}});
+  second.add(0, evaluation(4));
+  ToyRun run = resumed_by(second, 2);
+  run.add(0, evaluation("nan"));
+  EXPECT_EQ(told(run.check("completed")), "step 2: evaluation loss is nan");
+}
+
+TEST(Replicas, AResumeMustSendItsTensorsToo) {
+  ToyRun second;
+  second.drop({{"step", 1}});
+  second.drop({{"step", 2}});
+  second.drop({{"type", "tensor"}});
+  EXPECT_THAT(told(resumed_by(second, 3).check("replicas")),
+              StartsWith("step 3, rank 0: no tensor was sent"));
+}
+
 TEST(Twin, RepeatedStepsMustMatchTheEarlierPhase) {
   ToyRun second;
   second.drop({{"step", 1}});
@@ -227,6 +249,28 @@ TEST(Features, AreJudgedByTheirCounts) {
     run.spec.features = {rule};
     EXPECT_THAT(told(run.check("features")), StartsWith(expected));
   }
+}
+
+TEST(Features, ALogCannotShowThatOneWithNoPatternWasOff) {
+  ToyRun run;
+  run.spec.metrics = "torchtitan";
+  run.log(0, "step: 1 loss: 3.0\nstep: 2 loss: 2.0\nstep: 3 loss: 1.0\n");
+  run.spec.features = {{"fp8", false}};
+  EXPECT_EQ(told(run.check("features")), "n/a");
+  run.spec.features = {{"fp8", true}};
+  EXPECT_THAT(told(run.check("features")), HasSubstr("give the feature a `pattern`"));
+}
+
+TEST(Features, SayWhenTheLogWasCut) {
+  ToyRun run;
+  BoundedLog log(run.outcome.phases[0].processes[0].log, 16);
+  log.append(std::string(100, '\n'));
+  log.finish();
+  run.spec.features = {{"buffers", false, {}, "UB: ready"}};
+  EXPECT_THAT(run.check("features").note, HasSubstr("the middle of a long log"));
+  run.spec.metrics = "megatron";
+  EXPECT_THAT(run.examined().own.notes,
+              testing::ElementsAre(HasSubstr("the middle of a long log")));
 }
 
 TEST(Expectations, AreValidatedAllAtOnce) {

@@ -63,6 +63,16 @@ TEST_F(Goldens, EveryKindOfDriftFails) {
   EXPECT_THAT(told(run.check("golden")), HasSubstr("`master` is missing, but the golden has it"));
 }
 
+TEST_F(Goldens, AnEvaluationThatVanishesFails) {
+  ToyRun run = toy();
+  run.add(0, {{"type", "eval"}, {"step", 3}, {"metrics", {{"loss", 4}}}});
+  store(run);
+  EXPECT_EQ(told(run.check("golden")), "pass");
+  EXPECT_THAT(told(toy().check("golden")), StartsWith("step 3: the evaluation's loss is missing"));
+  const Trial baseline = run.examined();
+  EXPECT_EQ(told(toy(2).check("golden", {&baseline})), "pass") << "the golden is the baseline's";
+}
+
 TEST_F(Goldens, ARunThatFailsAnotherCheckCannotBecomeOne) {
   ToyRun run = toy();
   run.spec.features = {{"overlap"}};
@@ -100,6 +110,8 @@ TEST_F(Goldens, ADamagedOrNewerOneFailsWithItsCause) {
   for (const auto& [change, cause] : std::vector<std::pair<Json, std::string>>{
            {{{"version", 2}}, "upgrade fp8check"},
            {{{"metrics", Json::object()}}, "holds no metric"},
+           {{{"metrics", {{"loss", {{"values", Json::array()}}}}}}, "a list of `values`"},
+           {{{"metrics", {{"loss", {{"values", {9, 5}}, {"steps", {1, 1}}}}}}}, "repeated step"},
            {{{"key", {{"tp", 8}}}}, "another config"},
            {{{"metrics", {{"loss", {{"values", {"nan"}}}}}}}, "holds nan"}}) {
     Json changed = whole;

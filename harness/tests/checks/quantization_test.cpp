@@ -154,6 +154,47 @@ TEST(Quantization, AnyMultiplierWithTheSameInverseMayMatch) {
   }
 }
 
+TEST(Quantization, AFlatFragmentMustKnowOnlyTheTilesThatItHolds) {
+  const auto with_inverses = [](const std::vector<float>& inverses) {
+    ToyRun run = bare_run({{"scaling", "any"}});
+    run.add(0, line_of_w("master", {4}), {{"data", singles({1, 2, 3, 4})}});
+    const Json fragment{{"flat_offset", 2}, {"block", {1, 2}}, {"scale", "s"}, {"scale_inv", "i"}};
+    run.add(0, line_of_w("fp8", {4}, fragment),
+            {{"data", e4m3({2}, {6, 8})}, {"s", singles({2, 2})}, {"i", singles(inverses)}});
+    return quantization_of(run);
+  };
+  EXPECT_EQ(with_inverses({0, 0.5}), "pass");
+  EXPECT_EQ(with_inverses({7, 0.5}), "pass");
+  EXPECT_THAT(with_inverses({0.5, 0}), HasSubstr("its inverse 0 in the piece's tile 1"));
+  EXPECT_THAT(with_inverses({0.5, NAN}), HasSubstr("its inverse nan"));
+}
+
+TEST(Quantization, ANanScaleFailsEvenWithNoSource) {
+  ToyRun run = bare_run({{"scaling", "any"}});
+  run.add(0, line_of_w("fp8", {1}, {{"scale_inv", "i"}}),
+          {{"data", e4m3({1}, {1})}, {"i", singles({NAN})}});
+  EXPECT_THAT(quantization_of(run), HasSubstr("its inverse nan"));
+}
+
+TEST(Quantization, ScalesLinesAreEvidenceOnlyWhereARuleChecksThem) {
+  const auto with_entry = [](const char* scaling, double amax, const Json& scale) {
+    ToyRun run = bare_run({{"scaling", scaling}});
+    run.add(0, {{"type", "scales"}, {"step", 1}, {"quantizers", {{"w", {"E4M3", amax, scale}}}}});
+    return quantization_of(run);
+  };
+  EXPECT_EQ(with_entry("current", 4, 112), "pass");
+  EXPECT_EQ(with_entry("any", 4, 5), "n/a");
+  EXPECT_THAT(with_entry("block", 4, nullptr), HasSubstr("the record has no FP8 tensors"));
+  EXPECT_THAT(with_entry("delayed", -4, 5), HasSubstr("no magnitude is below 0"));
+}
+
+TEST(Quantization, SaysWhichScalesNoRuleReached) {
+  ToyRun run;
+  EXPECT_EQ(run.check("quantization").note, "");
+  run.spec.recipe = {{{"names", "layers.2.*"}, {"scaling", "current"}}};
+  EXPECT_THAT(run.check("quantization").note, HasSubstr("scaling of 3 of 6 FP8 tensors"));
+}
+
 // Each entry is {rank, step, amax, scale}.
 std::string replayed(Json rule, const std::vector<std::array<float, 4>>& entries,
                      bool groups = false) {
@@ -183,6 +224,10 @@ TEST(DelayedScaling, FollowsHistoryMarginAndAlgorithm) {
   EXPECT_EQ(
       replayed(Json::object(), {{0, 1, 1e-38F, 1}, {0, 2, 1, std::numeric_limits<float>::max()}}),
       "pass");
+}
+
+TEST(DelayedScaling, TheLinesOfTwoStepsMayAlternate) {
+  EXPECT_EQ(replayed(Json::object(), {{0, 1, 4, 1}, {0, 2, 1, 56}, {0, 1, 8, 112}}), "pass");
 }
 
 TEST(DelayedScaling, AnAmaxThatWasNotReducedIsFound) {
@@ -230,6 +275,25 @@ TEST(Statistics, AreRecomputedOverAllMicrobatches) {
   }
   run.lines.back().json["values"] = {{"mse_columnwise", 0}};
   EXPECT_THAT(quantization_of(run), HasSubstr("its tensor is not in the record"));
+}
+
+TEST(Statistics, ThatCannotBeComputedAgainAreNoEvidence) {
+  ToyRun run = bare_run({{"scaling", "any"}});
+  run.add(0, line_of_w("master", {1}), {{"data", singles({3})}});
+  run.add(0, line_of_w("master", {}, {{"type", "stats"}, {"values", {{"kurtosis", 1}}}}));
+  EXPECT_EQ(quantization_of(run), "n/a");
+  run.lines.back().json["values"]["max"] = 3;
+  EXPECT_EQ(quantization_of(run), "pass");
+}
+
+TEST(Statistics, AnEmptyMicrobatchOfAnyShapeTakesNoMemory) {
+  ToyRun run = bare_run({{"scaling", "any"}});
+  run.add(0, line_of_w("activation", {2}, {{"microbatch", 0}}), {{"data", singles({1, 4})}});
+  run.add(0, line_of_w("activation", {0, int64_t{1} << 48}, {{"microbatch", 1}}),
+          {{"data", singles({})}});
+  const Json values{{"max_blockwise_dynamic_range", 2}};
+  run.add(0, line_of_w("activation", {}, {{"type", "stats"}, {"values", values}}));
+  EXPECT_EQ(quantization_of(run), "pass");
 }
 
 }  // namespace

@@ -84,5 +84,35 @@ TEST(Update, NeedsAnOptimizerAndThenGradients) {
   EXPECT_THAT(refusal([&] { run.examined(); }), HasSubstr("`beta1` of `optimizer` cannot be 1"));
 }
 
+TEST(Update, NeverPassesWithNothingCompared) {
+  ToyRun run = adam_run();
+  run.drop({{"role", "master"}});
+  EXPECT_EQ(run.check("update").note, "the norm at 3 steps, and 0 updates");
+  for (int step = 1; step <= 3; ++step)
+    run.line(0, {{"type", "step"}, {"step", step}}).json["metrics"].erase("grad_norm");
+  EXPECT_THAT(told(run.check("update")), HasSubstr("no update could be replayed"));
+  run.drop({{"type", "tensor"}, {"step", 2}});
+  EXPECT_EQ(told(run.check("update")), "n/a") << "no two steps in a row were captured";
+}
+
+TEST(Update, AGradientOfAnotherShapeFails) {
+  ToyRun run = adam_run();
+  TestLine& grad = run.tensor(0, 1, "w", "grad");
+  grad.json["shape"] = grad.arrays["data"].shape = {2, 1};
+  EXPECT_EQ(told(run.check("update")),
+            "step 1, w: `grad` has the shape [2, 1], but the first master has [1, 2]");
+}
+
+TEST(Update, AWeightWithNoGradientMustStandStill) {
+  ToyRun run = adam_run();
+  for (int step = 1; step <= 3; ++step) {
+    run.lines.push_back(run.tensor(0, 1, "w", "master"));
+    run.lines.back().json.update({{"name", "frozen"}, {"step", step}});
+  }
+  EXPECT_EQ(told(run.check("update")), "pass");
+  scale_values(run.tensor(0, 2, "frozen", "master"), 0.95);
+  EXPECT_THAT(told(run.check("update")), StartsWith("step 2, frozen: the weight changed"));
+}
+
 }  // namespace
 }  // namespace fp8check

@@ -93,6 +93,13 @@ def test_nothing_to_compare_is_never_a_pass(project, name, content, cause):
     assert compared.code == 4 and cause in compared.stderr, compared
 
 
+def test_a_tolerance_cannot_turn_the_comparison_off(project):
+    project.write("a.log", megatron_log(LOSSES))
+    project.write("b.log", megatron_log(LOSSES[::-1]))
+    compared = project("compare", "a.log", "b.log", "--rtol", "ignore")
+    assert compared.code == 4 and "nothing would be compared" in compared.stderr, compared
+
+
 def test_a_pattern_serves_both_compare_and_a_manifest(project):
     pattern = r"it (?<step>\d+) L=(?<loss>\S+)"
     project.write("a.log", "it 1 L=9.123\nit 6 L=6.250\n")

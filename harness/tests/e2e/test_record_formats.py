@@ -69,6 +69,22 @@ def write_cast_record(folder, dtype, values, codes):
     (folder / "rank-0.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
+def test_compare_finds_an_infinite_tensor_in_the_reference(project):
+    codes = np.ones(2, ml_dtypes.float8_e4m3fn)
+    write_cast_record(project.path / "a", "F8_E4M3", np.float32([1, 1]), codes)
+    write_cast_record(project.path / "b", "F8_E4M3", np.float32([1, np.inf]), codes)
+    compared = project("compare", "a", "b")
+    assert compared.code == 1 and "are not finite" in compared.stdout, compared
+
+
+def test_compare_reads_the_evaluations_of_records(project):
+    copy = shutil.copytree(SAMPLE / "record", project.path / "copy")
+    for lines in copy.glob("*.jsonl"):
+        lines.write_text(lines.read_text().replace('{"loss": 3.5}', '{"loss": 3.75}'))
+    compared = project("compare", copy, SAMPLE / "record")
+    assert compared.code == 1 and "evaluation loss is 3.75" in compared.stdout, compared
+
+
 @pytest.mark.parametrize("dtype", FORMATS)
 def test_the_codec_matches_ml_dtypes_on_codes_midpoints_and_overflow(project, dtype):
     exact = np.arange(128, dtype=np.uint8).view(FORMATS[dtype]).astype(np.float32)

@@ -132,6 +132,29 @@ TEST(Readers, SplitAnOutputThatPhasesShare) {
               ElementsAre(ElementsAre(1), ElementsAre(1, 2)));
 }
 
+TEST(Readers, TheFirstPhaseKeepsItsOwnValuesOfRepeatedSteps) {
+  const Scratch scratch;
+  scratch.write("events.out.tfevents.1", scalar_event("loss", 1, 3) + scalar_event("loss", 2, 2));
+  scratch.write("events.out.tfevents.2", scalar_event("loss", 2, 7));
+  scratch.write("events.out.tfevents.3", scalar_event("loss", 2, 7));
+  const PhaseOutcome phase{.scratch = scratch.path()};
+  const Record record = Reader({{"reader", "tensorboard"}, {"path", "{scratch}"}}, {})
+                            .read({{.last_step = 2}, {.first_step = 2}}, {phase, phase});
+  EXPECT_EQ(record.phases[0].metrics.at("loss").at(2).value, 2);
+  EXPECT_EQ(record.phases[1].metrics.at("loss").at(2).value, 7);
+}
+
+TEST(Readers, PassOverALinkThatLeadsToItself) {
+  const Scratch scratch;
+  scratch.write("logs/a.log", "step: 1  loss: 3.0\n");
+  scratch.write("logs/events.out.tfevents.1", scalar_event("loss", 1, 3));
+  std::filesystem::create_symlink("latest", scratch.path() / "logs/latest");
+  for (const char* kind : {"torchtitan", "tensorboard"}) {
+    EXPECT_EQ(read_with({{"reader", kind}, {"path", "logs"}}, "", scratch).damage, "");
+    EXPECT_NE(read_with({{"reader", kind}, {"path", "logs/latest"}}, "", scratch).damage, "");
+  }
+}
+
 TEST(TensorboardReader, NoticesEveryChangedByte) {
   const std::string events = scalar_event("loss", 1, 3);
   for (size_t at = 0; at < events.size(); ++at) {

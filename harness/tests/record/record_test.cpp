@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "harness/record/safetensors.h"
+#include "harness/record/tensor_line.h"
 #include "harness/tests/support/record_files.h"
 #include "harness/tests/support/scratch.h"
 
@@ -105,6 +106,27 @@ TEST(Record, NamesWhatIsWrongWithAPiece) {
             "4 numbers, but the piece has 1 tile"}}) {
     EXPECT_THAT(damage_of(record_of_piece(changes)), HasSubstr(cause));
   }
+}
+
+TEST(Record, AFloodOfErrorsOrPiecesIsBounded) {
+  std::string text = kStartLine;
+  text += dump_json({{"type", "error"}, {"message", std::string(100000, 'x')}}) + "\n";
+  for (int i = 0; i < 200; ++i) text += "{\"type\": \"error\", \"message\": \"again\"}\n";
+  const std::vector<StatedError> errors = record_of_text(text).phases[0].ranks.at(0).errors;
+  EXPECT_EQ(errors.size(), 100);
+  EXPECT_LT(errors[0].message.size(), 17000);
+
+  const Scratch scratch;
+  scratch.write("t", safetensors_bytes({{"a", test_array<float>("F32", {}, {1})}}));
+  const Json json{{"step", 1},   {"name", "w"}, {"role", "grad"},
+                  {"file", "t"}, {"key", "a"},  {"shape", Json::array()}};
+  const Location where;
+  Record record;
+  record.tensors[{1, "w", "grad"}].pieces.resize(65535);
+  TensorLines lines(scratch.path(), record);
+  const auto add = [&] { lines.add({json, "the line", where, ""}, 0); };
+  EXPECT_EQ(refusal(add), "no error");
+  EXPECT_THAT(refusal(add), HasSubstr("more pieces than the limit of 65,536"));
 }
 
 TEST(Record, CannotNameAFileOutsideItsFolder) {
