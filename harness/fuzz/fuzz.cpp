@@ -1,14 +1,14 @@
 // libFuzzer targets for the parsers that we wrote. An InputError is a right answer; a crash, a hang
 // or any other exception is a finding. ci/fuzz sets the variables.
+#include <array>
 #include <cstdlib>
-#include <map>
 #include <numeric>
 
 #include "harness/cases/expression.h"
 #include "harness/checks/crash.h"
-#include "harness/checks/golden_file.h"
-#include "harness/checks/golden_update.h"
-#include "harness/record/reader.h"
+#include "harness/fuzz/line_mutator.h"
+#include "harness/fuzz/record_target.h"
+#include "harness/record/log_lines.h"
 #include "harness/record/safetensors.h"
 #include "harness/record/tensorboard.h"
 #include "harness/tests/support/record_files.h"
@@ -22,19 +22,9 @@ std::string fuzz_variable(const char* name) {
   return value;
 }
 
-// The input replaces one rank's lines in a copy of the stored sample, and goes through every check.
-void fuzz_record(std::string_view input) {
-  const Path folder = fuzz_variable("FP8CHECK_FUZZ_FOLDER");
-  write_file(folder / "rank-0.jsonl", input);
-  RunSpec spec{.exact = true, .capture = {1, 2}, .phases = {{.ranks = 2}}};
-  spec.recipe = {{{"scaling", "delayed"}},
-                 {{"names", "tiled*"}, {"scaling", "block"}, {"tile", {2, 2}}}};
-  if (input.size() % 2 == 0) spec.recipe.push_back({{"amax_over", "piece"}});
-  const Trial trial = examine(spec, {.phases = {{.out = folder}}});
-  const Relatives itself{&trial, &trial};
-  if (const auto golden = golden_candidate(trial, itself, judge(trial, itself), {})) {
-    golden_from_json(golden->content, {});
-  }
+const Path& fuzz_folder() {
+  static const Path folder = fuzz_variable("FP8CHECK_FUZZ_FOLDER");
+  return folder;
 }
 
 void fuzz_safetensors(std::string_view input) {
@@ -48,14 +38,18 @@ void fuzz_safetensors(std::string_view input) {
 // The first line is also tried as a user's pattern.
 void fuzz_log(std::string_view input) {
   find_crash(input);
-  for_each_line(input, [](std::string_view line, int /*number*/) {
-    parse_megatron_line(line);
-    parse_torchtitan_line(line);
-  });
+  const Path path = fuzz_folder() / "log";
+  write_file(path, input);
+  MetricLog log;
+  read_log(path, parse_megatron_line, log);
+  read_log(path, parse_torchtitan_line, log);
   const Regex pattern(input.substr(0, input.find('\n')), {});
-  for_each_line(input, [&](std::string_view line, int /*number*/) {
-    parse_with_patterns({&pattern, 1}, line);
-  });
+  read_log(
+      path,
+      [&](std::string_view line) {
+        return parse_with_patterns({&pattern, 1}, line);
+      },
+      log);
 }
 
 // Random bytes would never get past the checksums, so the input is first given right ones.
@@ -73,23 +67,47 @@ void fuzz_expression(std::string_view input) {
   expression.integer({config});
 }
 
+struct FuzzTarget {
+  std::string_view name;
+  void (*run)(std::string_view input);
+  bool reads_json_lines = false;
+};
+
+constexpr std::array kFuzzTargets{
+    FuzzTarget{"record", [](std::string_view input) { fuzz_record(input, fuzz_folder()); }, true},
+    FuzzTarget{"safetensors", fuzz_safetensors},
+    FuzzTarget{"log", fuzz_log},
+    FuzzTarget{"tensorboard", fuzz_tensorboard},
+    FuzzTarget{"expression", fuzz_expression},
+};
+
+const FuzzTarget& chosen_target() {
+  static const std::string name = fuzz_variable("FP8CHECK_FUZZ_TARGET");
+  for (const FuzzTarget& target : kFuzzTargets) {
+    if (target.name == name) return target;
+  }
+  throw std::runtime_error("there is no target " + name);
+}
+
 }  // namespace
 }  // namespace fp8check
 
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
+// NOLINTBEGIN(readability-identifier-naming): libFuzzer's names
+extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t room);
+
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t room, unsigned seed) {
+  const bool by_bytes = !fp8check::chosen_target().reads_json_lines || seed % 8 == 0;
+  if (by_bytes) return LLVMFuzzerMutate(data, size, room);
+  const std::string text = fp8check::mutate_lines({data, data + size}, seed);
+  return std::copy_n(text.begin(), std::min(text.size(), room), data) - data;
+}
+
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace fp8check;
-  static const auto target = std::map<std::string, void (*)(std::string_view)>{
-      {"record", fuzz_record},
-      {"safetensors", fuzz_safetensors},
-      {"log", fuzz_log},
-      {"tensorboard", fuzz_tensorboard},
-      {"expression",
-       fuzz_expression}}.at(fuzz_variable("FP8CHECK_FUZZ_TARGET"));
   try {
-    target({reinterpret_cast<const char*>(data), size});
-  } catch (const InputError&) {
+    fp8check::chosen_target().run({reinterpret_cast<const char*>(data), size});
+  } catch (const fp8check::InputError&) {
     return 0;
   }
   return 0;
 }
+// NOLINTEND(readability-identifier-naming)
