@@ -83,7 +83,7 @@ void validate_expectations(const RunSpec& spec) {
   }
   const Strings known = check_names();
   for (const std::string& name : spec.required_checks) {
-    if (std::find(known.begin(), known.end(), name) == known.end()) {
+    if (!is_in(name, known)) {
       problems.add(spec.manifest, fmt::format("there is no check `{}`", name),
                    suggest(name, known));
     }

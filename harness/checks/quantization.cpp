@@ -11,16 +11,12 @@
 namespace fp8check {
 namespace {
 
-bool lists(const Strings& words, const std::string& word) {
-  return std::find(words.begin(), words.end(), word) != words.end();
-}
-
 // Whether it could be judged.
 bool check_fp8_tensor(const TensorKey& key, const Tensor& cast, const Quantization& rule,
                       const Inquiry& inquiry) {
   Findings& findings = inquiry.findings;
   const int rank = cast.pieces[0].rank;
-  if (rule.is(Scaling::Kind::kNone) || lists(rule.forbid, key.role)) {
+  if (rule.is(Scaling::Kind::kNone) || is_in(key.role, rule.forbid)) {
     findings.add(key, rank,
                  fmt::format("there are `{}` bytes, but the recipe asks for none", key.role));
     return true;
@@ -85,7 +81,7 @@ void require_evidence_for(const std::string& name, const std::set<int>& captured
     }
     for (const int step : captured) {
       const auto cast = inquiry.record.tensors.find({step, name, wanted});
-      if (lists(rule.forbid, wanted) || (cast != inquiry.record.tensors.end() && !cast->second.gap))
+      if (is_in(wanted, rule.forbid) || (cast != inquiry.record.tensors.end() && !cast->second.gap))
         continue;
       inquiry.findings.add(
           {step, name, wanted}, std::nullopt,

@@ -21,7 +21,7 @@ std::optional<int64_t> layer_number(const std::string& name) {
 Strings words_among(const Fields& rule, const char* field, const Strings& allowed) {
   Strings words = rule.texts(field);
   for (const std::string& word : words) {
-    if (std::find(allowed.begin(), allowed.end(), word) == allowed.end()) {
+    if (!is_in(word, allowed)) {
       rule.refuse(fmt::format("`{}` cannot hold `{}`", field, word), suggest(word, allowed));
     }
   }

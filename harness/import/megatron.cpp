@@ -57,7 +57,7 @@ Metrics kept_metrics(const TheirGolden& theirs, const TranslatedTest& translated
   PeerGolden golden = read_peer_golden(theirs.path);
   Metrics kept;
   for (const std::string& name : translated.metrics) {
-    if (std::count(golden.misaligned.begin(), golden.misaligned.end(), name) > 0) {
+    if (is_in(name, golden.misaligned)) {
       dropped.push_back(
           fmt::format("{} of {}: its list skips steps", name, theirs.path.filename().string()));
       continue;
@@ -111,7 +111,7 @@ class MegatronImporter {
     std::string platform = theirs.platform;
     if (platform.empty()) platform = test.name.find("h100") != std::string::npos ? "h100" : "a100";
     const std::string place = fmt::format("{} on {}", theirs.environment, platform);
-    if (std::count(test.goldens.begin(), test.goldens.end(), place) > 0) {
+    if (is_in(place, test.goldens)) {
       throw InputError({}, "another file is for " + place, "");
     }
     if (theirs.platform.empty()) {

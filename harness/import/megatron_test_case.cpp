@@ -133,7 +133,7 @@ class TestTranslator {
     Strings tolerances;
     for (const std::string& tag : tags) {
       const std::string name = metric_name(tag);
-      if (std::count(test_.metrics.begin(), test_.metrics.end(), name) > 0) continue;
+      if (is_in(name, test_.metrics)) continue;
       if (name.find("time") != std::string::npos) {
         test_.dropped.push_back(fmt::format("the metric `{}`: timings are not judged", tag));
         continue;
@@ -182,8 +182,7 @@ class TestTranslator {
     constexpr std::array kCarried{"ENV_VARS",  "MODEL_ENV_VARS", "MODEL_ARGS", "BASE_MODEL_ARGS",
                                   "TEST_TYPE", "MODE",           "METRICS"};
     for (const Node& entry : root_.entries()) {
-      if (std::count(kCarried.begin(), kCarried.end(), entry.key) > 0 ||
-          (entry.key == "MODEL_ARGS_2" && type_ == "ckpt-resume")) {
+      if (is_in(entry.key, kCarried) || (entry.key == "MODEL_ARGS_2" && type_ == "ckpt-resume")) {
         continue;
       }
       test_.dropped.push_back(entry.key == "LAUNCHER" ? "LAUNCHER: fp8check starts the ranks"

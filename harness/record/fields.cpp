@@ -149,7 +149,7 @@ const Json::object_t& Fields::object(const char* name) const {
 
 void Fields::allow_only(const Strings& allowed) const {
   for (const auto& [name, value] : object_.get_ref<const Json::object_t&>()) {
-    if (std::find(allowed.begin(), allowed.end(), name) == allowed.end()) {
+    if (!is_in(name, allowed)) {
       refuse(fmt::format("{} has no field `{}`", owner_, name), suggest(name, allowed));
     }
   }

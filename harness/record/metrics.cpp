@@ -20,7 +20,7 @@ std::string metric_name(std::string_view theirs) {
   std::string name = lower(trim(theirs));
   std::replace_if(
       name.begin(), name.end(), [](char c) { return c == ' ' || c == '-'; }, '_');
-  return std::find(kLossNames.begin(), kLossNames.end(), name) != kLossNames.end() ? "loss" : name;
+  return is_in(name, kLossNames) ? "loss" : name;
 }
 
 std::optional<Reading> parse_reading(std::string_view text) {

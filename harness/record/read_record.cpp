@@ -163,7 +163,7 @@ class RankReader {
   void read_note(const Fields& line) {
     Strings& notes = record_.notes;
     const std::string note = printable(clipped(line.text("text")));
-    if (notes.size() < kMostNotes && std::find(notes.begin(), notes.end(), note) == notes.end()) {
+    if (notes.size() < kMostNotes && !is_in(note, notes)) {
       notes.push_back(note);
     }
   }

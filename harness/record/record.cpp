@@ -40,7 +40,7 @@ void Record::append(Record later) {
   order.merge(later.order);
   environment.update(later.environment);
   for (const std::string& note : later.notes) {
-    if (std::find(notes.begin(), notes.end(), note) == notes.end()) notes.push_back(note);
+    if (!is_in(note, notes)) notes.push_back(note);
   }
   files.insert(files.end(), later.files.begin(), later.files.end());
 }
