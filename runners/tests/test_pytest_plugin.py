@@ -1,5 +1,7 @@
 """pytest as the driver, over a trainer that takes no time."""
 
+import signal
+import time
 from xml.etree import ElementTree
 
 import pytest
@@ -122,3 +124,80 @@ def test_a_file_saved_on_windows_is_collected(suite, encoding):
     path = suite.folder / "cases" / "fast.yaml"
     path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
     assert len(collected(suite)) == 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "---\n{trainer: reference, tier: L0}",
+        "%YAML 1.2\n--- # indented\n  trainer: reference\n  tier: L0",
+        "x-base: &base {trainer: reference, tier: L0}\n<<: *base",
+    ],
+)
+def test_no_spelling_of_a_case_file_is_passed_over(suite, text):
+    suite.write("cases/other.yaml", text)
+    assert "other" in collected(suite)
+
+
+def test_a_filter_may_name_a_key_that_only_some_files_have(suite):
+    suite.write(
+        "cases/typed.yaml",
+        "trainer: {command: ['true'], keys: {n: {type: int, default: 1}}}\ntier: L0",
+    )
+    assert collected(suite, "--fp8check-filter", "size > 3") == ["fast/size=24,mode=right"]
+    done = suite.pytest("--fp8check-filter", "sise > 3")
+    assert (done.returncode, "sise" in done.stdout) == (4, True)
+
+
+def test_files_of_one_name_run_from_any_folder(suite):
+    text = write_cases(suite, "fast", "L0", "{size: [5], mode: [right]}").read_text()
+    suite.write("label=gpu%2F1/fast.yaml", text.replace("[5]", "[6]"))
+    done = suite.pytest("-m", "L0")
+    assert (done.returncode, "2 passed" in done.stdout) == (0, True), done.stdout
+
+
+XDIST = ["-p", "xdist", "-n", "1"]
+
+
+@pytest.mark.parametrize("options", [[], XDIST])
+def test_a_session_in_which_nothing_ran_does_not_pass(suite, options):
+    write_cases(suite, "odd", "L0", "{size: [2], mode: [absent]}")
+    done = suite.pytest("cases/odd.yaml", *options)
+    assert (done.returncode, "Nothing ran" in done.stdout) == (5, True)
+
+
+@pytest.mark.parametrize("options", [[], XDIST])
+def test_a_harness_that_dies_after_its_verdicts_is_an_error(suite, options):
+    script = f'#!/bin/sh\n"{suite.build}/bin/fp8check" "$@"\n[ "$1" = list ] || kill -9 $$\n'
+    suite.write("dying/bin/fp8check", script).chmod(0o755)
+    suite.env["FP8CHECK_BUILD_DIR"] = str(suite.folder / "dying")
+    assert suite.pytest("-k", "/size:2/", "--junitxml=junit.xml", *options).returncode == 1
+    (error,) = ElementTree.parse(suite.folder / "junit.xml").iter("error")
+    assert "fp8check was killed by signal 9" in error.text
+
+
+def test_a_case_that_the_harness_was_told_to_leave_out_says_so(suite):
+    done = suite.pytest("cases/fast.yaml", "--fp8check-args=--shard 1/2")
+    assert "1 failed, 1 passed" in done.stdout
+    assert "fp8check left this case out" in done.stdout
+
+
+def wait_until(holds):
+    deadline = time.monotonic() + 120
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_two_sessions_keep_apart_and_the_harness_ends_with_its_own(suite, stop):
+    write_cases(suite, "hang", "L0", "{size: [1], mode: [endless]}")
+    with suite.start_pytest("cases/hang.yaml") as first:
+        try:
+            wait_until((suite.folder / "launches").exists)
+            assert suite.pytest("cases/fast.yaml").returncode == 0
+            assert len(suite.results("fp8check-out/pytest.2")["cases"]) == 2
+            first.send_signal(stop)
+            wait_until(lambda: suite.results("fp8check-out/pytest").get("interrupted"))
+        finally:
+            first.kill()

@@ -19,7 +19,8 @@ def find_harness(environ: Mapping[str, str]) -> Path:
     if build := environ.get("FP8CHECK_BUILD_DIR"):
         candidates = [Path(build).resolve() / "bin" / "fp8check"]
     else:
-        candidates = [_PACKAGE / "prefix" / "bin" / "fp8check", _PACKAGE.parents[2] / "fp8check"]
+        checkout = _PACKAGE.parent.parent.parent
+        candidates = [_PACKAGE / "prefix" / "bin" / "fp8check", checkout / "fp8check"]
     for candidate in candidates:
         if candidate.is_file():
             return candidate

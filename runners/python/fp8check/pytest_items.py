@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from fp8check.harness import Case, HarnessError, Run, list_cases
+from fp8check import harness
+from fp8check.harness import Case, HarnessError, Run
+
+UNSUPPORTED = "fp8check_unsupported"  # a property of the report of a case that was skipped
 
 _FAILURES_SHOWN = 5
 
 
 class CaseFile(pytest.File):
     def collect(self) -> Iterator[CaseItem]:
-        options = [f"--set={setting}" for setting in self.config.getoption("fp8check_set")]
-        if expression := self.config.getoption("fp8check_filter"):
-            options.append(f"--filter={expression}")
         try:
-            cases = list_cases(self.path, options)
+            cases = harness.list_cases([self.path], _overrides(self.config))
         except (HarnessError, OSError) as error:
             raise self.CollectError(str(error)) from error
         for case in cases:
@@ -38,25 +38,26 @@ class CaseItem(pytest.Item):
         settings = self.name.partition("/")[2].split(",")
         self.extra_keyword_matches.update(f"/{item.replace('=', ':')}/" for item in settings)
 
-    @property
-    def argument(self) -> str:
-        """The id, with the folder in which the harness finds its file."""
-        return f"{self.path.parent}/{self.name}"
-
     def runtest(self) -> None:
+        runs = self.config.stash[RUNS]
         try:
-            run = self.config.stash[RUNS].run_of(self)
-            result = run.result(self.name)
+            result = runs.result_of(self)
         except (HarnessError, OSError) as error:
-            raise pytest.fail.Exception(str(error), pytrace=False) from None
+            raise runs.failure(str(error)) from None
         self.user_properties += [(key, result.get(key)) for key in ("device", "transport")]
         outcome, reason = result["outcome"], result.get("reason", "")
         if outcome == "xfail":
             pytest.xfail(reason)
-        if outcome == "unsupported" and not run.is_strict:
+        if outcome == "unsupported" and not runs.is_strict:
+            self.user_properties.append((UNSUPPORTED, reason))
             raise pytest.skip.Exception(reason, _use_item_location=True)
         if outcome != "pass":
-            pytest.fail(_describe(result), pytrace=False)
+            raise runs.failure(_describe(result))
+
+    def teardown(self) -> None:
+        """Only a report reaches JUnit and xdist's controller, so the last test bears the run's."""
+        if problem := self.config.stash[RUNS].finish_if_served():
+            pytest.fail(problem, pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, max(self._line - 1, 0), self.name
@@ -67,49 +68,97 @@ class Runs:
 
     def __init__(self, config: pytest.Config) -> None:
         self.summaries: list[tuple[str, str]] = []
+        self.has_broken = False  # a run ended with no verdict on the whole
         self._config = config
         self._run: Run | None = None
         self._started = 0
         self._waiting: set[CaseItem] = set()
-        self._has_failed = False
+        self._has_failed_a_test = False  # of the run in progress
 
-    def run_of(self, item: CaseItem) -> Run:
+    @property
+    def is_strict(self) -> bool:
+        return self._run is not None and self._run.is_strict
+
+    def result_of(self, item: CaseItem) -> Case:
         if self._run is None or item not in self._waiting:
             self.finish()
             self._run = self._start(item)
-        self._waiting.discard(item)
-        return self._run
+        try:
+            result = self._run.result(item.name)
+        except HarnessError:
+            self._waiting.discard(item)
+            raise
+        self._waiting.discard(item)  # not after an interruption, which must stop the run
+        return result
 
-    def finish(self) -> bool:
-        """Ends the run. True if the harness failed, also for a reason that no case shows."""
+    def failure(self, message: str) -> BaseException:
+        self._has_failed_a_test = True
+        return pytest.fail.Exception(message, pytrace=False)
+
+    def finish_if_served(self) -> str:
+        return "" if self._waiting else self.finish()
+
+    def finish(self) -> str:
+        """Ends the run. If it failed though none of its tests did, says how."""
         run, self._run = self._run, None
-        if run is not None:
-            if self._waiting:  # -x, or Ctrl-C
-                run.stop()
-            elif run.wait() not in (0, 5):
-                self._has_failed = True
-                self.summaries.append(("fp8check", run.output()))
-            self.summaries.append(("fp8check results", str(run.out)))
-        return self._has_failed
+        if run is None:
+            return ""
+        problem = ""
+        if self._waiting:  # -x, or Ctrl-C
+            run.stop()
+        elif run.wait() not in (harness.PASSED, harness.NOTHING_RAN):
+            problem = "" if self._has_failed_a_test else run.describe_ending()
+            self.has_broken |= run.wait() != harness.FAILED
+            self.summaries.append(("fp8check", run.output()))
+        self.summaries.append(("fp8check results", str(run.out)))
+        run.release_folder()
+        return problem
 
     def _start(self, item: CaseItem) -> Run:
         # An xdist worker cannot know which items it will get, so it runs one at a time.
         worker = getattr(self._config, "workerinput", {}).get("workerid")
         later = [item] if worker else item.session.items[item.session.items.index(item) :]
-        batch: dict[str, CaseItem] = {}  # files of one name in two folders repeat their ids
-        for other in later:
-            if isinstance(other, CaseItem) and not other.get_closest_marker("skip"):
-                batch.setdefault(other.name, other)
-        self._waiting = set(batch.values())
+        targets = _first_batch(later)
+        self._waiting, self._has_failed_a_test = set(targets), False
         self._started += 1
         out = self._config.invocation_params.dir / self._config.getoption("fp8check_out")
         if worker or self._started > 1:
             out = out.with_name(f"{out.name}-{worker or 'run'}-{self._started}")
-        arguments = shlex.split(self._config.getoption("fp8check_args"))
-        return Run([*(case.argument for case in batch.values()), *arguments], out)
+        return Run([*targets.values(), *self._config.getoption("fp8check_args")], out)
 
 
 RUNS = pytest.StashKey[Runs]()
+
+
+def excluded_by(expression: str, items: Sequence[CaseItem]) -> list[CaseItem]:
+    """The files are listed together, since a key need be known to only one of them."""
+    files, chosen = {item.path for item in items}, set()
+    while files:
+        by_stem = {file.stem: file for file in sorted(files)}
+        options = [*_overrides(items[0].config), f"--filter={expression}"]
+        cases = harness.list_cases(list(by_stem.values()), options)
+        chosen |= {(by_stem[Path(case["file"]).stem], case["id"]) for case in cases}
+        files -= set(by_stem.values())
+    return [item for item in items if (item.path, item.name) not in chosen]
+
+
+def _overrides(config: pytest.Config) -> list[str]:
+    return [f"--set={setting}" for setting in config.getoption("fp8check_set")]
+
+
+def _first_batch(items: Iterable[pytest.Item]) -> dict[CaseItem, str]:
+    """The cases that one run can take: it refuses two files of one name, whose ids would clash."""
+    targets: dict[CaseItem, str] = {}
+    by_stem: dict[str, Path] = {}
+    room = os.sysconf("SC_ARG_MAX") // 2
+    for item in items:
+        if isinstance(item, CaseItem) and not item.get_closest_marker("skip"):
+            target = harness.target(item.path, item.name)
+            room -= len(target)
+            if room < 0 or by_stem.setdefault(item.path.stem, item.path) != item.path:
+                break
+            targets[item] = target
+    return targets
 
 
 def _describe(result: Case) -> str:

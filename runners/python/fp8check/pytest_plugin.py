@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import codecs
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
-from fp8check.pytest_items import RUNS, CaseFile, Runs
+from fp8check.harness import HarnessError
+from fp8check.pytest_items import RUNS, UNSUPPORTED, CaseFile, CaseItem, Runs, excluded_by
 
 _TOP_LEVEL_KEY = re.compile(r"""^["']?(trainer|tier|matrix)["']?\s*:""", re.MULTILINE)
-_FLOW_KEY = re.compile(r"""["']?\b(trainer|tier|matrix)["']?\s*:""")
+_KEY_ANYWHERE = re.compile(r"""["']?\b(trainer|tier|matrix)["']?\s*:""")
+_DOCUMENT_START = re.compile(r"\A(%.*\n)*---[ \t]*(#.*)?\n?")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("fp8check", "fp8check case files")
-    group.addoption("--fp8check-filter", metavar="EXPR", help="collect the cases where EXPR holds")
+    group.addoption("--fp8check-filter", metavar="EXPR", help="select the cases where EXPR holds")
     group.addoption(
         "--fp8check-set",
         metavar="KEY=VALUE",
@@ -27,6 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--fp8check-args",
         metavar="ARGS",
+        type=shlex.split,
         default="",
         help="more arguments for `fp8check run`, as in --fp8check-args='--device cpu --jobs 2'",
     )
@@ -40,6 +44,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.stash[RUNS] = Runs(config)
+    config.pluginmanager.register(_SessionEnd())
     config.addinivalue_line("markers", "fp8check(**config): a case of fp8check, with its config")
     for tier, meaning in (("L0", "every PR"), ("L1", "on the label"), ("L2", "nightly")):
         config.addinivalue_line("markers", f"{tier}: an fp8check case of tier {tier} ({meaning})")
@@ -50,23 +55,56 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> CaseFile |
         return None
     keys = _case_keys(file_path)
     # One key alone is common elsewhere: Hydra's configs have a `trainer`.
-    is_expected = parent.session.isinitpath(file_path) or "cases" in file_path.parent.parts
+    folders = set(file_path.parents) - set(parent.config.rootpath.parents)
+    is_expected = parent.session.isinitpath(file_path) or "cases" in {f.name for f in folders}
     if len(keys) >= 2 or (is_expected and keys - {"matrix"}):
         return CaseFile.from_parent(parent, path=file_path)
     return None
 
 
-def pytest_sessionfinish(session: pytest.Session) -> None:
-    runs = session.config.stash[RUNS]
-    if runs.finish() and session.exitstatus == pytest.ExitCode.OK:
-        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+@pytest.hookimpl(tryfirst=True)  # while the cases of every file are still there
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if expression := config.getoption("fp8check_filter"):
+        try:
+            excluded = excluded_by(expression, [i for i in items if isinstance(i, CaseItem)])
+        except HarnessError as error:
+            raise pytest.UsageError(str(error)) from None
+        config.hook.pytest_deselected(items=excluded)
+        gone = set(excluded)
+        items[:] = [item for item in items if item not in gone]
 
 
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    """The harness's own summary has the causes, which no single test knows."""
-    for title, text in terminalreporter.config.stash[RUNS].summaries:
-        terminalreporter.section(title)
-        terminalreporter.write_line(text)
+class _SessionEnd:
+    """Goes by reports, since under xdist the tests run in other processes."""
+
+    def __init__(self) -> None:
+        self._has_tested = False
+        self._has_unsupported = False
+
+    @property
+    def _ran_nothing(self) -> bool:
+        return self._has_unsupported and not self._has_tested
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call":
+            self._has_tested |= not report.skipped or hasattr(report, "wasxfail")
+            self._has_unsupported |= any(name == UNSUPPORTED for name, _ in report.user_properties)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        runs = session.config.stash[RUNS]
+        runs.finish()
+        if session.exitstatus == pytest.ExitCode.OK and runs.has_broken:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        elif session.exitstatus == pytest.ExitCode.OK and self._ran_nothing:
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        """The harness's own summary has the causes, which no single test knows."""
+        for title, text in terminalreporter.config.stash[RUNS].summaries:
+            terminalreporter.section(title)
+            terminalreporter.write_line(text)
+        if self._ran_nothing:
+            terminalreporter.write_line("Nothing ran: every case is unsupported; -rs says why.")
 
 
 def _case_keys(file: Path) -> set[str]:
@@ -75,7 +113,8 @@ def _case_keys(file: Path) -> set[str]:
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
     text = "\n".join(line for line in text.splitlines() if line.strip()[:1] not in ("", "#"))
-    if text.startswith("{"):
-        return set(_FLOW_KEY.findall(text))
-    indent = text[: len(text) - len(text.lstrip(" "))]
-    return set(_TOP_LEVEL_KEY.findall(re.sub(f"(?m)^{indent}", "", text)))
+    text = _DOCUMENT_START.sub("", text)
+    indent = text[: len(text) - len(text.lstrip(" \t"))]
+    text = re.sub(f"(?m)^{indent}", "", text)
+    is_flow_or_merged = text.startswith("{") or re.search(r"(?m)^<<\s*:", text)
+    return set((_KEY_ANYWHERE if is_flow_or_merged else _TOP_LEVEL_KEY).findall(text))

@@ -11,6 +11,7 @@ from runner_support.records import Record
 
 RUNNERS = Path(__file__).resolve().parents[2]
 PACKAGE = RUNNERS / "python" / "fp8check"
+_PYTEST = ("pytest", "-p", "fp8check.pytest_plugin")
 
 
 class Harness:
@@ -21,6 +22,7 @@ class Harness:
         self.env = {
             **{k: v for k, v in os.environ.items() if k not in ("CI", "GITHUB_ACTIONS")},
             "FP8CHECK_BUILD_DIR": str(build),
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "FP8CHECK_HOME": str(RUNNERS.parent),
             "PYTHONPATH": os.pathsep.join(filter(None, inherited)),
         }
@@ -35,8 +37,15 @@ class Harness:
         return self._python("fp8check", *arguments)
 
     def pytest(self, *arguments):
-        self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-        return self._python("pytest", "-p", "fp8check.pytest_plugin", *arguments)
+        return self._python(*_PYTEST, *arguments)
+
+    def start_pytest(self, *arguments):
+        return subprocess.Popen(
+            [sys.executable, "-m", *_PYTEST, *arguments],
+            cwd=self.folder,
+            env=self.env,
+            stdout=subprocess.DEVNULL,
+        )
 
     def run(self, *arguments, expect):
         """The cases of results.json, by id."""
