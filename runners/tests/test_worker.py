@@ -2,15 +2,25 @@
 
 import json
 
+import pytest
+
+from fp8check import ProbeError, worker
+
 SCRIPT = """
-import json, os, signal, sys
-import torch
+import json, os, signal, subprocess, sys
+import numpy, torch
 config = json.load(open(os.environ["FP8CHECK_CONFIG"]))
 with open("seen", "a") as seen:
     fresh = not hasattr(torch, "left_behind")
     dtype = str(torch.ones(1).dtype)
     print(json.dumps([os.getppid(), sys.argv, __name__, fresh, dtype]), file=seen)
 torch.left_behind = True
+with open("strays", "a+") as strays:
+    strays.seek(0)
+    assert not [pid for pid in strays.read().split() if os.path.exists(f"/proc/{pid}")]
+    print(subprocess.Popen(["sleep", "600"], start_new_session=True).pid, file=strays)
+with open("draws", "a") as draws:
+    print(torch.initial_seed(), numpy.random.rand(), file=draws)
 if config["end"] == "killed":
     os.kill(os.getpid(), signal.SIGKILL)
 model = torch.nn.Linear(2, 2)
@@ -43,6 +53,22 @@ def test_runs_share_a_worker_and_nothing_else(harness):
         [["train.py", "exact"], "__main__", True, "torch.float64"],
         [["train.py", "native"], "__main__", True, "torch.float32"],
     ]
+    draws = (harness.folder / "draws").read_text().split()
+    assert len(set(draws)) == 6, "unseeded generators start at random, as in a cold run"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["torchrun", "train.py"],
+        ["/python3", "train.py"],
+        ["python3", "-O", "train.py"],
+        ["python3"],
+    ],
+)
+def test_a_worker_stands_in_for_its_own_python_only(command):
+    with pytest.raises(ProbeError, match="remove `worker` from the manifest"):
+        worker.run({"arguments": command})
 
 
 # A worker on a made-up GPU. As with a real one, asking torch about it starts CUDA in that process.
@@ -69,6 +95,7 @@ from torch.cuda import get_device_properties
 kept = [get_device_properties]
 gpu = [torch.cuda.get_device_name(0), *torch.cuda.get_device_capability()]
 gpu.append(get_device_properties("cuda:0").major)
+torch.manual_seed(7)
 os.environ["SET_BY_IMPORT"] = "yes"
 os.environ.setdefault("RANK", "7")
 del os.environ["REMOVED_BY_IMPORT"]
@@ -79,7 +106,7 @@ import torch
 seen = {"preloaded": "library" in sys.modules, "started": hasattr(torch, "started_in")}
 if seen["preloaded"]:
     import library
-    seen["gpu"] = library.gpu
+    seen["gpu"], seen["seed"] = library.gpu, torch.initial_seed()
     queries = [torch.cuda.get_device_properties, library.get_device_properties]
     seen["wrapped"] = [hasattr(query, "__wrapped__") for query in queries]
     seen["kept"] = type(library.kept[0](0)).__name__
@@ -117,6 +144,7 @@ def test_a_module_that_asks_about_the_gpu_is_preloaded_and_leaves_no_trace(harne
         "preloaded": True,
         "started": False,
         "gpu": ["Made-up", 9, 1, 9],
+        "seed": 7,
         "wrapped": [False, False],
         "kept": "SimpleNamespace",
         "variables": ["yes", None, "0", None],

@@ -16,10 +16,11 @@ import os
 import runpy
 import socket
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fp8check import processes
 from fp8check.errors import ProbeError
 from fp8check.probe import boot
 
@@ -27,9 +28,15 @@ _CHANNEL = 3
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"  # torch then counts GPUs without starting CUDA
 _ALWAYS_IMPORTED = ("torch", "torch._dynamo", "fp8check.probe.setup")
 
+_Reseed = Callable[[], object]
 
-def preload(modules: Sequence[str], hidden: Sequence[str]) -> None:
-    """CUDA does not survive a fork, so a module that starts it is left for each run to import."""
+
+def preload(modules: Sequence[str], hidden: Sequence[str]) -> list[_Reseed]:
+    """CUDA does not survive a fork, so a module that starts it is left for each run to import.
+
+    Returns what reseeds the generators that no module seeded. A cold run would start those at
+    random, and runs that shared their state would hide a trainer that is not deterministic.
+    """
     boot.hide(hidden)
     original = dict(os.environ)
     os.environ[_NVML_CHECK] = "1"
@@ -38,6 +45,7 @@ def preload(modules: Sequence[str], hidden: Sequence[str]) -> None:
             raise ProbeError(f"importing {name} starts CUDA: remove `worker` from the manifest")
     from fp8check import device_queries  # it imports torch
 
+    unseeded = _generators()
     with device_queries.answered_by_a_child():
         name = next(filter(_starts_cuda, modules), "")
     if name:
@@ -45,6 +53,19 @@ def preload(modules: Sequence[str], hidden: Sequence[str]) -> None:
         others = [*(f"--hide={package}" for package in hidden), *(m for m in modules if m != name)]
         os.execve(sys.executable, [sys.executable, "-m", "fp8check.worker", *others], original)
     gc.freeze()  # the collector would copy every page in every child
+    return [reseed for reseed, seed in _generators().items() if seed == unseeded[reseed]]
+
+
+def _generators() -> dict[_Reseed, object]:
+    """With what tells each one's seed. Python's own `random` reseeds itself in a child."""
+    import numpy as np
+    import torch
+
+    numpy_state: Any = np.random.get_state()
+    return {
+        torch.default_generator.seed: torch.initial_seed(),
+        np.random.seed: numpy_state[1].tobytes(),
+    }
 
 
 def _starts_cuda(module: str) -> bool:
@@ -62,6 +83,8 @@ def _cuda_has_started() -> bool:
 
 def fork_for_each_request() -> dict[str, Any]:
     """Returns only in a child, with the request that it is to run."""
+    processes.adopt_orphans()
+    from_imports = processes.children()
     with socket.socket(fileno=_CHANNEL) as channel, channel.makefile("rb") as requests:
         for line in requests:
             sys.stdout.flush()
@@ -69,18 +92,18 @@ def fork_for_each_request() -> dict[str, Any]:
             if child == 0:
                 return dict(json.loads(line))
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            processes.end_children(but=from_imports)
             channel.sendall(f"{status}\n".encode())
     os._exit(0)
 
 
 def run(request: dict[str, Any]) -> None:
     """Does what a fresh `python -m MODULE ...` or `python SCRIPT ...` would."""
+    _require_plain_python(request["arguments"])
     os.environ.clear()
     os.environ.update(request["variables"])
     os.chdir(request["cwd"])
     _, target, *arguments = request["arguments"]
-    if target != "-m" and target.startswith("-"):
-        raise ProbeError(f"a worker runs `python SCRIPT` or `python -m MODULE`, not `{target}`")
     boot.arm()
     if target == "-m":
         sys.argv, sys.path[0] = arguments, str(Path.cwd())
@@ -88,6 +111,24 @@ def run(request: dict[str, Any]) -> None:
     else:
         sys.argv, sys.path[0] = [target, *arguments], str(Path(target).resolve().parent)
         runpy.run_path(target, run_name="__main__")
+
+
+def _require_plain_python(command: Sequence[str]) -> None:
+    """The program is never started, so it must be one that this Python can stand in for."""
+    program = Path(command[0])
+    is_this_python = command[0] == os.environ.get("FP8CHECK_PYTHON") or (
+        program.name.startswith("python")
+        and ("/" not in command[0] or program.parent.samefile(Path(sys.executable).parent))
+    )
+    if (
+        not is_this_python
+        or len(command) < 2
+        or (command[1].startswith("-") and command[1] != "-m")
+    ):
+        raise ProbeError(
+            f"this worker runs `{sys.executable} SCRIPT` or `-m MODULE`, not "
+            f"`{' '.join(command[:2])}`: change `command`, or remove `worker` from the manifest"
+        )
 
 
 def _repeat_changes(
@@ -107,8 +148,10 @@ def main() -> None:
     parser.add_argument("modules", nargs="*", metavar="MODULE")
     options = parser.parse_args()
     before = dict(os.environ)
-    preload(options.modules, options.hide)
+    reseeds = preload(options.modules, options.hide)
     request = fork_for_each_request()
+    for reseed in reseeds:
+        reseed()
     _repeat_changes(before, os.environ, request["variables"])
     run(request)
 
