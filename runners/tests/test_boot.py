@@ -62,6 +62,11 @@ def test_options_may_be_text_and_override_the_config(environ):
     assert not settings.cpu_for_cuda, "it applies only where the device is the CPU"
 
 
+@pytest.mark.parametrize("probe", ['"Yes"', '"on"', '{"cpu_for_cuda": "no"}'])
+def test_a_switch_is_spelt_as_anywhere_in_a_manifest(environ, probe):
+    assert read_settings({**environ, "FP8CHECK_PROBE": probe}).attach == "auto"
+
+
 @pytest.mark.parametrize(
     ("probe", "message"),
     [

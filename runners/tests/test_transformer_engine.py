@@ -94,6 +94,12 @@ optimizer.step()
     assert scales == [1 / 1024, 1 / 512]
 
 
+def test_a_weight_that_was_cast_out_of_sight_is_noted(ranks):
+    steps = "gemm.general_gemm(quantize_weight(tensor=torch.ones(6, 4))[0], None)\noptimizer.step()"
+    (note,) = ranks(LIBRARY + steps, probe=False, numerics="native").lines("note")
+    assert "weight was not recorded" in note["text"]
+
+
 def test_exact_is_refused_with_the_alternative(ranks):
     (line,) = ranks(LIBRARY, probe=False, status=1).lines("unsupported")
     assert "TransformerEngine" in line["reason"]

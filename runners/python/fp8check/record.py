@@ -78,6 +78,10 @@ class RecordWriter:
             *({"type": "tensor", "step": step, "file": file, **piece} for piece in self._pieces),
             {"type": "step", "step": step, "metrics": values},
         )
+        self.discard()
+
+    def discard(self) -> None:
+        """Forgets the pieces of the step in progress."""
         self._tensors, self._pieces = {}, []
 
     def note(self, text: str) -> None:

@@ -105,6 +105,7 @@ def _watch(probe: Probe, site: _Site, module: ModuleType) -> None:
             if happened:
                 probe.count(feature)
 
-    # Where a version lacks the function, a case that asks for the feature fails `features`.
     if defines(module, site.function):
         observe(module, site.function, count)
+    else:  # only a case that asks for the feature fails, and this tells it why
+        probe.note(f"the probe counts features in {site.module}.{site.function}, which is missing")

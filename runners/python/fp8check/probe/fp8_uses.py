@@ -10,6 +10,8 @@ import torch
 from fp8check.probe.layout import Boxes, Piece, pieces
 from fp8check.record import Scaling
 
+UNKNOWN_WEIGHT = "an FP8 GEMM's weight was not recorded: it is no parameter that the probe follows"
+
 
 @dataclass(frozen=True)
 class Fp8Use:

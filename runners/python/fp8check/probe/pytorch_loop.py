@@ -32,6 +32,7 @@ class PyTorchLoop:
         wrap(torch.autograd, "backward", self._backward)
         observe(torch.autograd, "grad", self._before_grad)
         observe(torch.amp.grad_scaler, "GradScaler.scale", self._before_loss_scaling)
+        observe(torch.amp.grad_scaler, "GradScaler.update", self._before_scale_update)
         observe(torch.nn.utils.clip_grad, "_clip_grads_with_norm_", self._before_clipping)
         observe(torch.nn.utils.clip_grad, "clip_grad_value_", self._before_clipping)
         register_optimizer_step_pre_hook(self._before_update)
@@ -64,6 +65,12 @@ class PyTorchLoop:
     def _before_loss_scaling(self, arguments: Arguments) -> None:
         self._loss_scale = arguments["self"].get_scale()
 
+    def _before_scale_update(self, arguments: Arguments) -> None:
+        """A step that is still open was skipped for an overflow, and is no part of the next."""
+        if self._is_step_open and arguments["self"].is_enabled():
+            self._is_step_open = False
+            self._probe.discard_step()
+
     def _before_clipping(self, arguments: Arguments) -> None:
         if self._is_followed and self._is_step_open:
             self._probe.capture_gradients()
@@ -95,6 +102,10 @@ class PyTorchLoop:
     def _update(self) -> None:
         if self._is_step_open:
             self._is_step_open = False
+            if self._in_backward:
+                self._probe.note(
+                    "an optimizer steps inside backward, so later gradients were not recorded"
+                )
             self._probe.capture_gradients()
             self._probe.capture_weights()
             self._probe.finish_step()

@@ -30,19 +30,16 @@ class PyTorchSource:
         self.layout: dict[torch.Tensor, Boxes] = {
             parameter: boxes_by_rule(rule, name, parameter)
             for parameter, name in _parameter_names(modules).items()
+            if _is_weight(parameter)
         }
-        if unknown := optimized_parameters(optimizers) - self.layout.keys():
-            raise ProbeError(
-                f"the optimizer updates {len(unknown)} tensors that are no parameter of the model, "
-                "such as its own master copies: call fp8check.attach(model, optimizer) with every "
-                "module, or write the record with fp8check.record.RecordWriter"
-            )
+        self._require_all_placed()
 
     def pieces_of(self, parameters: Iterable[torch.Tensor]) -> Iterator[Piece]:
         for parameter in parameters:
             yield from pieces(parameter, self.layout[parameter])
 
     def masters(self) -> Iterator[Piece]:
+        self._require_all_placed()  # an optimizer may have been given more since
         return self.pieces_of(self.layout)
 
     def copies(self) -> list[Piece]:
@@ -59,6 +56,15 @@ class PyTorchSource:
 
     def completed_steps(self) -> int:
         return completed_steps(self.optimizers) if self._is_resumed else 0
+
+    def _require_all_placed(self) -> None:
+        others = optimized_parameters(self.optimizers) - self.layout.keys()
+        if unknown := list(filter(_is_weight, others)):
+            raise ProbeError(
+                f"the optimizer updates {len(unknown)} tensors that are no parameter of the model, "
+                "such as its own master copies: call fp8check.attach(model, optimizer) with every "
+                "module, or write the record with fp8check.record.RecordWriter"
+            )
 
     def _after_load(self, _: torch.optim.Optimizer) -> None:
         self._is_resumed = True
@@ -95,6 +101,11 @@ def find_models(parameters: set[torch.Tensor]) -> list[torch.nn.Module]:
         models.append(model)
         missing -= held
     return models
+
+
+def _is_weight(parameter: torch.Tensor) -> bool:
+    """Some models keep indices or masks as frozen parameters, which seeding would destroy."""
+    return parameter.is_floating_point() or parameter.is_complex()
 
 
 def _parameter_names(modules: Sequence[torch.nn.Module]) -> dict[torch.Tensor, str]:

@@ -129,7 +129,12 @@ class Probe:
     def capture_gradients(self) -> None:
         """Call after all reductions and before clipping. Only a step's first call counts."""
         if self.source is not None and self.is_capturing and not self._has_gradients:
-            self._capture("grad", self.source.gradients())
+            count = self._capture("grad", self.source.gradients())
+            if count == 0:
+                self.note(
+                    "a rank stepped with no gradient on any of the weights that the probe follows: "
+                    "were they replaced, as by sharding, after the optimizer was made?"
+                )
         self._has_gradients = True
 
     def capture_weights(self) -> None:
@@ -145,14 +150,24 @@ class Probe:
             if loss is not None:
                 metrics.setdefault("loss", loss * self._require_settings().loss_factor)
             self._record().step(self.step, metrics)
-        self._step = self.step + 1
-        self.loss, self._metrics, self._fp8_uses = StepLoss(), {}, Fp8Uses()
-        self._has_gradients, self._has_stepped = False, True
+        self._step, self._has_stepped = self.step + 1, True
+        self.discard_step()
 
-    def _capture(self, role: str, pieces: Iterable[Piece]) -> None:
+    def discard_step(self) -> None:
+        """Forgets what was seen since the last step ended."""
+        self.loss, self._metrics, self._fp8_uses = StepLoss(), {}, Fp8Uses()
+        self._has_gradients = False
+        if self._writer is not None:
+            self._writer.discard()
+
+    def _capture(self, role: str, pieces: Iterable[Piece]) -> int:
+        """Returns how many there were."""
+        count = 0
         with self._working():
             for piece in pieces:
                 self._write(role, piece)
+                count += 1
+        return count
 
     def _write(self, role: str, piece: Piece, scaling: Scaling | None = None) -> None:
         order = self._order.get(piece.place.name)

@@ -11,6 +11,8 @@ from typing import Any
 
 from fp8check.errors import ProbeError
 
+_YES, _NO = ("on", "true", "yes"), ("off", "false", "no")  # as the harness reads a switch
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -53,7 +55,7 @@ def _number(kind: Callable[[str], float], description: str) -> Callable[[object]
 
 
 def _flag(value: object) -> bool:
-    return _one_of("true", "false", "on", "off")(value) in ("true", "on")
+    return _one_of(*_YES, *_NO)(value) in _YES
 
 
 def _names(value: object) -> tuple[str, ...]:
@@ -114,7 +116,7 @@ def _manifest_options(text: str) -> Mapping[str, object]:
         value = None
     if isinstance(value, dict):
         return value
-    if str(value).lower() in ("true", "on"):
+    if str(value).lower() in _YES:
         return {}
     raise ProbeError(f"`probe:` must be true or a mapping of options, not {text}")
 

@@ -8,6 +8,7 @@ import inspect
 import multiprocessing
 import os
 import sys
+import weakref
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -17,7 +18,7 @@ import torch
 from fp8check import exact
 from fp8check.errors import ProbeError
 from fp8check.exact.extensions import refuse_extensions
-from fp8check.patching import Function, when_imported, wrap
+from fp8check.patching import Function, observe, when_imported, wrap
 from fp8check.probe import cpu_for_cuda, features, megatron_loop
 from fp8check.probe.layout import LayoutRule
 from fp8check.probe.megatron_source import MegatronSource, is_megatron_optimizer
@@ -37,6 +38,8 @@ class Attacher:
         self._settings = settings
         self._torchao = TorchaoCapture(self.probe)
         self._initialized: set[torch.Tensor] = set()
+        self._loaded: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+        self._megatron_optimizer: object = None
         self._is_searching = settings.attach == "auto"
 
     def install(self) -> None:
@@ -50,9 +53,11 @@ class Attacher:
         features.install(self.probe)
         self._torchao.install()
         TransformerEngineCapture(self.probe).install()
+        observe(torch.nn, "Module.load_state_dict", lambda call: self._loaded.add(call["self"]))
         if self._is_searching:
             optimizers = sys.modules["torch.optim.optimizer"]
             wrap(optimizers, "Optimizer.__init__", self._making_optimizer)
+            wrap(optimizers, "Optimizer.add_param_group", self._adding_parameters)
             when_imported("megatron.core.optimizer", self._patch_megatron)
             atexit.register(self._explain_empty_record)
 
@@ -69,10 +74,19 @@ class Attacher:
         fresh = [key for key in source.layout if again or key not in self._initialized]
         self.probe.initialize(source.pieces_of(fresh))
         self._initialized.update(fresh)
+        parts = (part for model in source.modules for part in model.modules())
+        if fresh and self._settings.weights == "seeded" and any(p in self._loaded for p in parts):
+            self.probe.note(
+                "seeded weights replaced those that were loaded before the optimizer was made: "
+                "to train from the loaded ones, set `probe: {weights: keep}`"
+            )
 
     def _attach_megatron(self, chunks: Sequence[torch.nn.Module], optimizer: Any) -> None:
-        if isinstance(self.probe.source, MegatronSource):
+        if self._megatron_optimizer is not None:
+            if optimizer is not self._megatron_optimizer:
+                self.probe.note("only the model of the first Megatron optimizer was recorded")
             return
+        self._megatron_optimizer = optimizer
         source = MegatronSource(chunks, optimizer)
         self._adopt(source)
         self.probe.initialize(source.initial_pieces())
@@ -89,9 +103,21 @@ class Attacher:
     ) -> None:
         original(optimizer, *args, **kwargs)
         if self._is_searching:
-            optimizers = [*(self.probe.source.optimizers if self.probe.source else ()), optimizer]
-            models = find_models(optimized_parameters(optimizers))
-            self._attach_pytorch(PyTorchSource(models, optimizers))
+            self._search([*self._followed_optimizers(), optimizer])
+
+    def _adding_parameters(
+        self, original: Function, optimizer: torch.optim.Optimizer, /, *args: Any, **kwargs: Any
+    ) -> None:
+        original(optimizer, *args, **kwargs)
+        if self._is_searching and optimizer in self._followed_optimizers():
+            self._search(self._followed_optimizers())
+
+    def _followed_optimizers(self) -> list[torch.optim.Optimizer]:
+        return self.probe.source.optimizers if self.probe.source else []
+
+    def _search(self, optimizers: list[torch.optim.Optimizer]) -> None:
+        models = find_models(optimized_parameters(optimizers))
+        self._attach_pytorch(PyTorchSource(models, optimizers))
 
     def _patch_megatron(self, module: ModuleType) -> None:
         def get_optimizer(original: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from fp8check.patching import Arguments, observe, when_imported
-from fp8check.probe.fp8_uses import Fp8Use
+from fp8check.probe.fp8_uses import UNKNOWN_WEIGHT, Fp8Use
 from fp8check.probe.layout import Boxes, default_boxes, local_tensor
 from fp8check.probe.session import Probe, Source
 from fp8check.record import Scaling
@@ -22,32 +22,37 @@ class TorchaoCapture:
         self._boxes: dict[int, Boxes] = {}
 
     def install(self) -> None:
-        def patch(operators: ModuleType) -> None:
+        def patch_operators(operators: ModuleType) -> None:
             observe(operators, "preprocess_addmm", self._before_gemm)
 
-        when_imported("torchao.float8.float8_ops", patch)
+        def patch_layers(layers: ModuleType) -> None:
+            observe(layers, "Float8Linear.__init__", lambda _: _stop_compiling())
+
+        when_imported("torchao.float8.float8_ops", patch_operators)
+        when_imported("torchao.float8.float8_linear", patch_layers)
 
     def adopt(self, source: Source) -> None:
-        layers: list[Any] = [layer for model in source.modules for layer in model.modules()]
-        self._layers = {
-            id(layer.linear_mm_config): (layer, layer.weight)
-            for layer in layers
-            if hasattr(layer, "linear_mm_config")
-        }
-        self._boxes = {}
-        if self._layers:  # compiled code keeps its FP8 operands to itself
-            torch.compiler.set_stance("force_eager")
+        self._layers, self._boxes = _fp8_layers(source), {}
+        if self._layers:  # they may be older than the hooks
+            _stop_compiling()
 
     def _before_gemm(self, operands: Arguments) -> None:
         self._probe.count("fp8")
-        if operands["a"]._linear_mm_config.output.emulate:
+        other, weight, source = operands["a"], operands["b"], self._probe.source
+        if other._linear_mm_config.output.emulate:
             self._probe.note("torchao's FP8 GEMMs were emulated")
-        other, weight = operands["a"], operands["b"]
-        known = id(weight._linear_mm_config) in self._layers
-        if known and weight._gemm_input_role.name == "WEIGHT" and self._probe.is_capturing:
-            self._probe.capture_fp8(
-                lambda: self._use(weight, is_forward=other._gemm_input_role.name == "INPUT")
-            )
+        if source is None or weight._gemm_input_role.name != "WEIGHT":
+            return
+        if not self._probe.is_capturing:
+            return
+        key = id(weight._linear_mm_config)
+        if key not in self._layers:  # a layer may be converted after the optimizer is made
+            self._layers |= _fp8_layers(source)
+        if key in self._layers:
+            is_forward = other._gemm_input_role.name == "INPUT"
+            self._probe.capture_fp8(lambda: self._use(weight, is_forward=is_forward))
+        else:
+            self._probe.note(UNKNOWN_WEIGHT)
 
     def _use(self, weight: Any, *, is_forward: bool) -> Fp8Use:
         key = id(weight._linear_mm_config)
@@ -69,6 +74,20 @@ class TorchaoCapture:
         assert self._probe.source is not None
         boxes = self._probe.source.layout[master]
         return boxes if layer.weight is master else default_boxes(boxes[0].name, layer.weight)
+
+
+def _stop_compiling() -> None:
+    """Compiled code keeps its FP8 operands to itself."""
+    torch.compiler.set_stance("force_eager")
+
+
+def _fp8_layers(source: Source) -> dict[int, tuple[Any, torch.Tensor]]:
+    layers: list[Any] = [layer for model in source.modules for layer in model.modules()]
+    return {
+        id(layer.linear_mm_config): (layer, layer.weight)
+        for layer in layers
+        if hasattr(layer, "linear_mm_config") and layer.weight in source.layout
+    }
 
 
 def _scaling(scale: torch.Tensor, boxes: Boxes, via: torch.dtype | None) -> Scaling:

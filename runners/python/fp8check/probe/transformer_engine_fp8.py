@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from fp8check.patching import Arguments, Function, defines, observe, when_imported, wrap
-from fp8check.probe.fp8_uses import Fp8Use
+from fp8check.probe.fp8_uses import UNKNOWN_WEIGHT, Fp8Use
 from fp8check.probe.session import Probe
 from fp8check.probe.transformer_engine_tensors import read_operand, scale_addresses
 
@@ -48,17 +48,18 @@ class TransformerEngineCapture:
         if call.get("ub") is not None:
             self._probe.count("overlap.tp")
         for operand in call["A"] if isinstance(call["A"], list | tuple) else [call["A"]]:
-            addresses = scale_addresses(operand)
-            if addresses:
+            if addresses := scale_addresses(operand):
                 self._probe.count("fp8")
-            weights = [self._weight_at[key] for key in addresses if key in self._weight_at]
-            if weights and call["layout"] in _ROLES and self._is_wanted(weights[0]):
-                role = _ROLES[call["layout"]]
-                self._probe.capture_fp8(functools.partial(self._use, role, weights[0], operand))
+                if call["layout"] in _ROLES and self._probe.is_capturing:
+                    self._capture(_ROLES[call["layout"]], operand, addresses)
 
-    def _is_wanted(self, weight: torch.Tensor) -> bool:
-        source = self._probe.source
-        return source is not None and weight in source.layout and self._probe.is_capturing
+    def _capture(self, role: str, operand: Any, addresses: list[int]) -> None:
+        assert self._probe.source is not None
+        weight = next((self._weight_at[key] for key in addresses if key in self._weight_at), None)
+        if weight in self._probe.source.layout:
+            self._probe.capture_fp8(functools.partial(self._use, role, weight, operand))
+        else:
+            self._probe.note(UNKNOWN_WEIGHT)
 
     def _use(self, role: str, weight: torch.Tensor, operand: Any) -> Fp8Use:
         assert self._probe.source is not None

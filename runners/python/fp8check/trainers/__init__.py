@@ -1,1 +1,1 @@
-"""Small trainers on real libraries. They use no part of the probe: it attaches from outside."""
+"""Small trainers on real libraries. They never call the probe: it attaches from outside."""
