@@ -65,6 +65,7 @@ features:
   fp8_param_gather: fp8_param_gather
   tp: tp > 1
   dp: dp > 1
+optimizer: {lr: "{lr}", weight_decay: 0.1, decay: all, clip: 1}
 checks: [{when: ranks > 1, value: replicas}, {when: fp8 != off, value: quantization}]
 recipe:
   - {scaling: none}

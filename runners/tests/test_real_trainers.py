@@ -33,7 +33,7 @@ def test_torchao_gives_the_same_fp8_weights_at_every_tp_size(harness):
     cases = harness.run(RUNNERS / "cases" / "torchao-smoke.yaml", expect=0)
     assert [case["config"]["tp"] for case in cases.values()] == [1, 2, 4]
     for case in list(cases.values())[1:]:
-        wanted = ("features", "replicas", "quantization", "baseline", "golden")
+        wanted = ("features", "replicas", "quantization", "update", "baseline", "golden")
         assert {case["checks"][check] for check in wanted} == {"pass"}
 
 
