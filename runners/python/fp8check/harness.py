@@ -30,9 +30,10 @@ class HarnessError(Exception):
     """The harness refused its input or ended early. The message is its own."""
 
 
-def list_cases(files: Sequence[Path], options: Sequence[str]) -> list[Case]:
+def list_cases(files: Path | Sequence[Path], options: Sequence[str]) -> list[Case]:
+    targets = [files] if isinstance(files, Path) else files
     done = subprocess.run(
-        [find_harness(os.environ), "list", "--json", *options, *files],
+        [find_harness(os.environ), "list", "--json", *options, *targets],
         env=harness_environment(os.environ),
         capture_output=True,
         encoding="utf-8",

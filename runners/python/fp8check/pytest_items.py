@@ -20,7 +20,7 @@ _FAILURES_SHOWN = 5
 class CaseFile(pytest.File):
     def collect(self) -> Iterator[CaseItem]:
         try:
-            cases = harness.list_cases([self.path], _overrides(self.config))
+            cases = harness.list_cases(self.path, _overrides(self.config))
         except (HarnessError, OSError) as error:
             raise self.CollectError(str(error)) from error
         for case in cases:
