@@ -120,6 +120,9 @@ class Project:
             time.sleep(0.02)
         return value
 
+    def drop_sanitizers(self):
+        self.harness = str(BUILD / "bin/fp8check")
+
     def commit(self):
         """Makes the project a checkout, with all its files in a new commit."""
         git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]

@@ -100,5 +100,6 @@ def test_prune_keeps_a_files_goldens_of_the_other_numerics(project):
 
 
 def test_every_shipped_golden_is_in_use(project, pytestconfig):
+    project.drop_sanitizers()  # with them, resolving every shipped case takes minutes
     run = project("golden", "prune", "--dry-run", pytestconfig.rootpath / "cases")
     assert run.code == 0, run

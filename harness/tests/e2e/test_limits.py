@@ -1,10 +1,8 @@
 """Input past a limit is refused clearly, by a harness whose time and memory are capped."""
 
 import json
-import os
 import resource
 import struct
-from pathlib import Path
 
 import pytest
 
@@ -47,8 +45,7 @@ def cap():
 
 
 def capped(project, *arguments):
-    if build := os.environ.get("FP8CHECK_BUILD_DIR"):
-        project.harness = str(Path(build) / "bin/fp8check")  # sanitizers reserve terabytes
+    project.drop_sanitizers()  # they reserve terabytes
     return project(*arguments, preexec_fn=cap)
 
 
