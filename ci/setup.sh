@@ -100,7 +100,7 @@ find_torch() {
   say "$active has no torch: installing $pinned_torch in .venv (about 5 GB; pip's settings apply)"
   [[ -x $python && -x $venv/bin/pip ]] || make_venv "$active" "$venv"
   touch "$venv/.unfinished"
-  "$python" -m pip install --quiet "$pinned_torch" numpy >&2 ||
+  "$python" -m pip install --quiet "$pinned_torch" numpy safetensors >&2 ||
     fail "pip could not install $pinned_torch. Activate a Python that has torch, then try again."
   rm "$venv/.unfinished"
 }

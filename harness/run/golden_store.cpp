@@ -121,7 +121,9 @@ std::vector<Path> orphaned_goldens(const std::vector<Case>& cases,
                                    const Environment& environment) {
   std::set<Path> folders;
   std::set<Path> needed;
+  std::set<std::string> seen;
   for (const Case& subject : cases) {
+    if (!seen.insert(subject.id).second) continue;
     const Path folder = golden_folder.value_or(subject.file->golden_folder());
     folders.insert(folder);
     if (!subject.file->golden) continue;

@@ -49,6 +49,12 @@ def test_a_hidden_package_cannot_be_imported(environ):
     assert "ModuleNotFoundError" in python("import csv", environ, probe='{"hide": "csv"}').stderr
 
 
+def test_a_package_that_the_probe_lacks_is_named_with_its_remedy(environ, tmp_path):
+    (tmp_path / "torch.py").touch()
+    done = python("import torch", environ, probe='{"hide": "safetensors"}')
+    assert done.returncode == 1 and "-m pip install safetensors" in done.stderr
+
+
 def test_a_script_that_never_steps_is_told_so(environ):
     done = python("import torch; print(torch.ones(1).dtype)", environ)
     assert done.stdout == "torch.float64\n"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import sys
 from collections.abc import Iterable
@@ -10,6 +11,8 @@ from types import ModuleType
 from fp8check.errors import ProbeError
 from fp8check.patching import when_imported
 from fp8check.probe.settings import read_settings
+
+_NEEDED = ("numpy", "safetensors")  # a checkout installs nothing in the trainer's Python
 
 
 def arm() -> None:
@@ -27,6 +30,11 @@ def hide(packages: Iterable[str]) -> None:
 
 
 def _start(_torch: ModuleType) -> None:
+    if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
+        raise ProbeError(
+            f"the probe needs {' and '.join(missing)}: "
+            f"run `{sys.executable} -m pip install {' '.join(missing)}`"
+        )
     from fp8check.probe import setup
 
     setup.process_attacher()
