@@ -23,8 +23,7 @@ class Descriptor {
 
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
-  // False, with errno set, if what was written is lost: a network disk says only now that it is
-  // full.
+  // False, with errno set, if what was written is lost, as on a full network disk.
   bool close() noexcept;
 
  private:

@@ -149,7 +149,9 @@ Strings misspelt_resets(const CaseFile& file) {
       if (!is_in(axis.name, reset)) kept.push_back(axis.name);
     }
     for (const std::string& key : reset) {
-      const auto meant = file.keys.find(key) == nullptr ? nearest(key, kept) : std::nullopt;
+      // Any two names such as `cp` and `ep` look alike.
+      if (file.keys.find(key) != nullptr || key.size() <= 2) continue;
+      const auto meant = nearest(key, kept);
       if (!meant) continue;
       doubts.push_back(fmt::format("`{}` resets `{}`, which no case has, and not the axis `{}`",
                                    role, key, *meant));

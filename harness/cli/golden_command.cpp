@@ -141,10 +141,6 @@ Action define_golden(CLI::App& app) {
   flags->run.declare_execution(app);
   return [flags](const Invocation& invocation) {
     const Host host = flags->run.host(invocation.environment);
-    if (flags->action == "prune" && !flags->artifacts.empty()) {
-      throw InputError({"--from"}, "`golden prune` does not take this flag",
-                       "use `golden accept --from` to store an artifact's goldens");
-    }
     if (flags->action == "prune") return prune_goldens(*flags, host, invocation);
     if (flags->dry_run) {
       throw InputError({"--dry-run"}, "only `golden prune` takes this flag",

@@ -178,8 +178,11 @@ void Shrinker::find_trigger() {
   }
   for (const auto& [key, answers] : vary(plain, kPlainKeysValuesTried)) {
     const std::optional<Json> value = freeing_value(answers);
-    if (!value) continue;
-    frees_original(key, *value) ? needed.push_back(key) : leave_undecided(key);
+    if (value && frees_original(key, *value)) {
+      needed.push_back(key);
+    } else if (value) {
+      leave_undecided(key);
+    }
   }
   std::map<std::string, Answers> answers = vary(needed, kMostValuesTried);
   for (const std::string& key : needed) {

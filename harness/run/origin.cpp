@@ -48,8 +48,8 @@ void add_commit(Json& origin, const Host& host) {
   const Captured commit = host.ask({"git", "rev-parse", "HEAD"});
   if (!commit.succeeded) return;
   origin["commit"] = trim(commit.output);
-  const Captured changes = host.ask({"git", "--no-optional-locks", "diff", "--no-ext-diff",
-                                     "--no-textconv", "--no-color", "HEAD", "--"});
+  // Unlike `git diff`, this never locks the index.
+  const Captured changes = host.ask({"git", "diff-index", "--patch", "HEAD", "--"});
   if (!changes.succeeded) return;
   origin["dirty"] = !changes.output.empty();
   if (!changes.output.empty())
