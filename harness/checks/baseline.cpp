@@ -1,26 +1,26 @@
 // `baseline`: the run agrees with the same case with its baseline keys reset.
-#include "harness/checks/comparison.h"
-#include "harness/checks/curves.h"
-#include "harness/checks/relatives.h"
+#include "harness/checks/compare/comparison.h"
+#include "harness/checks/compare/curves.h"
+#include "harness/checks/compare/reference_runs.h"
 
 namespace fp8check {
 
-Answer check_baseline(const Inquiry& inquiry) {
-  const Trial* baseline = inquiry.relatives.baseline;
-  if (baseline == nullptr) return Answer::not_implied("the case is its own baseline");
-  if (const auto blocked = blocked_by(*baseline, "baseline", inquiry)) return *blocked;
-  const Trial* evaluator = inquiry.relatives.evaluator;
-  if (const auto blocked = evaluator ? blocked_by(*evaluator, "baseline", inquiry) : std::nullopt)
+CheckSummary check_baseline(const CheckInput& input) {
+  const FinishedRun* baseline = input.references.baseline;
+  if (baseline == nullptr) return CheckSummary::not_implied("the case is its own baseline");
+  if (const auto blocked = blocked_by(*baseline, "baseline", input)) return *blocked;
+  const FinishedRun* evaluator = input.references.evaluator;
+  if (const auto blocked = evaluator ? blocked_by(*evaluator, "baseline", input) : std::nullopt)
     return *blocked;
-  const Limits limits = limits_across_runs(inquiry.relatives.band, inquiry);
-  Comparison comparison("baseline", limits, inquiry.findings);
-  comparison.records(inquiry.record, *baseline->record);
+  const Limits limits = limits_across_runs(input.references.band, input);
+  Comparison comparison("baseline", limits, input.findings);
+  comparison.records(input.record, *baseline->record);
   if (evaluator != nullptr) {
-    comparison.evaluations(inquiry.record.evaluations, evaluator->record->evaluations,
+    comparison.evaluations(input.record.evaluations, evaluator->record->evaluations,
                            Unmatched::kFails);
   }
-  comparison.conclude(inquiry.verdict.evidence);
-  draw_beside("baseline", baseline->record->metrics, limits, inquiry.verdict.evidence);
+  comparison.conclude(input.verdict.evidence);
+  draw_beside("baseline", baseline->record->metrics, limits, input.verdict.evidence);
   return {.basis = limits.basis(), .note = limits.description()};
 }
 

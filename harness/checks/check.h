@@ -8,17 +8,17 @@
 
 namespace fp8check {
 
-struct Inquiry {
+struct CheckInput {
   const RunSpec& spec;
   const RunOutcome& outcome;
   const Record& record;
-  const Relatives& relatives;  // empty for the checks that need no other run
-  Findings& findings;          // any finding fails the check
-  Verdict& verdict;            // for evidence and notes
+  const ReferenceRuns& references;  // empty for the checks that need no other run
+  Findings& findings;               // any finding fails the check
+  Verdict& verdict;                 // for evidence and notes
 };
 
 // What stands if there were no findings.
-struct Answer {
+struct CheckSummary {
   enum class Kind {
     kHolds,
     kNotImplied,  // the requested config implies no evidence
@@ -29,17 +29,21 @@ struct Answer {
   std::string basis;
   std::string note;
 
-  static Answer not_implied(std::string why) { return {Kind::kNotImplied, "", std::move(why)}; }
-  static Answer no_evidence(std::string why) { return {Kind::kNoEvidence, "", std::move(why)}; }
+  static CheckSummary not_implied(std::string why) {
+    return {Kind::kNotImplied, "", std::move(why)};
+  }
+  static CheckSummary no_evidence(std::string why) {
+    return {Kind::kNoEvidence, "", std::move(why)};
+  }
 };
 
-Answer check_completed(const Inquiry& inquiry);
-Answer check_features(const Inquiry& inquiry);
-Answer check_replicas(const Inquiry& inquiry);
-Answer check_quantization(const Inquiry& inquiry);
-Answer check_update(const Inquiry& inquiry);
-Answer check_baseline(const Inquiry& inquiry);
-Answer check_twin(const Inquiry& inquiry);
-Answer check_golden(const Inquiry& inquiry);
+CheckSummary check_completed(const CheckInput& input);
+CheckSummary check_features(const CheckInput& input);
+CheckSummary check_replicas(const CheckInput& input);
+CheckSummary check_quantization(const CheckInput& input);
+CheckSummary check_update(const CheckInput& input);
+CheckSummary check_baseline(const CheckInput& input);
+CheckSummary check_twin(const CheckInput& input);
+CheckSummary check_golden(const CheckInput& input);
 
 }  // namespace fp8check

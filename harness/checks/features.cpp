@@ -53,24 +53,24 @@ std::string breach_of(const FeatureRule& rule, int64_t count) {
 
 }  // namespace
 
-Answer check_features(const Inquiry& inquiry) {
-  if (inquiry.spec.features.empty()) return Answer::no_evidence("the manifest lists no features");
-  Answer answer = Answer::no_evidence(kNeedsPattern);
-  for (const FeatureRule& rule : inquiry.spec.features) {
+CheckSummary check_features(const CheckInput& input) {
+  if (input.spec.features.empty())
+    return CheckSummary::no_evidence("the manifest lists no features");
+  CheckSummary answer = CheckSummary::no_evidence(kNeedsPattern);
+  for (const FeatureRule& rule : input.spec.features) {
     const auto require = [&](int64_t count, const std::string& remark) {
       const std::string breach = breach_of(rule, count);
-      if (!breach.empty()) inquiry.findings.add({.message = breach + remark});
+      if (!breach.empty()) input.findings.add({.message = breach + remark});
     };
     if (!rule.log_pattern.empty()) {
-      const LogCount count =
-          count_in_logs(inquiry.outcome, {rule.log_pattern, inquiry.spec.manifest});
+      const LogCount count = count_in_logs(input.outcome, {rule.log_pattern, input.spec.manifest});
       require(count.lines, fmt::format("\ncounted as log lines that match `{}`", rule.log_pattern));
       answer = {.note = count.is_cut ? kCutLogNote : ""};
-    } else if (inquiry.record.from_reader) {  // which shows neither that it ran nor that it did not
+    } else if (input.record.from_reader) {  // which shows neither that it ran nor that it did not
       require(0, fmt::format("\n{}", kNeedsPattern));
     } else {
-      require(count_in_record(inquiry.record, rule.name), "");
-      if (answer.kind != Answer::Kind::kHolds) answer = {};
+      require(count_in_record(input.record, rule.name), "");
+      if (answer.kind != CheckSummary::Kind::kHolds) answer = {};
     }
   }
   return answer;

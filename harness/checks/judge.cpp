@@ -5,10 +5,10 @@
 #include <array>
 
 #include "harness/checks/check.h"
-#include "harness/checks/curves.h"
-#include "harness/checks/limits.h"
-#include "harness/checks/optimizer.h"
-#include "harness/checks/recipe.h"
+#include "harness/checks/compare/curves.h"
+#include "harness/checks/compare/limits.h"
+#include "harness/checks/quantization/recipe.h"
+#include "harness/checks/update/optimizer.h"
 #include "harness/record/reader.h"
 
 namespace fp8check {
@@ -16,7 +16,7 @@ namespace {
 
 struct CheckRow {
   const char* name;
-  Answer (*run)(const Inquiry&);
+  CheckSummary (*run)(const CheckInput&);
   bool compares;  // with another run or a golden; these come last
 };
 
@@ -39,27 +39,29 @@ bool left_whole_output(const Verdict& verdict) {
                      [](const Failure& failure) { return !failure.role.empty(); });
 }
 
-CheckResult run_check(const CheckRow& check, const Trial& trial, const Relatives& relatives,
-                      Verdict& verdict) {
-  Findings findings(check.name, *trial.record);
-  Answer answer = Answer::not_implied("the run did not complete");
+CheckResult run_check(const CheckRow& check, const FinishedRun& finished,
+                      const ReferenceRuns& references, Verdict& verdict) {
+  Findings findings(check.name, *finished.record);
+  CheckSummary answer = CheckSummary::not_implied("the run did not complete");
   try {
     if (left_whole_output(verdict)) {
-      answer = check.run({trial.spec, trial.outcome, *trial.record, relatives, findings, verdict});
+      answer = check.run(
+          {finished.spec, finished.outcome, *finished.record, references, findings, verdict});
     }
   } catch (const InputError& error) {
     answer = {};
     findings.add({.message = error.what()});
   }
-  if (answer.kind == Answer::Kind::kNoEvidence && trial.spec.required_checks.contains(check.name)) {
+  if (answer.kind == CheckSummary::Kind::kNoEvidence &&
+      finished.spec.required_checks.contains(check.name)) {
     findings.add({.message = fmt::format("the manifest requires this check, but {}", answer.note)});
   }
   if (!findings.picture().is_null() && !verdict.evidence.contains("bytes")) {
     verdict.evidence["bytes"] = findings.picture();
   }
-  const Status status = !findings.empty()                     ? Status::kFail
-                        : answer.kind == Answer::Kind::kHolds ? Status::kPass
-                                                              : Status::kNotApplicable;
+  const Status status = !findings.empty()                           ? Status::kFail
+                        : answer.kind == CheckSummary::Kind::kHolds ? Status::kPass
+                                                                    : Status::kNotApplicable;
   return {check.name, status, answer.basis, printable(answer.note), findings.failures()};
 }
 
@@ -96,24 +98,24 @@ bool needs_noise_band(const RunSpec& spec) {
          Reader(spec.metrics, spec.manifest).reads_record();
 }
 
-Trial examine(RunSpec spec, RunOutcome outcome) {
+FinishedRun examine(RunSpec spec, RunOutcome outcome) {
   const Reader reader(spec.metrics, spec.manifest);
   const auto record = std::make_shared<const Record>(reader.read(spec.phases, outcome.phases));
-  Trial trial{std::move(spec), std::move(outcome), record};
-  Verdict& verdict = trial.own;
+  FinishedRun finished{std::move(spec), std::move(outcome), record};
+  Verdict& verdict = finished.own;
   verdict.notes = record->notes;
   verdict.environment = record->environment;
   for (const CheckRow& check : kChecks) {
-    if (!check.compares) verdict.checks.push_back(run_check(check, trial, {}, verdict));
+    if (!check.compares) verdict.checks.push_back(run_check(check, finished, {}, verdict));
   }
-  return trial;
+  return finished;
 }
 
-Verdict judge(const Trial& trial, const Relatives& relatives) {
-  Verdict verdict = trial.own;
-  draw_curves(trial.record->metrics, verdict.evidence);
+Verdict judge(const FinishedRun& finished, const ReferenceRuns& references) {
+  Verdict verdict = finished.own;
+  draw_curves(finished.record->metrics, verdict.evidence);
   for (const CheckRow& check : kChecks) {
-    if (check.compares) verdict.checks.push_back(run_check(check, trial, relatives, verdict));
+    if (check.compares) verdict.checks.push_back(run_check(check, finished, references, verdict));
   }
   return verdict;
 }

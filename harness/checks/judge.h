@@ -16,7 +16,7 @@ struct Record;
 struct NoiseBand;
 
 // A finished run, with the result of the checks that need no other run.
-struct Trial {
+struct FinishedRun {
   RunSpec spec;
   RunOutcome outcome;
   std::shared_ptr<const Record> record;
@@ -24,11 +24,12 @@ struct Trial {
 };
 
 // The runs that a case is compared with.
-struct Relatives {
-  const Trial* baseline = nullptr;   // null where the case is its own baseline
-  const Trial* twin = nullptr;       // null where it is its own twin
-  const NoiseBand* band = nullptr;   // of the baseline, in `native`
-  const Trial* evaluator = nullptr;  // the baseline with the case's evaluations, where it has some
+struct ReferenceRuns {
+  const FinishedRun* baseline = nullptr;  // null where the case is its own baseline
+  const FinishedRun* twin = nullptr;      // null where it is its own twin
+  const NoiseBand* band = nullptr;        // of the baseline, in `native`
+  const FinishedRun* evaluator =
+      nullptr;  // the baseline with the case's evaluations, where it has some
 };
 
 Strings check_names();
@@ -40,13 +41,13 @@ void validate_expectations(const RunSpec& spec);
 bool needs_noise_band(const RunSpec& spec);
 
 // Reads the run's output, and applies the checks that need nothing else. Bad output is a failure.
-Trial examine(RunSpec spec, RunOutcome outcome);
+FinishedRun examine(RunSpec spec, RunOutcome outcome);
 
-// All of these trials passed their own checks.
-std::shared_ptr<const NoiseBand> measure_noise(const Trial& baseline,
-                                               const std::vector<const Trial*>& perturbed);
+// All of these runs passed their own checks.
+std::shared_ptr<const NoiseBand> measure_noise(const FinishedRun& baseline,
+                                               const std::vector<const FinishedRun*>& perturbed);
 
 // Every check's result, in the order of check_names().
-Verdict judge(const Trial& trial, const Relatives& relatives);
+Verdict judge(const FinishedRun& finished, const ReferenceRuns& references);
 
 }  // namespace fp8check

@@ -1,24 +1,24 @@
 // `twin`: the run equals, bit for bit, the same case with its twin keys reset. Steps that a later
 // phase repeats have their twin in the earlier one.
-#include "harness/checks/comparison.h"
-#include "harness/checks/relatives.h"
+#include "harness/checks/compare/comparison.h"
+#include "harness/checks/compare/reference_runs.h"
 
 namespace fp8check {
 namespace {
 
 // Absent where no step is repeated.
-std::optional<Answer> compare_phases(const Inquiry& inquiry) {
-  const std::vector<PhaseRecord>& phases = inquiry.record.phases;
-  std::optional<Answer> answer;
+std::optional<CheckSummary> compare_phases(const CheckInput& input) {
+  const std::vector<PhaseRecord>& phases = input.record.phases;
+  std::optional<CheckSummary> answer;
   for (size_t index = 1; index < phases.size(); ++index) {
     const std::set<int>& earlier = phases[index - 1].steps;
     const auto repeated = [&](int step) { return earlier.contains(step); };
     if (std::none_of(phases[index].steps.begin(), phases[index].steps.end(), repeated)) continue;
     // The phases may differ in layout.
-    const Limits limits = limits_across_runs(inquiry.relatives.band, inquiry);
-    Comparison comparison("earlier phase", limits, inquiry.findings);
+    const Limits limits = limits_across_runs(input.references.band, input);
+    Comparison comparison("earlier phase", limits, input.findings);
     comparison.metrics(phases[index].metrics, phases[index - 1].metrics, Unmatched::kAllPass);
-    comparison.conclude(inquiry.verdict.evidence);
+    comparison.conclude(input.verdict.evidence);
     answer = {.basis = limits.basis(), .note = "repeated steps against the earlier phase"};
   }
   return answer;
@@ -26,17 +26,18 @@ std::optional<Answer> compare_phases(const Inquiry& inquiry) {
 
 }  // namespace
 
-Answer check_twin(const Inquiry& inquiry) {
-  const std::optional<Answer> repeated = compare_phases(inquiry);
-  const Trial* twin = inquiry.relatives.twin;
-  if (twin == nullptr) return repeated.value_or(Answer::not_implied("the case is its own twin"));
-  if (const auto blocked = blocked_by(*twin, "twin", inquiry)) return *blocked;
-  const Limits limits = Limits::bitwise({inquiry.spec.tolerance, inquiry.spec.manifest});
-  Comparison comparison("twin", limits, inquiry.findings);
-  comparison.records(inquiry.record, *twin->record);
-  comparison.conclude(inquiry.verdict.evidence);
+CheckSummary check_twin(const CheckInput& input) {
+  const std::optional<CheckSummary> repeated = compare_phases(input);
+  const FinishedRun* twin = input.references.twin;
+  if (twin == nullptr)
+    return repeated.value_or(CheckSummary::not_implied("the case is its own twin"));
+  if (const auto blocked = blocked_by(*twin, "twin", input)) return *blocked;
+  const Limits limits = Limits::bitwise({input.spec.tolerance, input.spec.manifest});
+  Comparison comparison("twin", limits, input.findings);
+  comparison.records(input.record, *twin->record);
+  comparison.conclude(input.verdict.evidence);
   return {.basis = "bitwise",
-          .note = inquiry.record.from_reader ? "to the digits that were logged" : ""};
+          .note = input.record.from_reader ? "to the digits that were logged" : ""};
 }
 
 }  // namespace fp8check

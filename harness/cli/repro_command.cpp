@@ -2,7 +2,7 @@
 
 #include "harness/cases/discovery.h"
 #include "harness/cli/run_flags.h"
-#include "harness/diagnose/lab.h"
+#include "harness/diagnose/experiment.h"
 #include "harness/diagnose/repro.h"
 #include "harness/report/artifact.h"
 #include "harness/report/findings.h"

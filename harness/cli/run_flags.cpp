@@ -54,9 +54,10 @@ void RunFlags::declare_selection(CLI::App& app) {
 }
 
 void RunFlags::declare_execution(CLI::App& app) {
-  app.add_option("--device", selection.placement.device, "By default cuda, where there is a GPU")
+  app.add_option("--device", selection.device_choice.device,
+                 "By default cuda, where there is a GPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
-  app.add_option("--transport", selection.placement.transport,
+  app.add_option("--transport", selection.device_choice.transport,
                  "One of the trainer's, such as nccl or threads")
       ->type_name("NAME");
   app.add_option("--launcher", launch.launcher, "What starts the ranks")
@@ -119,7 +120,7 @@ Host RunFlags::host(const Environment& environment) const {
 }
 
 RunOptions RunFlags::options() const {
-  RunOptions result{.placement = selection.placement,
+  RunOptions result{.device_choice = selection.device_choice,
                     .goldens = no_golden ? GoldenMode::kOff : GoldenMode::kCheck,
                     .jobs = jobs,
                     .warm = !cold,

@@ -113,7 +113,7 @@ FileProspect prospect_of(const std::vector<Case>& cases, const RunOptions& optio
   try {
     for (const PlannedCase& planned : plan_cases(cases, options, host).cases) {
       ++(planned.unsupported.empty()
-             ? places[planned.placement.device + " with " + planned.placement.transport]
+             ? places[planned.device_choice.device + " with " + planned.device_choice.transport]
              : obstacles[planned.unsupported]);
     }
   } catch (const InputError& error) {

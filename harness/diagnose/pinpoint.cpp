@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "harness/diagnose/lab.h"
+#include "harness/diagnose/experiment.h"
 #include "harness/report/blame.h"
 #include "harness/report/findings.h"
 #include "harness/report/reports.h"

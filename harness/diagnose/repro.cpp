@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "harness/cases/discovery.h"
-#include "harness/diagnose/lab.h"
+#include "harness/diagnose/experiment.h"
 #include "harness/plan/case_id.h"
 #include "harness/report/artifact.h"
 #include "harness/report/blame.h"
@@ -155,14 +155,14 @@ RunOptions options_like(const CaseResult& theirs, const Json& origin, const Case
     options.repeat = static_cast<int>(std::clamp<int64_t>(repeat, 1, kMostRepeats));
   }
 
-  const PlacementRequest asked = options.placement;
-  const PlacementRequest same{theirs.device, theirs.transport};
+  const DeviceRequest asked = options.device_choice;
+  const DeviceRequest same{theirs.device, theirs.transport};
   if (!asked.transport.empty() || (!asked.device.empty() && asked.device != same.device))
     return options;
   if ((same.device != "cpu" && same.device != "cuda") || !is_bare_word(same.transport))
     return options;
   try {
-    if (place(subject, same, host.machine).unsupported.empty()) options.placement = same;
+    if (place(subject, same, host.machine).unsupported.empty()) options.device_choice = same;
   } catch (const InputError&) {
     return options;  // there is no GPU here, and the list of differences will say so
   }

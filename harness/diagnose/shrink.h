@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "harness/diagnose/lab.h"
+#include "harness/diagnose/experiment.h"
 
 namespace fp8check {
 

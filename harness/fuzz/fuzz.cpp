@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "harness/cases/expression.h"
-#include "harness/checks/crash.h"
+#include "harness/checks/completed/crash.h"
 #include "harness/fuzz/line_mutator.h"
 #include "harness/fuzz/record_target.h"
 #include "harness/record/log_lines.h"

@@ -4,8 +4,8 @@
 
 #include <cstdlib>
 
-#include "harness/checks/golden_file.h"
-#include "harness/checks/golden_update.h"
+#include "harness/checks/golden/golden_file.h"
+#include "harness/checks/golden/golden_update.h"
 #include "harness/tests/support/record_files.h"
 
 namespace fp8check {
@@ -62,7 +62,7 @@ RunSpec spec_in(std::string_view line) {
   return spec;
 }
 
-Trial trial_of(RunSpec spec, const PhaseTexts& phases, const Path& folder) {
+FinishedRun run_of(RunSpec spec, const PhaseTexts& phases, const Path& folder) {
   static const std::string arrays = fixed_arrays();
   RunOutcome outcome;
   for (const RankTexts& ranks : phases) {
@@ -98,21 +98,21 @@ void fuzz_record(std::string_view input, const Path& folder) {
   const size_t first_line = std::min(input.find('\n'), input.size());
   const RunSpec spec = spec_in(input.substr(0, first_line));
   const std::vector<PhaseTexts> runs = runs_in(input.substr(first_line));
-  Trial trial = trial_of(spec, runs[0], folder / "case");
-  std::optional<Trial> baseline;
+  FinishedRun finished = run_of(spec, runs[0], folder / "case");
+  std::optional<FinishedRun> baseline;
   std::shared_ptr<const NoiseBand> band;
-  Relatives relatives;
+  ReferenceRuns references;
   if (runs.size() > 1) {
-    baseline = trial_of(spec, runs[1], folder / "baseline");
-    const bool sound = baseline->own.passed() && trial.own.passed();
-    if (sound && needs_noise_band(spec)) band = measure_noise(*baseline, {&trial});
-    relatives = {&*baseline, &*baseline, band.get()};
+    baseline = run_of(spec, runs[1], folder / "baseline");
+    const bool sound = baseline->own.passed() && finished.own.passed();
+    if (sound && needs_noise_band(spec)) band = measure_noise(*baseline, {&finished});
+    references = {&*baseline, &*baseline, band.get()};
     if (const auto golden = golden_candidate(*baseline, {.band = band.get()}, baseline->own, {})) {
-      trial.spec.golden_folder = folder / "golden";
+      finished.spec.golden_folder = folder / "golden";
       write_file(folder / "golden" / golden->path, dump_json(golden->content));
     }
   }
-  const Verdict verdict = judge(trial, relatives);
+  const Verdict verdict = judge(finished, references);
   if (std::getenv("FP8CHECK_FUZZ_VERDICTS") != nullptr) print_verdict(verdict);
 }
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "harness/checks/comparison.h"
-#include "harness/checks/finite.h"
-#include "harness/checks/series.h"
+#include "harness/checks/compare/comparison.h"
+#include "harness/checks/compare/series.h"
+#include "harness/checks/completed/finite.h"
 #include "harness/import/logged_means.h"
 #include "harness/import/source.h"
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "harness/checks/golden_file.h"
+#include "harness/checks/golden/golden_file.h"
 #include "harness/import/megatron_test_case.h"
 #include "harness/import/peer_golden.h"
 #include "harness/plan/resolve.h"

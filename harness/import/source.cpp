@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "harness/checks/crash.h"
-#include "harness/checks/golden_file.h"
+#include "harness/checks/completed/crash.h"
+#include "harness/checks/golden/golden_file.h"
 #include "harness/import/peer_golden.h"
 #include "harness/record/log_lines.h"
 #include "harness/record/tensorboard.h"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/checks/summary.h"
+#include "harness/checks/compare/summary.h"
 #include "harness/record/regex.h"
 
 namespace fp8check {

@@ -85,8 +85,8 @@ void run_phase(const Executor& executor, const LaunchRequest& request, PhaseOutc
   outcome.command = command_to_store(request);
   const CaseFile& file = *request.spec.file;
   supervise(tasks,
-            {executor.nursery, file.timeout, file.stall, writes_record(request.spec), executor.stop,
-             executor.workers},
+            {executor.fork_server, file.timeout, file.stall, writes_record(request.spec),
+             executor.stop, executor.workers},
             outcome);
   const Secrets secrets(executor.environment);
   for (const TaskSpec& task : tasks) secrets.scrub_file(task.log);

@@ -12,7 +12,7 @@ struct Executor {
   const Environment& environment;
   const Machine& machine;
   const LaunchOptions& options;
-  Nursery& nursery;
+  ForkServer& fork_server;
   const StopSignal* stop = nullptr;
   WorkerPool* workers = nullptr;  // null to start every process cold
 

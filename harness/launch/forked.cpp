@@ -36,8 +36,8 @@ bool is_child_to_kill(int proc, const char* pid, Spare spare) {
   if (name_end == std::string_view::npos || name_end + 4 >= text.size()) return false;
   const size_t name_start = text.find('(') + 1;
   const std::string_view name = text.substr(name_start, name_end - name_start);
-  // A new keeper has the nursery's name until it takes its own.
-  const bool is_keeper = name == kKeeperName || name == kNurseryName;
+  // A new keeper has the fork server's name until it takes its own.
+  const bool is_keeper = name == kKeeperName || name == kForkServerName;
   return leading_number(text.substr(name_end + 4)) == getpid() &&
          !(spare == Spare::kKeepers && is_keeper);
 }

@@ -1,4 +1,4 @@
-// What the nursery and the keepers do. They are forks of a threaded process that never exec, so
+// What the fork server and the keepers do. They are forks of a threaded process that never exec, so
 // nothing here allocates or takes a lock.
 #pragma once
 
@@ -9,7 +9,7 @@
 namespace fp8check {
 
 // Without the harness's name in them, so that a kill by that name leaves them to clear up.
-inline constexpr const char* kNurseryName = "fp8-nursery";
+inline constexpr const char* kForkServerName = "fp8-fork-server";
 inline constexpr const char* kKeeperName = "fp8-keeper";
 
 // Blocks every signal, leaves the reach of Ctrl-C and of a SIGKILL to the harness's group, and

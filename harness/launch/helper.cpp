@@ -7,10 +7,10 @@
 
 namespace fp8check {
 
-Captured capture_output(Nursery& nursery, const Strings& arguments, const Environment& environment,
-                        double timeout_seconds) {
+Captured capture_output(ForkServer& fork_server, const Strings& arguments,
+                        const Environment& environment, double timeout_seconds) {
   constexpr size_t kLongestOutput = 16 << 20;
-  Process process(nursery, {arguments, environment.variables, "."});
+  Process process(fork_server, {arguments, environment.variables, "."});
   Captured captured;
   const int64_t deadline = monotonic_now() + static_cast<int64_t>(timeout_seconds * 1e9);
   while (!process.gone()) {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "harness/base/environment.h"
-#include "harness/launch/nursery.h"
+#include "harness/launch/fork_server.h"
 
 namespace fp8check {
 
@@ -14,7 +14,7 @@ struct Captured {
 };
 
 // Runs one to its end, in the working folder.
-Captured capture_output(Nursery& nursery, const Strings& arguments, const Environment& environment,
-                        double timeout_seconds = 120);
+Captured capture_output(ForkServer& fork_server, const Strings& arguments,
+                        const Environment& environment, double timeout_seconds = 120);
 
 }  // namespace fp8check

@@ -20,7 +20,7 @@ namespace {
 constexpr int kChannelFd = 3;
 constexpr int kLinkFd = 4;
 
-// Leaves descriptors 0 to 4, and no others: the nursery's socket must not stay open here.
+// Leaves descriptors 0 to 4, and no others: the fork server's socket must not stay open here.
 void arrange_descriptors(const KeeperOrders& orders) {
   constexpr int kClear = 10;
   const int null = fcntl(open("/dev/null", O_RDONLY), F_DUPFD, kClear);

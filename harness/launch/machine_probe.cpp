@@ -68,9 +68,9 @@ std::vector<Gpu> visible_gpus(const std::vector<Gpu>& all, const std::string& vi
   return gpus;
 }
 
-void find_gpus(Machine& machine, Nursery& nursery, const Environment& environment) {
+void find_gpus(Machine& machine, ForkServer& fork_server, const Environment& environment) {
   const Captured table =
-      capture_output(nursery,
+      capture_output(fork_server,
                      {"nvidia-smi", "--query-gpu=uuid,name,compute_cap,memory.total,driver_version",
                       "--format=csv,noheader,nounits"},
                      environment);
@@ -86,7 +86,7 @@ void find_gpus(Machine& machine, Nursery& nursery, const Environment& environmen
   if (machine.gpus.empty()) machine.why_no_gpu = "CUDA_VISIBLE_DEVICES hides all GPUs";
 }
 
-PackageVersions installed_packages(const Strings& names, Nursery& nursery,
+PackageVersions installed_packages(const Strings& names, ForkServer& fork_server,
                                    const Environment& environment, const LaunchOptions& launch) {
   constexpr const char* kProgram = R"(
 import importlib.metadata as metadata, sys
@@ -100,7 +100,7 @@ for name in sys.argv[1:]:
   command.insert(command.end(), names.begin(), names.end());
   const std::string host = launch.hosts.empty() ? "localhost" : launch.hosts.front();
   const Captured answer =
-      capture_output(nursery, behind_prefix(launch.prefix, host, command), environment);
+      capture_output(fork_server, behind_prefix(launch.prefix, host, command), environment);
   if (!answer.succeeded) {
     throw InputError(
         {environment.python()},
@@ -117,12 +117,12 @@ for name in sys.argv[1:]:
 
 }  // namespace
 
-Machine probe_machine(const std::shared_ptr<Nursery>& nursery, const Environment& environment,
-                      const LaunchOptions& launch) {
+Machine probe_machine(const std::shared_ptr<ForkServer>& fork_server,
+                      const Environment& environment, const LaunchOptions& launch) {
   Machine machine{.cores = usable_cores(), .cpu = cpu_model(), .remote = places_remotely(launch)};
-  find_gpus(machine, *nursery, environment);
-  machine.packages = [nursery, environment, launch](const Strings& names) {
-    return installed_packages(names, *nursery, environment, launch);
+  find_gpus(machine, *fork_server, environment);
+  machine.packages = [fork_server, environment, launch](const Strings& names) {
+    return installed_packages(names, *fork_server, environment, launch);
   };
   return machine;
 }

@@ -42,7 +42,7 @@ std::optional<Path> find_program(const ProcessSpec& spec) {
   return std::nullopt;
 }
 
-Process::Process(Nursery& nursery, const ProcessSpec& spec, bool with_channel) {
+Process::Process(ForkServer& fork_server, const ProcessSpec& spec, bool with_channel) {
   const auto program = find_program(spec);
   if (!program) {
     report_ = {.start_error = ENOENT, .ended_at = monotonic_now()};
@@ -55,9 +55,9 @@ Process::Process(Nursery& nursery, const ProcessSpec& spec, bool with_channel) {
   std::tie(link_, their_link) = socket_pair(SOCK_STREAM);
   std::tie(output_, their_output) = output_pipe();
   if (with_channel) std::tie(channel_, their_channel) = socket_pair(SOCK_STREAM);
-  nursery.start_keeper({*program, std::filesystem::current_path() / spec.cwd, spec.arguments,
-                        std::move(variables), their_output.get(), their_channel.get(),
-                        their_link.get()});
+  fork_server.start_keeper({*program, std::filesystem::current_path() / spec.cwd, spec.arguments,
+                            std::move(variables), their_output.get(), their_channel.get(),
+                            their_link.get()});
 }
 
 Process::~Process() {

@@ -10,9 +10,9 @@
 
 #include "harness/base/environment.h"
 #include "harness/base/text.h"
+#include "harness/launch/fork_server.h"
 #include "harness/launch/forked.h"
 #include "harness/launch/keeper.h"
-#include "harness/launch/nursery.h"
 
 namespace fp8check {
 
@@ -29,7 +29,7 @@ using OutputSink = std::function<void(std::string_view)>;
 class Process {
  public:
   // `with_channel` gives the command a socket to us as its descriptor 3.
-  Process(Nursery& nursery, const ProcessSpec& spec, bool with_channel = false);
+  Process(ForkServer& fork_server, const ProcessSpec& spec, bool with_channel = false);
   // Kills what still runs, and waits until it is gone.
   ~Process();
   Process(const Process&) = delete;

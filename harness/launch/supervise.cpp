@@ -21,7 +21,7 @@ class Supervisor {
  public:
   Supervisor(const std::vector<TaskSpec>& specs, const Supervision& rules, PhaseOutcome& outcome)
       : rules_(rules), outcome_(outcome), stall_(rules.stall), started_(monotonic_now()) {
-    for (const TaskSpec& spec : specs) tasks_.emplace_back(spec, rules.nursery, rules.workers);
+    for (const TaskSpec& spec : specs) tasks_.emplace_back(spec, rules.fork_server, rules.workers);
   }
 
   void run() {

@@ -9,7 +9,7 @@
 namespace fp8check {
 
 struct Supervision {
-  Nursery& nursery;
+  ForkServer& fork_server;
   double timeout = 0;           // seconds
   std::optional<double> stall;  // as in the case file
   bool writes_record = true;    // else its output is the heartbeat

@@ -31,10 +31,10 @@ int wait_status_of(std::string_view reply) {
 
 }  // namespace
 
-Task::Task(const TaskSpec& spec, Nursery& nursery, WorkerPool* pool)
+Task::Task(const TaskSpec& spec, ForkServer& fork_server, WorkerPool* pool)
     : spec_(spec), pool_(spec.worker ? pool : nullptr), log_(spec.log) {
   if (pool_ == nullptr || !spec.worker) {
-    process_ = std::make_unique<Process>(nursery, spec.process);
+    process_ = std::make_unique<Process>(fork_server, spec.process);
     return;
   }
   process_ = pool_->take(*spec.worker);

@@ -20,7 +20,7 @@ struct TaskSpec {
 class Task {
  public:
   // With no pool, or no worker in the spec, it starts cold.
-  Task(const TaskSpec& spec, Nursery& nursery, WorkerPool* pool);
+  Task(const TaskSpec& spec, ForkServer& fork_server, WorkerPool* pool);
 
   void add_events(std::vector<pollfd>& events) const;
   void pump();

@@ -14,7 +14,7 @@ std::unique_ptr<Process> WorkerPool::take(const ProcessSpec& spec) {
       return worker;
     }
   }
-  return std::make_unique<Process>(*nursery_, spec, true);
+  return std::make_unique<Process>(*fork_server_, spec, true);
 }
 
 void WorkerPool::put_back(const ProcessSpec& spec, std::unique_ptr<Process> worker) {

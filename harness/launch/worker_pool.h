@@ -15,8 +15,8 @@ namespace fp8check {
 class WorkerPool {
  public:
   // Past `capacity` idle workers, the one that has waited longest is ended.
-  WorkerPool(std::shared_ptr<Nursery> nursery, size_t capacity)
-      : nursery_(std::move(nursery)), capacity_(capacity) {}
+  WorkerPool(std::shared_ptr<ForkServer> fork_server, size_t capacity)
+      : fork_server_(std::move(fork_server)), capacity_(capacity) {}
   ~WorkerPool() { clear(); }
 
   // An idle worker that was started with this spec, or else a new one.
@@ -30,7 +30,7 @@ class WorkerPool {
     std::unique_ptr<Process> process;
   };
 
-  std::shared_ptr<Nursery> nursery_;
+  std::shared_ptr<ForkServer> fork_server_;
   size_t capacity_;
   std::mutex mutex_;
   std::list<Idle> idle_;

@@ -14,7 +14,7 @@ constexpr int kNoiseRuns = 4;
 
 struct Candidate {
   Case subject;
-  Placement placement;
+  DeviceChoice device_choice;
   RunSpec spec;
   std::string unsupported;
 };
@@ -37,15 +37,15 @@ class Planner {
   }
 
   void add(const Case& subject) {
-    Candidate own = candidate(subject, options_.placement);
+    Candidate own = candidate(subject, options_.device_choice);
     PlannedCase& planned =
-        plan_.cases.emplace_back(PlannedCase{subject, own.placement, own.unsupported});
+        plan_.cases.emplace_back(PlannedCase{subject, own.device_choice, own.unsupported});
     if (!own.unsupported.empty()) return;
 
     const Manifest& manifest = subject.file->trainer;
     // Bits may differ between transports, so a twin takes the case's own.
-    const PlacementRequest same{own.placement.device, own.placement.transport};
-    const PlacementRequest any{same.device, options_.placement.transport};
+    const DeviceRequest same{own.device_choice.device, own.device_choice.transport};
+    const DeviceRequest any{same.device, options_.device_choice.transport};
     const auto baseline = relative(own, manifest.baseline, any, "baseline");
     const auto evaluator = evaluating_baseline(own, baseline, any);
     const auto twin = relative(own, manifest.twin, same, "twin");
@@ -71,15 +71,15 @@ class Planner {
   Plan take() { return std::move(plan_); }
 
  private:
-  Candidate candidate(const Case& subject, const PlacementRequest& request) const {
+  Candidate candidate(const Case& subject, const DeviceRequest& request) const {
     Candidate result{subject, place(subject, request, machine_)};
-    result.unsupported = result.placement.unsupported;
+    result.unsupported = result.device_choice.unsupported;
     if (!result.unsupported.empty()) return result;
     result.unsupported =
-        unmet_requirement(subject, result.placement, machine_, installed_).value_or("");
+        unmet_requirement(subject, result.device_choice, machine_, installed_).value_or("");
     if (!result.unsupported.empty()) return result;
     try {
-      result.spec = resolve_run(subject, result.placement, environment_);
+      result.spec = resolve_run(subject, result.device_choice, environment_);
       if (result.spec.golden_folder && options_.golden_folder) {
         result.spec.golden_folder = options_.golden_folder;
       }
@@ -92,10 +92,10 @@ class Planner {
   }
 
   std::optional<Candidate> relative(const Candidate& own, const std::vector<ResetRule>& rules,
-                                    const PlacementRequest& request, const std::string& role,
+                                    const DeviceRequest& request, const std::string& role,
                                     const Strings& kept = {}) const {
     if (rules.empty()) return std::nullopt;
-    const Case reset = reset_case(own.subject, rules, own.placement, kept);
+    const Case reset = reset_case(own.subject, rules, own.device_choice, kept);
     if (reset.config == own.subject.config) return std::nullopt;
     if (reset.invalid) {
       throw InputError(
@@ -113,7 +113,7 @@ class Planner {
   // The baseline itself must not evaluate, or it would share what an evaluation does to training.
   std::optional<Candidate> evaluating_baseline(const Candidate& own,
                                                const std::optional<Candidate>& baseline,
-                                               const PlacementRequest& request) const {
+                                               const DeviceRequest& request) const {
     const Manifest& manifest = own.subject.file->trainer;
     const auto was_reset = [&](const std::string& key) {
       return own.subject.config.value(key, Json()) != baseline->subject.config.value(key, Json());
@@ -176,7 +176,7 @@ std::vector<size_t> PlannedCase::runs() const {
 
 Plan make_plan(const std::vector<Case>& cases, const PlanOptions& options, const Machine& machine,
                const Environment& environment) {
-  require_known_transport(cases, options.placement.transport);
+  require_known_transport(cases, options.device_choice.transport);
   Planner planner(cases, options, machine, environment);
   Problems problems;
   std::set<const CaseFile*> refused;  // one case's problems stand for its file's

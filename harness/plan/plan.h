@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "harness/base/environment.h"
-#include "harness/plan/placement.h"
+#include "harness/plan/device_choice.h"
 #include "harness/plan/run_spec.h"
 
 namespace fp8check {
@@ -25,7 +25,7 @@ struct PlannedRun {
 
 struct PlannedCase {
   Case subject;
-  Placement placement;
+  DeviceChoice device_choice;
   std::string unsupported;  // the reason; such a case has no runs
   RunUse own;
   std::optional<RunUse> baseline;  // absent where the case is its own
@@ -44,7 +44,7 @@ struct Plan {
 };
 
 struct PlanOptions {
-  PlacementRequest placement;
+  DeviceRequest device_choice;
   std::optional<Path> golden_folder;  // instead of each file's own
   bool goldens = true;
   int repeat = 1;

@@ -64,7 +64,7 @@ bool starts_own_ranks(const Words& launch, const TemplateScope& scope) {
   return mode.read(scalar_node(launch.first(scope).value_or("per-rank"), launch.where())) == "once";
 }
 
-std::vector<PhaseSpec> phases_of(const Case& subject, const Placement& placement) {
+std::vector<PhaseSpec> phases_of(const Case& subject, const DeviceChoice& device_choice) {
   const CaseFile& file = *subject.file;
   std::vector<PhaseConfig> declared = declared_phases(file, subject.config);
   if (declared.empty()) declared.push_back({nullptr, subject.config});
@@ -75,7 +75,7 @@ std::vector<PhaseSpec> phases_of(const Case& subject, const Placement& placement
                    .ranks = ranks_of(file, config),
                    .last_step = steps_in(config),
                    .declared = phase};
-    Config context = placement.context;
+    Config context = device_choice.context;
     context["ranks"] = spec.ranks;
     const TemplateScope scope{{config, &context, &file.keys}, file.trainer.maps};
     spec.starts_own_ranks = starts_own_ranks(file.trainer.launch, scope);
@@ -141,7 +141,7 @@ void resolve_expectations(RunSpec& spec, const Manifest& manifest, const Templat
 
 }  // namespace
 
-RunSpec resolve_run(const Case& subject, const Placement& placement,
+RunSpec resolve_run(const Case& subject, const DeviceChoice& device_choice,
                     const Environment& environment) {
   const CaseFile& file = *subject.file;
   const Manifest& manifest = file.trainer;
@@ -149,19 +149,19 @@ RunSpec resolve_run(const Case& subject, const Placement& placement,
                .file = subject.file,
                .trainer = manifest.name,
                .config = without_preset_names(file, subject.config),
-               .device = placement.device,
-               .transport = placement.transport,
+               .device = device_choice.device,
+               .transport = device_choice.transport,
                .ranks = subject.ranks,
-               .gpus = placement.gpus,
-               .context = placement.context,
+               .gpus = device_choice.gpus,
+               .context = device_choice.context,
                .exact = subject.config.value("numerics", Json()) == "exact",
-               .phases = phases_of(subject, placement),
+               .phases = phases_of(subject, device_choice),
                .harness_command = environment.command()};
   spec.capture = capture_of(spec.config, spec.phases);
   spec.golden_key = golden_key_of(file, spec.config);
   if (file.golden) spec.golden_folder = file.golden_folder();
 
-  Config context = placement.context;
+  Config context = device_choice.context;
   for (const std::string name : {"out", "scratch"}) context[name] = "{" + name + "}";  // per phase
   const TemplateScope scope{{subject.config, &context, &file.keys}, manifest.maps, &environment};
   const int64_t cores = manifest.cores.absent() ? spec.ranks : manifest.cores.integer(scope.values);
@@ -171,9 +171,10 @@ RunSpec resolve_run(const Case& subject, const Placement& placement,
 }
 
 Case reset_case(const Case& subject, const std::vector<ResetRule>& rules,
-                const Placement& placement, const Strings& kept) {
+                const DeviceChoice& device_choice, const Strings& kept) {
   const CaseFile& file = *subject.file;
-  const TemplateScope scope{{subject.config, &placement.context, &file.keys}, file.trainer.maps};
+  const TemplateScope scope{{subject.config, &device_choice.context, &file.keys},
+                            file.trainer.maps};
   Settings changes;
   for (const ResetRule& rule : rules) {
     if (!rule.when.holds(scope.values)) continue;

@@ -42,7 +42,7 @@ struct RunSpec {
   int ranks = 1;   // of the widest phase
   int gpus = 0;    // that it runs on here
   int cores = 1;   // that it keeps busy
-  Config context;  // the placement's, in which `gpus` is the machine's count
+  Config context;  // the device choice's, in which `gpus` is the machine's count
   bool exact = false;
   int perturb = 0;           // 1 and up in the runs that measure noise
   std::vector<int> capture;  // steps whose tensors are wanted, ascending

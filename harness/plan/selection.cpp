@@ -137,7 +137,7 @@ class Selector {
   Listing listing_;
 };
 
-void apply_filter(const Expression& filter, const PlacementRequest& request, const Machine& machine,
+void apply_filter(const Expression& filter, const DeviceRequest& request, const Machine& machine,
                   std::vector<Case>& cases) {
   KeyTable known;
   std::set<const CaseFile*> files;
@@ -169,7 +169,7 @@ Listing select_cases(const Selection& selection, const Machine& machine, const P
   }
   Listing listing = Selector(selection, home).select(selection.targets);
   for (const Expression& filter : filters) {
-    apply_filter(filter, selection.placement, machine, listing.cases);
+    apply_filter(filter, selection.device_choice, machine, listing.cases);
   }
   return listing;
 }

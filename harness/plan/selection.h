@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "harness/plan/device_choice.h"
 #include "harness/plan/expand.h"
-#include "harness/plan/placement.h"
 
 namespace fp8check {
 
@@ -13,7 +13,7 @@ struct Selection {
   Strings filters;  // all must hold
   Strings tiers;
   Strings sets;  // KEY=VALUE
-  PlacementRequest placement;
+  DeviceRequest device_choice;
 };
 
 struct Listing {

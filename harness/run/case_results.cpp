@@ -15,8 +15,8 @@ Strings reproduction_flags(const RunOptions& options, const Host& host) {
   const auto add = [&](const std::string& flag, const std::string& value) {
     if (!value.empty()) flags.insert(flags.end(), {flag, value});
   };
-  add("--device", options.placement.device);
-  add("--transport", options.placement.transport);
+  add("--device", options.device_choice.device);
+  add("--transport", options.device_choice.transport);
   if (options.goldens == GoldenMode::kOff) {
     flags.emplace_back("--no-golden");
   } else if (options.golden_folder) {
@@ -34,19 +34,19 @@ Strings reproduction_flags(const RunOptions& options, const Host& host) {
   return flags;
 }
 
-void describe_run(CaseResult& result, const Trial& trial, const Path& out) {
+void describe_run(CaseResult& result, const FinishedRun& finished, const Path& out) {
   const auto inside = [&](const Path& path) { return path.lexically_relative(out).string(); };
-  result.folder = inside(trial.outcome.folder);
-  result.retries = trial.outcome.retries;
-  result.seconds = trial.outcome.seconds;
+  result.folder = inside(finished.outcome.folder);
+  result.retries = finished.outcome.retries;
+  result.seconds = finished.outcome.seconds;
   result.phases.clear();
-  for (size_t i = 0; i < trial.outcome.phases.size(); ++i) {
-    const PhaseOutcome& phase = trial.outcome.phases[i];
+  for (size_t i = 0; i < finished.outcome.phases.size(); ++i) {
+    const PhaseOutcome& phase = finished.outcome.phases[i];
     std::vector<ProcessOutcome> processes = phase.processes;
     std::sort(processes.begin(), processes.end(),
               [](const auto& a, const auto& b) { return a.rank < b.rank; });
     PhaseResult& entry =
-        result.phases.emplace_back(PhaseResult{trial.spec.phases[i].name, phase.command});
+        result.phases.emplace_back(PhaseResult{finished.spec.phases[i].name, phase.command});
     for (const ProcessOutcome& process : processes) entry.logs.push_back(inside(process.log));
   }
 }
@@ -114,9 +114,9 @@ CaseResult EntryWriter::entry(const Case& subject, const std::string& device,
   return result;
 }
 
-void settle(CaseResult& result, const Case& subject, const Trial& trial, Verdict verdict,
+void settle(CaseResult& result, const Case& subject, const FinishedRun& finished, Verdict verdict,
             const Path& out) {
-  describe_run(result, trial, out);
+  describe_run(result, finished, out);
   result.verdict = std::move(verdict);
   std::ranges::copy(subject.file->doubts, std::back_inserter(result.verdict.notes));
   result.reason = result.verdict.unsupported;
@@ -125,7 +125,7 @@ void settle(CaseResult& result, const Case& subject, const Trial& trial, Verdict
     return;
   }
   result.outcome = result.verdict.passed() ? Outcome::kPass : Outcome::kFail;
-  apply_expect(result, subject, trial.spec);
+  apply_expect(result, subject, finished.spec);
 }
 
 void validate_expect(const CaseFile& file) {

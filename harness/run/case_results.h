@@ -21,7 +21,7 @@ class EntryWriter {
 };
 
 // Fills in how the run went, and the outcome that the verdict and the file's `expect` give.
-void settle(CaseResult& result, const Case& subject, const Trial& trial, Verdict verdict,
+void settle(CaseResult& result, const Case& subject, const FinishedRun& finished, Verdict verdict,
             const Path& out);
 
 // Refuses an `expect` that names an unknown check.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/checks/golden_update.h"
+#include "harness/checks/golden/golden_update.h"
 #include "harness/plan/resolve.h"
 
 namespace fp8check {
@@ -63,10 +63,10 @@ void add_goldens_of(const Case& subject, const Path& folder, const Environment& 
   const Machine anywhere{.remote = true};
   for (const Transport& transport : manifest.transports) {
     for (const std::string& device : transport.devices) {
-      const Placement placement = place(subject, {device, transport.name}, anywhere);
-      RunSpec spec = resolve_run(subject, placement, environment);
-      RunSpec baseline =
-          resolve_run(reset_case(subject, manifest.baseline, placement), placement, environment);
+      const DeviceChoice device_choice = place(subject, {device, transport.name}, anywhere);
+      RunSpec spec = resolve_run(subject, device_choice, environment);
+      RunSpec baseline = resolve_run(reset_case(subject, manifest.baseline, device_choice),
+                                     device_choice, environment);
       spec.golden_folder = baseline.golden_folder = folder;
       for (const Path& path : goldens_of(spec, baseline)) needed.insert(fs::weakly_canonical(path));
     }

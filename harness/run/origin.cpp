@@ -79,8 +79,8 @@ Json describe_origin(const Strings& arguments, const RunOptions& options, const 
                  {"started", fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)))},
                  {"arguments", Json::array()},
                  {"options",
-                  {{"device", options.placement.device},
-                   {"transport", options.placement.transport},
+                  {{"device", options.device_choice.device},
+                   {"transport", options.device_choice.transport},
                    {"launcher", host.launch.launcher},
                    {"golden", options.goldens == GoldenMode::kOff ? "off"
                               : options.golden_folder ? display_path(*options.golden_folder)

@@ -7,7 +7,7 @@
 namespace fp8check {
 namespace {
 
-std::vector<Failure> differences(const Trial& first, Trial again) {
+std::vector<Failure> differences(const FinishedRun& first, FinishedRun again) {
   again.spec.golden_folder.reset();
   std::vector<Failure> failures;
   for (const CheckResult& check : judge(again, {.twin = &first}).checks) {
@@ -18,7 +18,7 @@ std::vector<Failure> differences(const Trial& first, Trial again) {
 
 }  // namespace
 
-void require_repeatable(const Trial& first, const std::vector<const Trial*>& repeats,
+void require_repeatable(const FinishedRun& first, const std::vector<const FinishedRun*>& repeats,
                         Verdict& verdict) {
   const auto twin = std::find_if(verdict.checks.begin(), verdict.checks.end(),
                                  [](const CheckResult& result) { return result.check == "twin"; });

@@ -8,9 +8,9 @@
 #include "harness/launch/locks.h"
 #include "harness/launch/machine_probe.h"
 #include "harness/run/case_results.h"
+#include "harness/run/live_results.h"
 #include "harness/run/origin.h"
 #include "harness/run/scheduler.h"
-#include "harness/run/scoreboard.h"
 
 namespace fp8check {
 namespace {
@@ -48,17 +48,17 @@ bool was_interrupted(const RunOutcome& outcome) {
 }  // namespace
 
 Host Host::probe(const Environment& environment, const LaunchOptions& launch) {
-  const auto nursery = std::make_shared<Nursery>();
-  return {environment, launch, nursery, probe_machine(nursery, environment, launch)};
+  const auto fork_server = std::make_shared<ForkServer>();
+  return {environment, launch, fork_server, probe_machine(fork_server, environment, launch)};
 }
 
 std::shared_ptr<WorkerPool> make_worker_pool(const RunOptions& options, const Host& host) {
-  return std::make_shared<WorkerPool>(host.nursery,
+  return std::make_shared<WorkerPool>(host.fork_server,
                                       std::max(8, 2 * std::max(host.machine.cores, options.jobs)));
 }
 
 Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const Host& host) {
-  const Executor executor{host.environment, host.machine, host.launch, *host.nursery};
+  const Executor executor{host.environment, host.machine, host.launch, *host.fork_server};
   // Here and not in `vet`, which a case that is unsupported on this machine never reaches.
   Problems problems;
   std::set<const CaseFile*> seen;
@@ -73,8 +73,8 @@ Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const
     return executor.vet(spec);
   };
   return make_plan(cases,
-                   {options.placement, options.golden_folder, options.goldens != GoldenMode::kOff,
-                    options.repeat, needs_noise_band, vet},
+                   {options.device_choice, options.golden_folder,
+                    options.goldens != GoldenMode::kOff, options.repeat, needs_noise_band, vet},
                    host.machine, host.environment);
 }
 
@@ -83,24 +83,24 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
   const StopSignal stop;
   Resources resources(host.machine, options.jobs, lock_folder(host.environment));
   const auto workers = options.workers ? options.workers : make_worker_pool(options, host);
-  const Executor executor{host.environment, host.machine, host.launch,
-                          *host.nursery,    &stop,        options.warm ? workers.get() : nullptr};
-  Ledger ledger(plan, options, provenance_of(results.origin));
-  Scoreboard scoreboard(plan, options, host, progress, std::move(results));
+  const Executor executor{host.environment,  host.machine, host.launch,
+                          *host.fork_server, &stop,        options.warm ? workers.get() : nullptr};
+  FinishedRuns finished_runs(plan, options, provenance_of(results.origin));
+  LiveResults live_results(plan, options, host, progress, std::move(results));
 
   const auto perform = [&](size_t run, const Grant& grant, const std::function<void()>& free_gpus) {
     const RunSpec& spec = plan.runs[run].spec;
     std::vector<Gpu> gpus;
     for (const size_t index : grant.gpus) gpus.push_back(host.machine.gpus[index]);
-    scoreboard.run_started(run);
+    live_results.run_started(run);
     const Path folder = options.out / "runs" / file_name_for(spec.id + "," + spec.transport);
     RunOutcome outcome = executor.execute(spec, folder, gpus);
     free_gpus();
     if (was_interrupted(outcome)) return;
-    Trial trial = examine(spec, std::move(outcome));
-    scoreboard.run_finished(run, trial);
-    ledger.add(run, std::move(trial),
-               [&](Judgement next) { scoreboard.case_judged(std::move(next)); });
+    FinishedRun finished = examine(spec, std::move(outcome));
+    live_results.run_finished(run, finished);
+    finished_runs.add(run, std::move(finished),
+                      [&](Judgement next) { live_results.case_judged(std::move(next)); });
   };
   std::vector<Job> jobs;
   for (const size_t run : launch_order(plan, options.durations)) {
@@ -113,12 +113,12 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
   const auto starved = [&] {
     workers->clear();
     if (!std::exchange(told, true))
-      scoreboard.notice("waiting for GPUs that another fp8check is using");
+      live_results.notice("waiting for GPUs that another fp8check is using");
   };
-  run_jobs(jobs, resources, stop, {[&] { scoreboard.tick(); }, starved});
+  run_jobs(jobs, resources, stop, {[&] { live_results.tick(); }, starved});
   // An idle worker holds memory on its GPU, whose lock ends here.
   if (!options.workers || !host.machine.gpus.empty()) workers->clear();
-  return scoreboard.finish(stop.requested());
+  return live_results.finish(stop.requested());
 }
 
 }  // namespace fp8check

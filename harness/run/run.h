@@ -17,13 +17,13 @@ namespace fp8check {
 struct Host {
   Environment environment;
   LaunchOptions launch;
-  std::shared_ptr<Nursery> nursery;
+  std::shared_ptr<ForkServer> fork_server;
   Machine machine;
 
-  // Call it while the process is small: see Nursery.
+  // Call it while the process is small: see ForkServer.
   static Host probe(const Environment& environment, const LaunchOptions& launch = {});
   Captured ask(const Strings& helper) const {
-    return capture_output(*nursery, helper, environment);
+    return capture_output(*fork_server, helper, environment);
   }
 };
 
@@ -39,7 +39,7 @@ inline constexpr int kMostRepeats = 1000;
 
 struct RunOptions {
   Path out;  // an empty folder, or one that OutFolder prepared
-  PlacementRequest placement;
+  DeviceRequest device_choice;
   std::optional<Path> golden_folder;
   GoldenMode goldens = GoldenMode::kCheck;
   int jobs = 0;  // 0: as many as the cores and GPUs take

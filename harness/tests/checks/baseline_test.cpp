@@ -9,12 +9,12 @@ using testing::HasSubstr;
 using testing::StartsWith;
 
 std::string against(const ToyRun& run, const ToyRun& plain, const NoiseBand* band = nullptr) {
-  const Trial baseline = plain.examined();
+  const FinishedRun baseline = plain.examined();
   return told(run.check("baseline", {&baseline, nullptr, band}));
 }
 
 std::shared_ptr<const NoiseBand> band_of(double shift) {
-  const Trial moved = ToyRun(1, false, shift).examined();
+  const FinishedRun moved = ToyRun(1, false, shift).examined();
   return measure_noise(ToyRun(1, false).examined(), {&moved});
 }
 
@@ -30,8 +30,8 @@ TEST(Baseline, EvaluationsAreThoseOfABaselineThatEvaluates) {
     run.add(0, {{"type", "eval"}, {"step", step}, {"metrics", {{"loss", loss}}}});
     return run;
   };
-  const Trial baseline = ToyRun().examined();
-  const Trial evaluator = evaluating(1, 2, 4.5).examined();
+  const FinishedRun baseline = ToyRun().examined();
+  const FinishedRun evaluator = evaluating(1, 2, 4.5).examined();
   const auto judged = [&](const ToyRun& run) {
     return told(run.check("baseline", {.baseline = &baseline, .evaluator = &evaluator}));
   };
@@ -47,7 +47,7 @@ TEST(Baseline, TheCauseComesBeforeItsEffects) {
   scale_values(run.tensor(1, 2, kSecondWeight, "grad"), 2);
   scale_values(run.tensor(0, 3, kFirstWeight, "master"), 1.001);
   run.line(0, {{"type", "step"}, {"step", 2}}).json["metrics"]["grad_norm"] = 3;
-  const Trial baseline = ToyRun().examined();
+  const FinishedRun baseline = ToyRun().examined();
   const Verdict verdict = judge(run.examined(), {&baseline});
   Strings order;
   for (const Failure& failure : result_of(verdict, "baseline").failures)
@@ -110,7 +110,7 @@ TEST(Baseline, WhatEitherSideLacksFails) {
 TEST(Baseline, DependantsOfAFailedBaselineAreNeitherGreenNorBlamed) {
   ToyRun plain;
   plain.outcome.phases[0].processes[0].exit_code = 1;
-  const Trial baseline = plain.examined();
+  const FinishedRun baseline = plain.examined();
   const Verdict verdict = judge(ToyRun(2).examined(), {&baseline});
   EXPECT_FALSE(verdict.passed());
   EXPECT_EQ(verdict.blocked_by, "toy/tp=1");
@@ -139,7 +139,7 @@ TEST(Baseline, OneNoisyElementDoesNotWidenEveryGradientsBand) {
   ToyRun moved(1, false, 0.01);
   edit<double>(moved.tensor(0, 1, kNormWeight, "grad"), 0,
                [](double value) { return value + 0.15; });
-  const Trial perturbed = moved.examined();
+  const FinishedRun perturbed = moved.examined();
   const auto band = measure_noise(ToyRun(1, false).examined(), {&perturbed});
   ToyRun run(2, false);
   scale_values(run.tensor(1, 1, kFirstWeight, "grad"), 0.5);
@@ -173,7 +173,7 @@ TEST(Baseline, EachMetricHasItsOwnStatedTolerance) {
 }
 
 TEST(Twin, OneUlpFailsEvenInNative) {
-  const Trial twin = ToyRun(2, false).examined();
+  const FinishedRun twin = ToyRun(2, false).examined();
   ToyRun run(2, false);
   run.spec.tolerance = {{"default", 0.1}};
   EXPECT_EQ(told(run.check("twin", {nullptr, &twin})), "pass");
@@ -184,7 +184,7 @@ TEST(Twin, OneUlpFailsEvenInNative) {
 }
 
 TEST(Twin, ComparesWhatAToleranceExemptsFromDefaultIgnore) {
-  const Trial twin = ToyRun(2, false).examined();
+  const FinishedRun twin = ToyRun(2, false).examined();
   ToyRun run(2, false);
   run.spec.tolerance = {{"default", "ignore"}, {"loss", 0.1}};
   for (const int rank : {0, 1})

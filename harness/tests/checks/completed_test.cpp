@@ -1,7 +1,7 @@
 #include <cmath>
 #include <csignal>
 
-#include "harness/checks/crash.h"
+#include "harness/checks/completed/crash.h"
 #include "harness/launch/bounded_log.h"
 #include "harness/tests/checks/toy_run.h"
 
@@ -148,7 +148,7 @@ TEST(Completed, AResumeMustGoOnWhereTheFirstPhaseEnded) {
               HasSubstr("started again instead of resuming"));
   second.drop({{"step", 1}});
   second.drop({{"step", 2}});
-  const Trial baseline = ToyRun().examined();
+  const FinishedRun baseline = ToyRun().examined();
   ToyRun run = resumed_by(second, 3);
   EXPECT_EQ(told(run.check("baseline", {&baseline})), "pass");
   run.outcome.phases.pop_back();

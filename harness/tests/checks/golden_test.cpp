@@ -1,5 +1,5 @@
-#include "harness/checks/golden_file.h"
-#include "harness/checks/golden_update.h"
+#include "harness/checks/golden/golden_file.h"
+#include "harness/checks/golden/golden_update.h"
 #include "harness/tests/checks/toy_run.h"
 
 namespace fp8check {
@@ -17,10 +17,11 @@ class Goldens : public testing::Test {
     return run;
   }
 
-  Path store(const ToyRun& run, const Relatives& relatives = {}, const Path& below = "") const {
-    const Trial trial = run.examined();
+  Path store(const ToyRun& run, const ReferenceRuns& references = {},
+             const Path& below = "") const {
+    const FinishedRun finished = run.examined();
     const auto candidate =
-        golden_candidate(trial, relatives, judge(trial, relatives), {{"commit", "abc"}});
+        golden_candidate(finished, references, judge(finished, references), {{"commit", "abc"}});
     if (!candidate) return {};
     write_json(folder_.path() / below / candidate->path, candidate->content);
     return folder_.path() / below / candidate->path;
@@ -34,7 +35,7 @@ TEST_F(Goldens, AMissingOneFailsAndNamesTheCommand) {
 }
 
 TEST_F(Goldens, AnExactOneServesEveryLayout) {
-  const Trial baseline = toy().examined();
+  const FinishedRun baseline = toy().examined();
   const Path path = store(toy(2), {&baseline});
   EXPECT_THAT(path.filename().string(), StartsWith("tp_1-"));
   EXPECT_TRUE(is_golden_file(path));
@@ -69,7 +70,7 @@ TEST_F(Goldens, AnEvaluationThatVanishesFails) {
   store(run);
   EXPECT_EQ(told(run.check("golden")), "pass");
   EXPECT_THAT(told(toy().check("golden")), StartsWith("step 3: the evaluation's loss is missing"));
-  const Trial baseline = run.examined();
+  const FinishedRun baseline = run.examined();
   EXPECT_EQ(told(toy(2).check("golden", {&baseline})), "pass") << "the golden is the baseline's";
 }
 

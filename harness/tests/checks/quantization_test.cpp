@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "harness/checks/scaling.h"
+#include "harness/checks/quantization/scaling.h"
 #include "harness/tests/checks/toy_run.h"
 
 namespace fp8check {

@@ -125,15 +125,15 @@ void ToyRun::log(int rank, const std::string& text) const {
   scratch->write(fmt::format("{}.log", rank), text);
 }
 
-Trial ToyRun::examined() const {
+FinishedRun ToyRun::examined() const {
   std::filesystem::remove_all(outcome.phases[0].out);
   write_test_record(outcome.phases[0].out, lines);
   validate_expectations(spec);
   return examine(spec, outcome);
 }
 
-CheckResult ToyRun::check(const std::string& name, const Relatives& relatives) const {
-  return result_of(judge(examined(), relatives), name);
+CheckResult ToyRun::check(const std::string& name, const ReferenceRuns& references) const {
+  return result_of(judge(examined(), references), name);
 }
 
 void scale_values(TestLine& line, double factor) {

@@ -29,8 +29,8 @@ struct ToyRun {
   void add(int rank, const Json& json, std::map<std::string, TestArray> arrays = {});
   void log(int rank, const std::string& text) const;
 
-  Trial examined() const;
-  CheckResult check(const std::string& name, const Relatives& relatives = {}) const;
+  FinishedRun examined() const;
+  CheckResult check(const std::string& name, const ReferenceRuns& references = {}) const;
 
   std::shared_ptr<Scratch> scratch = std::make_shared<Scratch>();
   RunSpec spec;

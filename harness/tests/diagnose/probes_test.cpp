@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "harness/diagnose/doctor.h"
-#include "harness/diagnose/lab.h"
+#include "harness/diagnose/experiment.h"
 #include "harness/diagnose/pinpoint.h"
 
 namespace fp8check {

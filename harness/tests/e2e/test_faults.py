@@ -174,7 +174,7 @@ def test_a_run_goes_on_after_the_process_that_starts_ranks_is_killed(project):
     out = project.path / "out"
     harness = project.start("run", "--out", out, "--jobs", "1", "--no-pinpoint")
     project.wait_until(lambda: list(out.rglob("rank-0.jsonl")))
-    for name in ("fp8-nursery", "fp8-keeper"):
+    for name in ("fp8-fork-server", "fp8-keeper"):
         os.kill(process_named(project, name), signal.SIGKILL)
     harness.communicate()
     assert harness.returncode == 1 and saved_outcomes(out) == ["fail", "pass"]
@@ -219,7 +219,7 @@ def test_a_kill_at_a_random_moment_gives_no_false_green_and_no_damaged_file(proj
     try:
         harness.wait(chance.uniform(0, 0.7))
     except subprocess.TimeoutExpired:
-        # A rank, a keeper, the nursery or the harness.
+        # A rank, a keeper, the fork server or the harness.
         victim = chance.choice([harness.pid, *project.processes()])
         subprocess.run(["kill", "-KILL", str(victim)], check=False)
     harness.communicate()

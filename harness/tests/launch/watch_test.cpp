@@ -51,14 +51,14 @@ TEST(BoundedLog, SaysWhenTheDiskIsFull) {
 
 TEST(Process, AHelperGivesItsOutputOrTheReasonForNone) {
   const Environment environment = Environment::of_this_process();
-  Nursery nursery;
+  ForkServer fork_server;
   EXPECT_EQ(
-      capture_output(nursery, {"sh", "-c", "cat; echo a; echo b >&2"}, environment, 60).output,
+      capture_output(fork_server, {"sh", "-c", "cat; echo a; echo b >&2"}, environment, 60).output,
       "a\nb\n");
-  EXPECT_FALSE(capture_output(nursery, {"false"}, environment, 60).succeeded);
-  EXPECT_EQ(capture_output(nursery, {"no-such-program"}, environment, 60).output,
+  EXPECT_FALSE(capture_output(fork_server, {"false"}, environment, 60).succeeded);
+  EXPECT_EQ(capture_output(fork_server, {"no-such-program"}, environment, 60).output,
             "no-such-program was not found");
-  EXPECT_EQ(capture_output(nursery, {"sleep", "600"}, environment, 0.01).output,
+  EXPECT_EQ(capture_output(fork_server, {"sleep", "600"}, environment, 0.01).output,
             "sleep did not answer in time");
 }
 

@@ -116,8 +116,8 @@ TEST_F(Planning, NcclIsTheDefaultWhereEachRankHasAGpu) {
 }
 
 TEST_F(Planning, ARequestThatCannotBeMetIsRefusedWithItsRemedy) {
-  const auto error = [&](const PlacementRequest& request) {
-    options.placement = request;
+  const auto error = [&](const DeviceRequest& request) {
+    options.device_choice = request;
     return refusal([&] { plan(""); });
   };
   EXPECT_THAT(error({"", "nccl"}),

@@ -84,7 +84,7 @@ TEST(Blame, JoinsTwoWaysIntoOneFaultOnlyIfTheyStartInTheSameTensor) {
 
 TEST(Blame, FindsTwoFaultsInSparseCovers) {
   std::mt19937 random(1);
-  for (int trial = 0; trial < 5; ++trial) {
+  for (int finished = 0; finished < 5; ++finished) {
     Results results = passing_sparse(300, 20, random);
     fail_where(results, "k1 > 0 and k7 == 2");
     fail_where(results, "k3 == 1 and k4 > 0 and k15 == 0");

@@ -1,0 +1,164 @@
+// `quantization`: FP8 bytes are the harness's own cast of their source, and scales and statistics
+// follow the requested recipe.
+#include "harness/checks/quantization/quantization.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/checks/check.h"
+
+namespace fp8check {
+namespace {
+
+// Whether it could be judged.
+bool check_fp8_tensor(const TensorKey& key, const Tensor& cast, const Quantization& rule,
+                      const CheckInput& input) {
+  Findings& findings = input.findings;
+  const int rank = cast.pieces[0].rank;
+  if (rule.is(Scaling::Kind::kNone) || is_in(key.role, rule.forbid)) {
+    findings.add(key, rank,
+                 fmt::format("there are `{}` bytes, but the recipe asks for none", key.role));
+    return true;
+  }
+  if (rule.format && cast.pieces[0].dtype != *rule.format) {
+    findings.add(key, rank,
+                 fmt::format("`{}` is {}, but the recipe asks for {}", key.role,
+                             name_of(cast.pieces[0].dtype), name_of(*rule.format)));
+    return true;
+  }
+  if (rule.is(Scaling::Kind::kDelayed) && !input.record.quantizers.contains(key.name)) {
+    findings.add(key, rank,
+                 "delayed scaling cannot be replayed: no `scales` line names this tensor\n"
+                 "write those lines, or say `scaling: any` in the recipe");
+  }
+  if (!check_inverses(key, cast, findings)) return true;
+  const TensorKey source_key = key.in_role(source_role(key.role));
+  const Tensor* source = input.record.whole_tensor(source_key);
+  if (source != nullptr && source->shape == cast.shape) {
+    check_cast(key, cast, *source, rule, findings);
+    return true;
+  }
+  if (source != nullptr) {
+    findings.add(key, rank,
+                 fmt::format("`{}` has the shape {}, but its `{}` has {}\nrecord both in the "
+                             "same orientation",
+                             key.role, extents_text(cast.shape), source_key.role,
+                             extents_text(source->shape)));
+  } else if (!input.record.tensors.contains(source_key) &&
+             (!rule.is(Scaling::Kind::kAny) ||
+              input.spec.required_checks.contains("quantization"))) {
+    findings.add(key, rank,
+                 fmt::format("`{}` has no `{}` to be checked against", key.role, source_key.role));
+  }
+  return false;
+}
+
+void require_entries(const std::string& name, const CheckInput& input) {
+  std::set<int> steps;
+  if (input.record.quantizers.contains(name)) {
+    for (const QuantizerEntry& entry : input.record.quantizers.at(name)) steps.insert(entry.step);
+  }
+  for (const PhaseRecord& phase : input.record.phases) {
+    for (const int step : phase.steps) {
+      if (steps.contains(step)) continue;
+      return input.findings.add(
+          {step, name, kAmaxRole}, std::nullopt,
+          "the recipe asks for FP8, but no `scales` line names this quantizer");
+    }
+  }
+}
+
+void require_evidence_for(const std::string& name, const std::set<int>& captured, Recipe& recipe,
+                          const CheckInput& input) {
+  const Quantization& rule = recipe.of(name);
+  if (rule.is(Scaling::Kind::kNone)) return;
+  for (const std::string& wanted : rule.require) {
+    if (!wanted.starts_with("fp8")) {
+      const std::string quantizer = wanted == "scales" ? name : layer_of(name) + "." + wanted;
+      if (!recipe.of(quantizer).is(Scaling::Kind::kNone)) require_entries(quantizer, input);
+      continue;
+    }
+    for (const int step : captured) {
+      const auto cast = input.record.tensors.find({step, name, wanted});
+      if (is_in(wanted, rule.forbid) || (cast != input.record.tensors.end() && !cast->second.gap))
+        continue;
+      input.findings.add(
+          {step, name, wanted}, std::nullopt,
+          fmt::format("the recipe asks for FP8, but `{}` bytes are missing", wanted));
+      break;
+    }
+  }
+}
+
+void require_evidence(const std::set<int>& captured, Recipe& recipe, const CheckInput& input) {
+  std::set<std::string> masters;
+  for (const auto& [key, tensor] : input.record.tensors) {
+    if (key.role == "master") masters.insert(key.name);
+  }
+  for (const std::string& rule : recipe.idle_requirements(masters)) {
+    input.findings.add(
+        {.message =
+             fmt::format("no master weight in the record is selected by this recipe rule\n{}{}",
+                         rule, masters.empty() ? "" : "\nnames look like " + *masters.rbegin())});
+  }
+  for (const std::string& name : masters) require_evidence_for(name, captured, recipe, input);
+}
+
+// A rule that names a scaling asks for FP8 somewhere, even with no `require`.
+bool asks_for_fp8(Recipe& recipe, const Record& record) {
+  const auto quantized = [&](const std::string& name) {
+    const Quantization& rule = recipe.of(name);
+    return (rule.is(Scaling::Kind::kFromAmax) || rule.is(Scaling::Kind::kDelayed)) &&
+           rule.require.empty() && rule.forbid.empty();
+  };
+  // Where some rule has a `require`, those rules say all that must be there.
+  if (!recipe.idle_requirements({}).empty()) return false;
+  return record.tensors.empty()
+             ? quantized("")
+             : std::any_of(record.tensors.begin(), record.tensors.end(),
+                           [&](const auto& entry) { return quantized(entry.first.name); });
+}
+
+// A misspelt `names` selects nothing, and would otherwise go unseen.
+std::string note_on_scales(const Recipe& recipe, int unruled, int casts) {
+  if (recipe.empty()) return "the manifest has no `recipe`, so scales were not checked";
+  if (unruled == 0) return "";
+  return fmt::format("no rule names the scaling of {} of {}, so their scales were not checked",
+                     with_commas(unruled), counted(casts, "FP8 tensor"));
+}
+
+}  // namespace
+
+CheckSummary check_quantization(const CheckInput& input) {
+  const Record& record = input.record;
+  Recipe recipe(input.spec.recipe, input.spec.manifest);
+  const std::set<int> captured = record.captured_steps();
+  int casts = 0;
+  int unruled = 0;  // casts whose scaling is `any`
+  for (const auto& [key, tensor] : record.tensors) {
+    if (!tensor.holds_fp8()) continue;
+    const Quantization& rule = recipe.of(key.name);
+    if (!check_fp8_tensor(key, tensor, rule, input)) continue;
+    ++casts;
+    if (rule.is(Scaling::Kind::kAny)) ++unruled;
+  }
+  bool scales = false;
+  for (const auto& [name, entries] : record.quantizers) {
+    scales = check_quantizer(name, record, captured, recipe.of(name), input.findings) || scales;
+  }
+  require_evidence(captured, recipe, input);
+  const bool statistics = check_statistics(record, captured, input.spec.exact, input.findings);
+
+  if (casts > 0) return {.basis = "bitwise", .note = note_on_scales(recipe, unruled, casts)};
+  if (scales) return {.basis = "bitwise", .note = "only scales were recorded, and no FP8 weights"};
+  if (asks_for_fp8(recipe, record)) {
+    input.findings.add({.message = "the recipe asks for FP8, but the record has no FP8 tensors"});
+  }
+  if (statistics && !input.spec.required_checks.contains("quantization")) {
+    return {.basis = "tolerance", .note = "only statistics were recorded"};
+  }
+  return CheckSummary::no_evidence("the record has no FP8 tensor with its source");
+}
+
+}  // namespace fp8check

@@ -1,0 +1,128 @@
+// `replicas`: pieces cover each tensor, and all copies of a value have the same bits.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/checks/check.h"
+#include "harness/checks/replicas/copies.h"
+
+namespace fp8check {
+namespace {
+
+void check_pieces(const TensorKey& key, const Tensor& tensor, const CheckInput& input) {
+  if (tensor.gap) {
+    return input.findings.add(key, std::nullopt,
+                              fmt::format("no rank sent the element {} of `{}`, whose shape is {}",
+                                          position_text(tensor.shape, *tensor.gap), key.role,
+                                          extents_text(tensor.shape)));
+  }
+  require_equal_copies(key, tensor, input.findings);
+}
+
+void check_working_copy(const TensorKey& key, const Tensor& copy, const CheckInput& input) {
+  const Tensor* master = input.record.whole_tensor(key.in_role("master"));
+  if (master == nullptr || copy.gap || copy.pieces.empty()) return;
+  if (master->shape != copy.shape) {
+    return input.findings.add(key, std::nullopt, "`param` does not have the shape of its master");
+  }
+  const Dtype dtype = copy.pieces[0].dtype;
+  TensorReader copies(copy);
+  TensorReader masters(*master);
+  Chunk<double> stored;
+  Chunk<double> source;
+  int64_t differing = 0;
+  int64_t first = 0;
+  std::string values;
+  for_each_chunk(copy.count(), [&](int64_t global, int64_t length) {
+    copies.values(global, length, stored.data());
+    masters.values(global, length, source.data());
+    if (dtype != Dtype::kF64) round_in_place(source.data(), length, dtype);
+    if (largest_difference(stored.data(), source.data(), length) == 0) return;
+    for (int64_t i = 0; i < length; ++i) {
+      if (same_number(stored[i], source[i]) || differing++ > 0) continue;
+      first = global + i;
+      values = fmt::format("stored {}, expected {}", stored[i], source[i]);
+    }
+  });
+  if (differing == 0) return;
+  input.findings.add(key, copies.rank_at(first),
+                     fmt::format("{} of {} values that the forward pass used are not the master "
+                                 "weight\nfirst at {}: {}",
+                                 with_commas(differing), with_commas(copy.count()),
+                                 position_text(copy.shape, first), values));
+}
+
+void check_metric_copies(const PhaseRecord& phase, Metrics RankRecord::*kind, Findings& findings) {
+  Metrics seen;
+  std::set<std::string> reported;
+  for (const auto& [rank, own] : phase.ranks) {
+    for (const auto& [name, readings] : own.*kind) {
+      for (const auto& [step, reading] : readings) {
+        const auto first = seen[name].emplace(step, reading).first;
+        if (same_number(first->second.value, reading.value) || !reported.insert(name).second)
+          continue;
+        findings.add_for_metric(
+            name, step,
+            fmt::format("{} is {} here, and {} on a lower rank\nmetrics are those of the "
+                        "whole model and the global batch",
+                        name, reading.value, first->second.value),
+            rank);
+      }
+    }
+  }
+}
+
+// What a rank sends of the weights at one captured step, it must send at all of them.
+void check_captures_of(int rank, const RankRecord& own, const std::vector<int>& steps,
+                       Findings& findings) {
+  std::set<std::pair<std::string, std::string>> usual;
+  for (const auto& [step, sent] : own.sent) {
+    for (const auto& [name, role] : sent) {
+      if (role == "master" || role == "grad" || role.starts_with("fp8")) usual.emplace(name, role);
+    }
+  }
+  for (const int step : steps) {
+    if (!own.sent.contains(step)) {
+      return findings.add({.step = step,
+                           .rank = rank,
+                           .message = "no tensor was sent, though the step is in `capture`"});
+    }
+    for (const auto& [name, role] : usual) {
+      if (own.sent.at(step).contains({name, role})) continue;
+      findings.add({step, name, role}, rank,
+                   fmt::format("`{}` is missing, though it was sent at another step", role));
+    }
+  }
+}
+
+// A rank may leave all tensors to the others, unless the manifest requires this check. A whole
+// phase may not: the comparisons take its steps for ones that were not captured.
+void check_captures(const PhaseRecord& phase, const CheckInput& input) {
+  std::vector<int> steps = input.spec.capture;
+  std::erase_if(steps, [&](int step) { return !phase.steps.contains(step); });
+  const auto is_silent = [](const auto& entry) { return entry.second.sent.empty(); };
+  const bool all_must_send = input.spec.required_checks.contains("replicas") ||
+                             std::all_of(phase.ranks.begin(), phase.ranks.end(), is_silent);
+  for (const auto& [rank, own] : phase.ranks) {
+    if (all_must_send || !own.sent.empty()) check_captures_of(rank, own, steps, input.findings);
+  }
+}
+
+}  // namespace
+
+CheckSummary check_replicas(const CheckInput& input) {
+  const Record& record = input.record;
+  for (const PhaseRecord& phase : record.phases) {
+    check_metric_copies(phase, &RankRecord::metrics, input.findings);
+    check_metric_copies(phase, &RankRecord::evaluations, input.findings);
+  }
+  if (record.tensors.empty()) return CheckSummary::no_evidence("the trainer recorded no tensors");
+  for (const PhaseRecord& phase : record.phases) check_captures(phase, input);
+  for (const auto& [key, tensor] : record.tensors) {
+    check_pieces(key, tensor, input);
+    if (key.role == "param") check_working_copy(key, tensor, input);
+  }
+  return {.basis = "bitwise"};
+}
+
+}  // namespace fp8check

@@ -1,0 +1,66 @@
+#include "harness/diagnose/experiment.h"
+
+#include <algorithm>
+
+#include "harness/report/blame.h"
+#include "harness/report/findings.h"
+
+namespace fp8check {
+
+std::vector<CaseResult> run_experiment(const std::vector<Case>& cases, RunOptions options,
+                                       const Host& host) {
+  options.out /= "runs/experiment";
+  std::vector<CaseResult> results(cases.size());
+  std::vector<Case> planned;
+  for (size_t i = 0; i < cases.size(); ++i) {
+    try {
+      plan_cases({cases[i]}, options, host);
+      planned.push_back(cases[i]);
+    } catch (const InputError& error) {
+      results[i] = {.id = cases[i].id, .outcome = Outcome::kUnsupported, .reason = error.what()};
+    }
+  }
+  if (planned.empty()) return results;
+
+  Progress silent;
+  Results ran = run_plan(plan_cases(planned, options, host), options, host, silent);
+  std::filesystem::remove_all(options.out);
+  if (ran.interrupted) throw Interrupted();
+  auto next = ran.cases.begin();
+  for (CaseResult& result : results) {
+    if (result.id.empty()) result = std::move(*next++);
+  }
+  return results;
+}
+
+Recurrence recurrence_of(const CaseResult& known, const CaseResult& result) {
+  if (result.outcome == Outcome::kUnsupported || result.outcome == Outcome::kNotRun) {
+    return Recurrence::kUnknown;
+  }
+  const std::vector<const CheckResult*> failed = failed_checks(result);
+  const std::string check = leading_failure(known).check;
+  const auto found = std::find_if(failed.begin(), failed.end(),
+                                  [&](const CheckResult* each) { return each->check == check; });
+  if (found == failed.end()) {
+    if (!failed.empty() && failed[0]->check == "completed") return Recurrence::kUnknown;
+    const auto finds_numbers = [&](const CheckResult* each) {
+      return !lacks_relative(*each, result.verdict) &&
+             failure_kind(first_failure(*each)) == "numbers";
+    };
+    // A NaN is a wrong number too, and it names its tensor or metric.
+    const Failure failure = leading_failure(known);
+    const bool was_numbers = failure_kind(failure) == "numbers" || !failure.role.empty();
+    return was_numbers && std::any_of(failed.begin(), failed.end(), finds_numbers)
+               ? Recurrence::kElsewhere
+               : Recurrence::kFree;
+  }
+  const bool same = !lacks_relative(**found, result.verdict) &&
+                    failure_kind(first_failure(**found)) == failure_kind(leading_failure(known));
+  return same ? Recurrence::kSame : Recurrence::kUnknown;
+}
+
+GoldenMode goldens_to_chase(const CaseResult& known) {
+  return leading_failure(known).check == "golden" ? GoldenMode::kCheck : GoldenMode::kOff;
+}
+
+}  // namespace fp8check

@@ -1,0 +1,46 @@
+// Starts keepers. A fork costs time in proportion to the parent's memory, which grows with the
+// number of cases, so keepers are forked from a process that was set aside while the harness was
+// small. That process also ends what a keeper leaves behind if it is killed.
+#pragma once
+
+#include <sys/types.h>
+
+#include <mutex>
+
+#include "harness/base/files.h"
+#include "harness/base/text.h"
+
+namespace fp8check {
+
+// As in KeeperOrders. The descriptors stay the caller's to close.
+struct KeeperRequest {
+  Path program;
+  Path cwd;
+  Strings arguments;
+  Strings variables;  // NAME=VALUE
+  int output = -1;
+  int channel = -1;
+  int link = -1;
+};
+
+class ForkServer {
+ public:
+  // Sets the process aside. If it dies, the next keeper gets a new one.
+  ForkServer() { start(); }
+  // Waits until every keeper has ended.
+  ~ForkServer();
+  ForkServer(const ForkServer&) = delete;
+  ForkServer& operator=(const ForkServer&) = delete;
+
+  // From any thread. The keeper is no child of the caller: it is gone when its link closes.
+  void start_keeper(const KeeperRequest& request);
+
+ private:
+  void start();
+
+  std::mutex mutex_;
+  pid_t pid_ = -1;
+  Descriptor socket_;
+};
+
+}  // namespace fp8check

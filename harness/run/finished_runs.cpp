@@ -1,0 +1,155 @@
+#include "harness/run/finished_runs.h"
+
+#include <algorithm>
+
+#include "harness/checks/golden/golden_update.h"
+#include "harness/run/repeat.h"
+
+namespace fp8check {
+namespace {
+
+// Tensors and checkpoints: all but the logs, configs and record lines.
+std::vector<Path> bulky_files(const RunOutcome& outcome, int64_t& bytes) {
+  std::vector<Path> files;
+  std::error_code gone;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(outcome.folder, gone)) {
+    const bool in_scratch = *entry.path().lexically_relative(outcome.folder).begin() == "scratch";
+    if (!entry.is_regular_file(gone) || !(in_scratch || entry.path().extension() == ".safetensors"))
+      continue;
+    bytes += static_cast<int64_t>(entry.file_size(gone));
+    files.push_back(entry.path());
+  }
+  return files;
+}
+
+}  // namespace
+
+FinishedRuns::FinishedRuns(const Plan& plan, const RunOptions& options, Json provenance)
+    : plan_(plan),
+      options_(options),
+      provenance_(std::move(provenance)),
+      entries_(plan.runs.size()) {
+  for (size_t index = 0; index < plan.cases.size(); ++index) {
+    const std::vector<size_t> runs = plan.cases[index].runs();
+    missing_.push_back(runs.size());
+    for (const size_t run : runs) {
+      entries_[run].cases.push_back(index);
+      ++entries_[run].unjudged;
+    }
+  }
+}
+
+void FinishedRuns::add(size_t run, FinishedRun finished,
+                       const std::function<void(Judgement)>& on_judged) {
+  std::vector<size_t> ready;
+  {
+    const std::lock_guard lock(mutex_);
+    entries_[run].finished = std::make_unique<FinishedRun>(std::move(finished));
+    for (const size_t index : entries_[run].cases) {
+      if (--missing_[index] == 0) ready.push_back(index);
+    }
+  }
+  for (const size_t index : ready) {
+    Judgement judgement = judge_case(index);
+    const bool passed = judgement.verdict.passed();
+    on_judged(std::move(judgement));
+    release(plan_.cases[index], passed);
+  }
+}
+
+FinishedRun FinishedRuns::run_for(const RunUse& use) const {
+  FinishedRun finished = *entries_[use.run].finished;
+  finished.spec = use.spec;
+  return finished;
+}
+
+const NoiseBand* FinishedRuns::band_for(const PlannedCase& planned, const FinishedRun& baseline) {
+  Entry& first = entries_[planned.noise.front()];
+  std::call_once(first.measured, [&] {
+    std::vector<const FinishedRun*> perturbed;
+    for (const size_t run : planned.noise) perturbed.push_back(entries_[run].finished.get());
+    first.band = measure_noise(baseline, perturbed);
+  });
+  return first.band.get();
+}
+
+Judgement FinishedRuns::judge_case(size_t index) {
+  const PlannedCase& planned = plan_.cases[index];
+  Judgement judgement{index, run_for(planned.own)};
+  std::optional<FinishedRun> baseline;
+  std::optional<FinishedRun> twin;
+  std::optional<FinishedRun> evaluator;
+  ReferenceRuns references;
+  if (planned.evaluator) references.evaluator = &evaluator.emplace(run_for(*planned.evaluator));
+  if (planned.baseline) references.baseline = &baseline.emplace(run_for(*planned.baseline));
+  if (planned.twin) references.twin = &twin.emplace(run_for(*planned.twin));
+
+  const auto is_sound = [](const FinishedRun& finished) {
+    return finished.own.passed() && finished.own.unsupported.empty();
+  };
+  const FinishedRun& plain = baseline ? *baseline : judgement.finished;
+  if (!planned.noise.empty() && is_sound(plain)) {
+    const auto broken = std::find_if(planned.noise.begin(), planned.noise.end(), [&](size_t run) {
+      return !is_sound(*entries_[run].finished);
+    });
+    if (broken == planned.noise.end()) {
+      references.band = band_for(planned, plain);
+    } else {  // it blocks the comparison just as a failed baseline does
+      references.baseline = entries_[*broken].finished.get();
+    }
+  }
+  judgement.verdict = judge(judgement.finished, references);
+  std::vector<const FinishedRun*> repeats;
+  for (const size_t run : planned.repeats) repeats.push_back(entries_[run].finished.get());
+  require_repeatable(judgement.finished, repeats, judgement.verdict);
+  judgement.golden = leave_candidate(judgement.finished, references, judgement.verdict);
+  return judgement;
+}
+
+std::string FinishedRuns::leave_candidate(const FinishedRun& finished,
+                                          const ReferenceRuns& references, Verdict& verdict) {
+  const auto check =
+      std::find_if(verdict.checks.begin(), verdict.checks.end(),
+                   [](const CheckResult& result) { return result.check == "golden"; });
+  if (!finished.spec.golden_folder || check == verdict.checks.end() ||
+      !verdict.unsupported.empty() ||
+      (check->status == Status::kPass && check->basis != "band only")) {
+    return "";
+  }
+  const auto candidate = golden_candidate(finished, references, verdict, provenance_);
+  if (!candidate) return "";
+  if (const Path path = options_.out / "candidates" / candidate->path;
+      !std::filesystem::exists(path)) {
+    write_json(path, candidate->content);
+  }
+  const bool is_new = !std::filesystem::exists(*finished.spec.golden_folder / candidate->path);
+  if (options_.goldens == GoldenMode::kAccept ||
+      (options_.goldens == GoldenMode::kRecord && is_new)) {
+    *check = {.check = "golden", .note = "this run makes the golden"};
+  }
+  return candidate->path.string();
+}
+
+void FinishedRuns::release(const PlannedCase& planned, bool passed) {
+  for (const size_t run : planned.runs()) {
+    Entry& entry = entries_[run];
+    std::unique_lock lock(mutex_);
+    entry.keep_files = entry.keep_files || !passed;
+    if (--entry.unjudged > 0) continue;
+    lock.unlock();
+    const RunOutcome outcome = std::move(entry.finished->outcome);
+    entry.finished.reset();
+    entry.band.reset();
+    if (entry.keep_files) continue;
+    int64_t bytes = 0;
+    const std::vector<Path> files = bulky_files(outcome, bytes);
+    lock.lock();
+    const bool fits = kept_bytes_ + bytes <= options_.kept_bytes;
+    if (fits) kept_bytes_ += bytes;
+    lock.unlock();
+    std::error_code ignored;
+    for (size_t i = 0; !fits && i < files.size(); ++i) std::filesystem::remove(files[i], ignored);
+  }
+}
+
+}  // namespace fp8check

@@ -1,0 +1,57 @@
+// Holds finished runs until every case that needs them is judged.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "harness/checks/judge.h"
+#include "harness/run/run.h"
+
+namespace fp8check {
+
+struct Judgement {
+  size_t index = 0;  // in Plan::cases
+  FinishedRun finished;
+  Verdict verdict;
+  std::string golden;  // the candidate that it left, below `candidates/`
+};
+
+// May be used from several threads; checks run outside its lock.
+class FinishedRuns {
+ public:
+  FinishedRuns(const Plan& plan, const RunOptions& options, Json provenance);
+
+  // Takes a finished run, and judges the cases for which it was the last one missing.
+  void add(size_t run, FinishedRun finished, const std::function<void(Judgement)>& on_judged);
+
+ private:
+  struct Entry {
+    std::unique_ptr<FinishedRun> finished;
+    std::vector<size_t> cases;  // that need it
+    size_t unjudged = 0;
+    bool keep_files = false;
+    // Of a run that is the first of four that measure noise:
+    std::once_flag measured;
+    std::shared_ptr<const NoiseBand> band;
+  };
+
+  Judgement judge_case(size_t index);
+  FinishedRun run_for(const RunUse& use) const;
+  const NoiseBand* band_for(const PlannedCase& planned, const FinishedRun& baseline);
+  std::string leave_candidate(const FinishedRun& finished, const ReferenceRuns& references,
+                              Verdict& verdict);
+  void release(const PlannedCase& planned, bool passed);
+
+  const Plan& plan_;
+  const RunOptions& options_;
+  Json provenance_;
+  std::mutex mutex_;
+  std::vector<Entry> entries_;   // by run
+  std::vector<size_t> missing_;  // by case: runs that have not finished
+  int64_t kept_bytes_ = 0;
+};
+
+}  // namespace fp8check
