@@ -166,6 +166,8 @@ struct ManifestField {
 constexpr std::array kManifestFields{
     ManifestField{"command", read_command},
     ManifestField{"worker", read_worker},
+    ManifestField{"install", read_words<&Manifest::install>},
+    ManifestField{"install_missing", read_words<&Manifest::install_missing>},
     ManifestField{"env", read_env},
     ManifestField{"cwd", read_words<&Manifest::cwd>},
     ManifestField{"launch", read_words<&Manifest::launch>},

@@ -66,6 +66,8 @@ struct Manifest {
   ValueMaps maps;
   Words launch;
   Words worker;
+  Words install;          // NAME==VERSION, in the place of the user's
+  Words install_missing;  // the same, where the user's Python has no such package
   Expression ranks;
   Expression cores;
   int runs_per_gpu = 1;

@@ -45,6 +45,7 @@ void check_manifest(const Manifest& manifest, const KeyTable& keys) {
   for (const auto& variable : manifest.env) check(launched, variable.second);
   check(placed, manifest.cores, manifest.launch, manifest.checks, manifest.metrics,
         manifest.tolerance, manifest.recipe, manifest.optimizer);
+  check(placed, manifest.install, manifest.install_missing);
   check(launched, manifest.command, manifest.worker, manifest.cwd, manifest.probe);
   problems.throw_if_any();
 }

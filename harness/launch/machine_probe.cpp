@@ -8,6 +8,7 @@
 
 #include "harness/base/json.h"
 #include "harness/launch/helper.h"
+#include "harness/launch/pip.h"
 
 namespace fp8check {
 namespace {
@@ -123,6 +124,9 @@ Machine probe_machine(const std::shared_ptr<ForkServer>& fork_server,
   find_gpus(machine, *fork_server, environment);
   machine.packages = [fork_server, environment, launch](const Strings& names) {
     return installed_packages(names, *fork_server, environment, launch);
+  };
+  machine.install = [fork_server, environment, launch](const std::string& pin) {
+    return pip_install(pin, *fork_server, environment, launch);
   };
   return machine;
 }

@@ -1,6 +1,7 @@
 #include "harness/plan/command.h"
 
 #include "harness/cases/case_file.h"
+#include "harness/plan/install.h"
 
 namespace fp8check {
 namespace {
@@ -23,15 +24,18 @@ Config launch_context(const RunSpec& spec, const PhaseSpec& phase, const LaunchS
   return context;
 }
 
+std::string python_path_of(const Command& command, const Environment& environment) {
+  const auto stated = command.variables.find("PYTHONPATH");
+  return stated != command.variables.end() ? stated->second
+                                           : environment.get("PYTHONPATH").value_or("");
+}
+
 void attach_probe(Command& command, const Json& probe, const Environment& environment) {
   if (probe.is_null() || parse_switch(value_text(probe)) == std::optional(false)) return;
   command.variables["FP8CHECK_PROBE"] = dump_json(probe);
   const Path package = environment.get("FP8CHECK_PACKAGE")
                            .value_or(environment.home / "runners" / "python" / "fp8check");
-  const auto stated = command.variables.find("PYTHONPATH");
-  const std::string rest = stated != command.variables.end()
-                               ? stated->second
-                               : environment.get("PYTHONPATH").value_or("");
+  const std::string rest = python_path_of(command, environment);
   command.variables["PYTHONPATH"] = (package / "boot").string() + (rest.empty() ? "" : ":" + rest);
 }
 
@@ -59,6 +63,10 @@ Command render_command(const RunSpec& spec, const PhaseSpec& phase, const Launch
   }
   command.variables["FP8CHECK_OUT"] = site.out.string();
   command.variables["FP8CHECK_CONFIG"] = site.config_file.string();
+  if (!spec.packages.empty()) {
+    command.variables["PYTHONPATH"] =
+        python_path(spec.packages, python_path_of(command, environment));
+  }
   attach_probe(command, manifest.probe.resolve(scope), environment);
   return command;
 }

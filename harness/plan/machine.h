@@ -3,9 +3,11 @@
 
 #include <functional>
 #include <map>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "harness/base/files.h"
 #include "harness/base/text.h"
 
 namespace fp8check {
@@ -21,6 +23,12 @@ struct Gpu {
 // By name. A package that is not installed has no entry.
 using PackageVersions = std::map<std::string, std::string>;
 
+// what() is the reason why the cases that need the package cannot run.
+class InstallFailed : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 struct Machine {
   int cores = 1;
   std::string cpu;
@@ -29,6 +37,8 @@ struct Machine {
   // A scheduler or other hosts place the ranks, so this machine's GPUs say nothing.
   bool remote = false;
   std::function<PackageVersions(const Strings&)> packages;
+  // From NAME==VERSION to the folder that then holds it. Throws InstallFailed.
+  std::function<Path(const std::string&)> install;
 };
 
 }  // namespace fp8check

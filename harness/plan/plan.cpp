@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "harness/plan/install.h"
 #include "harness/plan/resolve.h"
 
 namespace fp8check {
@@ -31,7 +32,7 @@ class Planner {
  public:
   Planner(const std::vector<Case>& cases, const PlanOptions& options, const Machine& machine,
           const Environment& environment)
-      : options_(options), machine_(machine), environment_(environment) {
+      : options_(options), machine_(machine), environment_(environment), installer_(machine) {
     const Strings packages = required_packages(cases);
     if (!packages.empty()) installed_ = machine.packages(packages);
   }
@@ -71,15 +72,19 @@ class Planner {
   Plan take() { return std::move(plan_); }
 
  private:
-  Candidate candidate(const Case& subject, const DeviceRequest& request) const {
+  Candidate candidate(const Case& subject, const DeviceRequest& request) {
     Candidate result{subject, place(subject, request, machine_)};
     result.unsupported = result.device_choice.unsupported;
     if (!result.unsupported.empty()) return result;
-    result.unsupported =
-        unmet_requirement(subject, result.device_choice, machine_, installed_).value_or("");
-    if (!result.unsupported.empty()) return result;
     try {
+      const auto packages = installer_.provide(subject, result.device_choice.context);
+      PackageVersions versions = installed_;
+      for (const InstalledPackage& package : packages) versions[package.name] = package.version;
+      result.unsupported =
+          unmet_requirement(subject, result.device_choice, machine_, versions).value_or("");
+      if (!result.unsupported.empty()) return result;
       result.spec = resolve_run(subject, result.device_choice, environment_);
+      result.spec.packages = packages;
       if (result.spec.golden_folder && options_.golden_folder) {
         result.spec.golden_folder = options_.golden_folder;
       }
@@ -87,13 +92,15 @@ class Planner {
       result.unsupported = options_.vet(result.spec);
     } catch (const MissingVariable& missing) {
       result.unsupported = missing.what();
+    } catch (const InstallFailed& failure) {
+      result.unsupported = failure.what();
     }
     return result;
   }
 
   std::optional<Candidate> relative(const Candidate& own, const std::vector<ResetRule>& rules,
                                     const DeviceRequest& request, const std::string& role,
-                                    const Strings& kept = {}) const {
+                                    const Strings& kept = {}) {
     if (rules.empty()) return std::nullopt;
     const Case reset = reset_case(own.subject, rules, own.device_choice, kept);
     if (reset.config == own.subject.config) return std::nullopt;
@@ -113,7 +120,7 @@ class Planner {
   // The baseline itself must not evaluate, or it would share what an evaluation does to training.
   std::optional<Candidate> evaluating_baseline(const Candidate& own,
                                                const std::optional<Candidate>& baseline,
-                                               const DeviceRequest& request) const {
+                                               const DeviceRequest& request) {
     const Manifest& manifest = own.subject.file->trainer;
     const auto was_reset = [&](const std::string& key) {
       return own.subject.config.value(key, Json()) != baseline->subject.config.value(key, Json());
@@ -144,6 +151,7 @@ class Planner {
   const PlanOptions& options_;
   const Machine& machine_;
   const Environment& environment_;
+  Installer installer_;
   PackageVersions installed_;
   std::unordered_map<std::string, size_t> run_numbers_;
   Plan plan_;

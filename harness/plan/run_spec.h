@@ -32,6 +32,14 @@ struct FeatureRule {
   std::string log_pattern;       // evidence from the log, for a trainer that writes no record
 };
 
+// A Python package that fp8check installed for a run.
+struct InstalledPackage {
+  std::string name;
+  std::string version;
+  Path folder;
+  bool replaces = false;  // it goes before the user's PYTHONPATH, and not after
+};
+
 struct RunSpec {
   std::string id;
   std::shared_ptr<const CaseFile> file;
@@ -47,6 +55,7 @@ struct RunSpec {
   int perturb = 0;           // 1 and up in the runs that measure noise
   std::vector<int> capture;  // steps whose tensors are wanted, ascending
   std::vector<PhaseSpec> phases;
+  std::vector<InstalledPackage> packages;
 
   // From the manifest, with conditions and templates resolved.
   Json metrics = "record";      // a reader's name, or an object with `reader`

@@ -119,6 +119,11 @@ void settle(CaseResult& result, const Case& subject, const FinishedRun& finished
   describe_run(result, finished, out);
   result.verdict = std::move(verdict);
   std::ranges::copy(subject.file->doubts, std::back_inserter(result.verdict.notes));
+  Strings pins;
+  for (const InstalledPackage& package : finished.spec.packages) {
+    pins.push_back(package.name + " " + package.version);
+  }
+  if (!pins.empty()) result.verdict.notes.push_back("fp8check installed " + join(pins, ", "));
   result.reason = result.verdict.unsupported;
   if (!result.reason.empty()) {
     result.outcome = Outcome::kUnsupported;
