@@ -18,6 +18,9 @@ struct Failure {
   std::string message;    // may have several lines; the first stands alone
   std::string signature;  // of a crash: exception and innermost frame, equal for equal crashes
   std::string log_tail;   // of the rank that failed first
+  // Set where no option of the case is the cause: "machine" or "fp8check" for a limit of theirs,
+  // and "exit" for an abort after every step, which leaves the output whole.
+  std::string outside;
 };
 
 enum class Status { kPass, kFail, kNotApplicable };
