@@ -90,6 +90,17 @@ double read_seconds(const Node& node) {
 
 void read_golden(const Node& node, CaseFile& file) {
   file.golden = node.as_switch();
+  if (file.golden && !file.compares) {
+    throw InputError(node.where, "a file with `compare: off` has no goldens",
+                     "remove one of the two lines");
+  }
+}
+void read_compare(const Node& node, CaseFile& file) {
+  file.compares = node.as_switch();
+  if (file.compares) return;
+  file.golden = false;
+  file.trainer.baseline.clear();
+  file.trainer.twin.clear();
 }
 void read_timeout(const Node& node, CaseFile& file) {
   file.timeout = read_seconds(node);
@@ -103,13 +114,15 @@ struct CaseFileField {
   void (*read)(const Node&, CaseFile&);
 };
 
-// In the order in which they are read: `include` needs the presets of `matrix`.
+// In the order in which they are read: `include` needs the presets of `matrix`, and `golden` needs
+// `compare`.
 constexpr std::array kCaseFileFields{
     CaseFileField{"tier", read_tiers},      CaseFileField{"config", read_config},
     CaseFileField{"matrix", read_matrix},   CaseFileField{"cover", read_cover},
     CaseFileField{"exclude", read_exclude}, CaseFileField{"include", read_include},
-    CaseFileField{"expect", read_expect},   CaseFileField{"golden", read_golden},
-    CaseFileField{"timeout", read_timeout}, CaseFileField{"stall", read_stall},
+    CaseFileField{"expect", read_expect},   CaseFileField{"compare", read_compare},
+    CaseFileField{"golden", read_golden},   CaseFileField{"timeout", read_timeout},
+    CaseFileField{"stall", read_stall},
 };
 
 Manifest read_trainer(const Node& node, const Path& case_file, const Path& home) {

@@ -44,6 +44,7 @@ struct CaseFile {
   std::vector<IncludedRow> include;
   std::vector<KnownFailure> expect;
   bool golden = true;
+  bool compares = true;  // else a crash test, with no baseline, twin or golden
   double timeout = 600;
   std::optional<double> stall;  // 0: off; absent: by the run's own pace
   Strings doubts;               // what is allowed, but looks like a mistake

@@ -47,14 +47,20 @@ Key::Type type_named(const Node& node) {
                    suggest(node.text, names));
 }
 
-Key declare_key(const Node& node) {
+Key declare_key(const Node& node, int position) {
   refuse_reserved(node);
-  node.allow_only({"type", "values", "default", "min", "max", "aliases", "help"},
+  node.allow_only({"type", "values", "default", "min", "max", "size", "aliases", "help"},
                   fmt::format("the declaration of `{}`", node.key));
   Key key{.name = node.key, .type = type_named(node.at("type"))};
   if (key.has_choices()) key.values = node.at("values").scalars();
   if (const Node* min = node.find("min")) key.min = min->as_real();
   if (const Node* max = node.find("max")) key.max = max->as_real();
+  if (const Node* size = node.find("size"); size != nullptr && size->as_switch()) {
+    if (key.type != Key::Type::kInt) {
+      throw InputError(size->where, "only a whole number can be a size", "give it `type: int`");
+    }
+    key.size_order = position;
+  }
   if (const Node* aliases = node.find("aliases")) key.aliases = aliases->scalars();
   if (const Node* value = node.find("default")) key.default_value = key.read(*value);
   key.required = !key.default_value;
@@ -190,10 +196,11 @@ KeyTable KeyTable::declared_by(const Node* declarations) {
   };
   if (declarations == nullptr) return table;
   table.open = false;
+  int position = 0;
   Problems problems;
   for (const Node& entry : declarations->entries()) {
     problems.attempt([&] {
-      Key key = declare_key(entry);
+      Key key = declare_key(entry, ++position);
       if (key.name == "steps" && !key.max) key.max = kMostSteps;
       table.keys[entry.key] = std::move(key);
     });

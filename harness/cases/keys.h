@@ -21,6 +21,7 @@ struct Key {
   std::optional<double> min;
   std::optional<double> max;
   Strings aliases;
+  int size_order = 0;  // from 1, among the keys that are declared as sizes
 
   bool has_choices() const { return type == Type::kEnum || type == Type::kFlags; }
   // The value in its one canonical form, so that equal settings compare equal.

@@ -42,6 +42,10 @@ void read_env(const Node& node, Manifest& manifest) {
   for (const Node& entry : node.entries()) manifest.env[entry.key] = Words::parse(entry, "value");
 }
 
+void read_reads_config(const Node& node, Manifest& manifest) {
+  manifest.reads_config = node.as_switch();
+}
+
 void read_runs_per_gpu(const Node& node, Manifest& manifest) {
   const Key bounds{.name = node.key, .type = Key::Type::kInt, .min = 1, .max = 1024};
   manifest.runs_per_gpu = bounds.read(node).get<int>();
@@ -112,9 +116,11 @@ void read_requirements(const Node& node, Manifest& manifest) {
 template <std::vector<ResetRule> Manifest::*Rules>
 void read_resets(const Node& node, Manifest& manifest) {
   parse_each(node, manifest.*Rules, [&](const Node& item) {
-    item.allow_only({"set", "when"}, fmt::format("a `{}` rule", node.key));
+    item.allow_only({"set", "when", "reason"}, fmt::format("a `{}` rule", node.key));
+    const Node* reason = item.find("reason");
     return ResetRule{Expression::condition_of(item),
-                     Overrides::parse(item.at("set"), manifest.keys)};
+                     Overrides::parse(item.at("set"), manifest.keys),
+                     reason != nullptr ? reason->scalar() : "", item.where};
   });
 }
 
@@ -169,6 +175,7 @@ constexpr std::array kManifestFields{
     ManifestField{"install", read_words<&Manifest::install>},
     ManifestField{"install_missing", read_words<&Manifest::install_missing>},
     ManifestField{"env", read_env},
+    ManifestField{"reads_config", read_reads_config},
     ManifestField{"cwd", read_words<&Manifest::cwd>},
     ManifestField{"launch", read_words<&Manifest::launch>},
     ManifestField{"ranks", read_expression<&Manifest::ranks>},

@@ -20,6 +20,8 @@ struct InvalidRule {
 struct ResetRule {
   Expression when;
   Overrides set;
+  std::string reason;  // why its keys are not compared where `when` does not hold
+  Location where;
 };
 
 struct Transport {
@@ -63,6 +65,7 @@ struct Manifest {
   Words command;
   std::map<std::string, Words> env;
   Words cwd;
+  bool reads_config = false;  // the trainer takes its keys from FP8CHECK_CONFIG
   ValueMaps maps;
   Words launch;
   Words worker;
