@@ -15,7 +15,7 @@ Action define_compare(CLI::App& app) {
       ->allow_extra_args(false);
   app.add_option("--pattern", request->patterns, "A regular expression for another trainer's log")
       ->allow_extra_args(false);
-  app.add_flag("--partial", request->partial, "Let one side end earlier");
+  app.add_flag("--partial", request->partial, "Compare only the steps that both have");
   return [request, paths](const Invocation& invocation) {
     request->ours = paths->at(0);
     request->theirs = paths->at(1);

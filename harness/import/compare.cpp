@@ -85,16 +85,43 @@ Limits limits_for(const std::string& rtol) {
   return Limits::native(std::move(tolerances), nullptr);
 }
 
+// Every how many steps a side reports: its most common gap. A single gap is believed only if
+// it is short, or the first and last of a thousand steps would stand for all.
+int interval_of(const Readings& readings) {
+  constexpr int kWidestSingleGap = 10;
+  if (readings.size() < 3) {
+    return std::clamp(readings.rbegin()->first - readings.begin()->first, 1, kWidestSingleGap);
+  }
+  std::map<int, int> gaps;
+  for (auto next = std::next(readings.begin()); next != readings.end(); ++next) {
+    ++gaps[next->first - std::prev(next)->first];
+  }
+  // Of gaps that are as common as each other, the widest: the first is often from step 1.
+  return std::max_element(gaps.rbegin(), gaps.rend(),
+                          [](const auto& a, const auto& b) { return a.second < b.second; })
+      ->first;
+}
+
+// The first step of `others` that `own` lacks, although it lies a whole interval from one that it
+// has.
+std::optional<int> first_unexplained_gap(const Readings& own, const Readings& others) {
+  const int interval = interval_of(own);
+  for (const auto& [step, reading] : others) {
+    const auto after = own.upper_bound(step);
+    const int distance =
+        after == own.begin() ? after->first - step : step - std::prev(after)->first;
+    if (distance >= interval) return step;
+  }
+  return std::nullopt;
+}
+
 // Steps that are not shared are not compared, so these faults would otherwise go unseen.
 void check_side(const std::string& name, const CompareSide& side, const CompareSide& other,
                 bool partial, Findings& findings) {
   const Readings& own = side.metrics().at(name);
   const Readings& others = other.metrics().at(name);
-  int stride = 1;
-  int previous = own.begin()->first;
   bool finite = true;
   for (const auto& [step, reading] : own) {
-    stride = std::max(stride, step - std::exchange(previous, step));
     if (std::isfinite(reading.value) || !std::exchange(finite, false)) continue;
     const bool vanished = side.source.kind == kMegatronLog && std::isnan(reading.value);
     findings.add_for_metric(
@@ -103,13 +130,16 @@ void check_side(const std::string& name, const CompareSide& side, const CompareS
                     vanished ? "NaN, or missing from its line," : fmt::format("{}", reading.value),
                     side.label));
   }
-  if (!partial && others.rbegin()->first - previous >= stride) {
-    findings.add_for_metric(
-        name, previous + 1,
-        fmt::format("{} ends at step {} in {}, and at step {} in {}\n--partial compares "
-                    "only the steps that both have",
-                    name, previous, side.label, others.rbegin()->first, other.label));
-  }
+  const std::optional<int> lacking = partial ? std::nullopt : first_unexplained_gap(own, others);
+  if (!lacking) return;
+  const int last = own.rbegin()->first;
+  findings.add_for_metric(
+      name, *lacking,
+      (*lacking > last ? fmt::format("{} ends at step {} in {}, and at step {} in {}", name, last,
+                                     side.label, others.rbegin()->first, other.label)
+                       : fmt::format("{} lacks {} at step {}, which {} has", side.label, name,
+                                     *lacking, other.label)) +
+          "\n--partial compares only the steps that both have");
 }
 
 // Gives a line that says so, if anything was averaged.
@@ -148,6 +178,13 @@ std::string compare_metrics(const CompareRequest& request, const CompareSide& a,
     if (found.shared == 0) {
       throw InputError({}, fmt::format("the two have {} at no common step", name),
                        "check that these are the files you meant");
+    }
+    const int64_t fewest = std::min(std::ssize(ours), std::ssize(theirs));
+    if (!request.partial && 2 * found.shared < fewest) {
+      findings.add_for_metric(
+          name, theirs.begin()->first,
+          fmt::format("the two have {} at other steps, and share only {}\n--partial compares those",
+                      name, with_commas(found.shared)));
     }
     rows += metric_row(name, found, std::max(std::ssize(ours), std::ssize(theirs)));
     check_side(name, a, b, request.partial, findings);

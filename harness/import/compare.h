@@ -15,7 +15,7 @@ struct CompareRequest {
   std::string rtol;  // empty: 1e-9, and the digits that were printed
   Strings metrics;   // NAME or NAME=RTOL
   Strings patterns;
-  bool partial = false;  // one side may end earlier
+  bool partial = false;  // one side may lack steps of the other
 };
 
 struct CompareResult {

@@ -17,14 +17,28 @@ bool mentions(const Path& config, std::string_view word) {
          std::string::npos;
 }
 
-// Their recipes name the script; a test's folder tells the model.
-std::string script_for(const Path& config) {
-  for (const auto& [word, script] : {std::pair{"bert", "pretrain_bert.py"},
-                                     {"t5", "pretrain_t5.py"},
-                                     {"llava", "pretrain_vlm.py"},
-                                     {"mamba", "pretrain_mamba.py"},
-                                     {"hybrid/", "pretrain_mamba.py"}}) {
-    if (mentions(config, word)) return script;
+// Their recipes name the script, and a test's folder tells the model. Scripts have moved between
+// releases: the one in the test's own checkout is taken, and without a checkout the newest.
+Path script_for(const Path& config) {
+  struct Model {
+    const char* word;
+    const char* newest;
+    const char* older;
+  };
+  constexpr std::array kModels{Model{"bert", "examples/bert/pretrain_bert.py", "pretrain_bert.py"},
+                               Model{"t5", "examples/t5/pretrain_t5.py", "pretrain_t5.py"},
+                               Model{"llava", "pretrain_vlm.py", "pretrain_vlm.py"},
+                               Model{"mamba", "pretrain_hybrid.py", "pretrain_mamba.py"},
+                               Model{"hybrid/", "pretrain_hybrid.py", "pretrain_mamba.py"}};
+  for (const Model& model : kModels) {
+    if (!mentions(config, model.word)) continue;
+    for (Path folder = config.parent_path(); folder.has_relative_path();
+         folder = folder.parent_path()) {
+      for (const char* script : {model.newest, model.older}) {
+        if (std::filesystem::exists(folder / script)) return script;
+      }
+    }
+    return model.newest;
   }
   return "pretrain_gpt.py";
 }
@@ -152,10 +166,15 @@ class TestTranslator {
   }
 
   void write_command() {
-    const std::string script = script_for(config_);
+    const Path script = script_for(config_);
     if (script != "pretrain_gpt.py")
-      test_.dropped.push_back(fmt::format("its script: {} is assumed", script));
-    write(fmt::format("  command:\n    - [\"{{python}}\", {}]\n", script));
+      test_.dropped.push_back(fmt::format("its script: {} is assumed", script.string()));
+    // As a module, a script below the checkout's root can still import what lies there.
+    const std::string words =
+        script.has_parent_path()
+            ? "-m, " + join(split(Path(script).replace_extension().string(), '/'), ".")
+            : script.string();
+    write(fmt::format("  command:\n    - [\"{{python}}\", {}]\n", words));
     const Node* second = type_ == "ckpt-resume" ? root_.find("MODEL_ARGS_2") : nullptr;
     if (second == nullptr) write(arguments_.yaml("    "));
     if (type_ != "ckpt-resume") return;

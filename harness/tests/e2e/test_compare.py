@@ -115,3 +115,23 @@ def test_a_pattern_serves_both_compare_and_a_manifest(project):
     run = project("run", "cases")
     assert list(run.outcomes.values()) == ["pass", "pass", "fail", "fail"], run
     assert run.cases["toy/tp=2,dp=1"]["failures"][0]["step"] == 4
+
+
+@pytest.mark.parametrize(
+    ("steps", "agrees"),
+    [
+        ([100], False),
+        ([1, 100], False),
+        (range(51, 101), False),
+        ([*range(1, 30), *range(60, 101)], False),
+        ([1, *range(10, 101, 10)], True),
+        (range(7, 101, 7), True),
+    ],
+)
+def test_a_side_may_lack_only_the_steps_between_regular_reports(project, steps, agrees):
+    for name, held in (("some.txt", steps), ("all.txt", range(1, 101))):
+        project.write(name, "".join(f"{step} {1 + 1 / step}\n" for step in held))
+    for sides in (("some.txt", "all.txt"), ("all.txt", "some.txt")):
+        compared = project("compare", *sides)
+        assert compared.code == (0 if agrees else 1), compared
+        assert project("compare", *sides, "--partial").code == 0

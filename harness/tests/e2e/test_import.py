@@ -180,3 +180,18 @@ def test_the_peers_tests_import_and_list(project, peers):
     assert project("golden", "prune", "cases").code == 0
     goldens = len(list((project.path / "golden").rglob("*.json")))
     assert f"with {goldens} goldens" in imported.stdout
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("pretrain_bert.py", "pretrain_bert.py"),
+        ("examples/bert/pretrain_bert.py", "-m, examples.bert.pretrain_bert"),
+    ],
+)
+def test_a_script_is_taken_from_where_the_checkout_has_it(project, script, words):
+    project.write(f"checkout/{script}", "")
+    project.write("checkout/tests/bert/tiny/model_config.yaml", CONFIG)
+    assert project("import", "megatron", "checkout/tests").code == 0
+    written = (project.path / "cases/megatron/bert-tiny.yaml").read_text()
+    assert f'["{{python}}", {words}]' in written
