@@ -37,7 +37,11 @@ ExitCode write_reports(const ReportFlags& flags, const Invocation& invocation) {
                      "give --out a folder that lies outside the inputs");
   }
   std::optional<OutFolder> lock;
-  if (!in_place) lock.emplace(wanted, true);
+  if (in_place) {
+    OutFolder::refuse_foreign_files(wanted);
+  } else {
+    lock.emplace(wanted, true);
+  }
   Results results =
       merge_results(std::move(parts), in_place ? std::nullopt : std::optional(wanted));
   results.strict =

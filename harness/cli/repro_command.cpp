@@ -67,7 +67,8 @@ class Reproduction {
     RunOptions options =
         options_like(failure, theirs_.origin_of(failure), subject, options_, host_);
     // Attempts may share a baseline, and each needs its folder fresh.
-    options.out /= fmt::format("runs/{}", ours_.cases.size() + 1);
+    const OutFolder attempt(options.out / fmt::format("runs/{}", ours_.cases.size() + 1));
+    options.out = attempt.path();
     Progress silent;
     Results ran = run_plan(plan_cases({subject}, options, host_), options, host_, silent,
                            {.origin = ours_.origin});

@@ -5,11 +5,12 @@
 #include "harness/report/blame.h"
 #include "harness/report/findings.h"
 
+#include "harness/run/out_folder.h"
+
 namespace fp8check {
 
 std::vector<CaseResult> run_experiment(const std::vector<Case>& cases, RunOptions options,
                                        const Host& host) {
-  options.out /= "runs/experiment";
   std::vector<CaseResult> results(cases.size());
   std::vector<Case> planned;
   for (size_t i = 0; i < cases.size(); ++i) {
@@ -22,9 +23,11 @@ std::vector<CaseResult> run_experiment(const std::vector<Case>& cases, RunOption
   }
   if (planned.empty()) return results;
 
+  const OutFolder out(options.out / "runs" / file_name_for("experiment"));
+  options.out = out.path();
   Progress silent;
   Results ran = run_plan(plan_cases(planned, options, host), options, host, silent);
-  std::filesystem::remove_all(options.out);
+  OutFolder::remove(options.out);
   if (ran.interrupted) throw Interrupted();
   auto next = ran.cases.begin();
   for (CaseResult& result : results) {

@@ -7,6 +7,7 @@
 #include "harness/base/secrets.h"
 #include "harness/cases/case_file.h"
 #include "harness/launch/locks.h"
+#include "harness/launch/run_folder.h"
 #include "harness/launch/stall_watch.h"
 #include "harness/launch/supervise.h"
 
@@ -103,7 +104,7 @@ int attempt(const Executor& executor, const RunSpec& spec, const std::vector<Gpu
     const Path folder = outcome.folder / fmt::format("phase-{}", outcome.phases.size() + 1);
     PhaseOutcome& result = outcome.phases.emplace_back(PhaseOutcome{folder / "out", scratch});
     try {
-      if (outcome.phases.size() == 1) std::filesystem::remove_all(outcome.folder);
+      if (outcome.phases.size() == 1) clear_run_folder(outcome.folder);
       std::filesystem::create_directories(scratch);
       const PortLease lease = lease_port(lock_folder(executor.environment));
       port = lease.port;
