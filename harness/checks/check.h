@@ -1,6 +1,7 @@
-// What a check is given, and what it answers. A check is one function, and one row in judge.cpp.
+// What a check is given, and what it answers. A check is one function, and one row in table.cpp.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "harness/checks/findings.h"
@@ -27,7 +28,10 @@ struct CheckSummary {
 
   Kind kind = Kind::kHolds;
   std::string basis;
+  // As in CheckResult.
   std::string note;
+  std::string compared;
+  Strings not_compared;
 
   static CheckSummary not_implied(std::string why) {
     return {Kind::kNotImplied, "", std::move(why)};
@@ -37,13 +41,14 @@ struct CheckSummary {
   }
 };
 
-CheckSummary check_completed(const CheckInput& input);
-CheckSummary check_features(const CheckInput& input);
-CheckSummary check_replicas(const CheckInput& input);
-CheckSummary check_quantization(const CheckInput& input);
-CheckSummary check_update(const CheckInput& input);
-CheckSummary check_baseline(const CheckInput& input);
-CheckSummary check_twin(const CheckInput& input);
-CheckSummary check_golden(const CheckInput& input);
+using CheckFunction = CheckSummary(const CheckInput&);
+
+struct CheckRow {
+  const char* name;
+  CheckFunction* run;
+  CheckTraits traits;
+};
+
+std::span<const CheckRow> check_table();
 
 }  // namespace fp8check

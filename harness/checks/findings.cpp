@@ -12,30 +12,6 @@ namespace {
 constexpr size_t kMostFailures = 12;
 constexpr int64_t kPictureSide = 64;
 
-enum class Stage { kState, kWeights, kCasts, kForward, kLoss, kBackward, kAfterwards };
-
-Stage stage_of(const Failure& failure) {
-  const std::string& role = failure.role;
-  if (failure.tensor.empty()) {
-    return role.empty() ? Stage::kState : role == "loss" ? Stage::kLoss : Stage::kAfterwards;
-  }
-  if (role == "master") return Stage::kWeights;
-  if (role == "grad" || role.starts_with("gradient") || failure.tensor.ends_with(".grad_output")) {
-    return Stage::kBackward;
-  }
-  if (role.starts_with("activation") || failure.tensor.ends_with(".input")) return Stage::kForward;
-  if (role.starts_with("fp8") || role == "param" || role == kAmaxRole) return Stage::kCasts;
-  return role.starts_with("adam") ? Stage::kState : Stage::kAfterwards;
-}
-
-// Where the record states no order: embeddings, then numbered layers, then the head.
-int section_of(const std::string& name) {
-  for (const char* word : {"embed", "wte", "wpe"}) {
-    if (name.find(word) != std::string::npos) return 0;
-  }
-  return name.find_first_of("0123456789") != std::string::npos ? 1 : 2;
-}
-
 int64_t parts_of(int64_t length, int64_t part) {
   return (length + part - 1) / part;
 }
@@ -71,61 +47,66 @@ Json BytePicture::to_json() const {
           {"cells", lines}};
 }
 
-double FlowOrder::place_of(const std::string& name) const {
-  auto found = stated_.find(name);
-  if (found == stated_.end()) found = stated_.find(layer_of(name) + ".weight");
-  return found != stated_.end() ? found->second : std::numeric_limits<double>::max();
+bool FlowPlace::operator<(const FlowPlace& other) const {
+  if (step != other.step) return step < other.step;
+  if (stage != other.stage) return stage < other.stage;
+  const Description& early = stage == Stage::kBackward ? other.description : description;
+  const Description& late = stage == Stage::kBackward ? description : other.description;
+  constexpr double kLast = std::numeric_limits<double>::max();
+  if (early.order != late.order) return early.order.value_or(kLast) < late.order.value_or(kLast);
+  const int by_name = strverscmp(early.module.c_str(), late.module.c_str());
+  // A module's output gradient comes before its weights'.
+  return by_name != 0 ? by_name < 0
+                      : description.per_microbatch && !other.description.per_microbatch;
 }
 
-bool FlowOrder::operator()(const Failure& a, const Failure& b) const {
-  if (a.step != b.step) return a.step < b.step;
-  const Stage stage = stage_of(a);
-  if (stage != stage_of(b)) return stage < stage_of(b);
-  const std::string& early = (stage == Stage::kBackward ? b : a).tensor;
-  const std::string& late = (stage == Stage::kBackward ? a : b).tensor;
-  const std::pair early_place{place_of(early), section_of(early)};
-  const std::pair late_place{place_of(late), section_of(late)};
-  if (early_place != late_place) return early_place < late_place;
-  const int by_name = strverscmp(layer_of(early).c_str(), layer_of(late).c_str());
-  // A layer's output gradient comes before its weights'.
-  return by_name != 0 ? by_name < 0 : a.role != "grad" && b.role == "grad";
+FlowPlace Findings::place_of(const TensorKey& key) const {
+  const Description description = record_.describe(key);
+  return {key.step, description.stage, description};
 }
 
-void Findings::add(Failure failure, const BytePicture* picture) {
+void Findings::insert(Failure failure, const FlowPlace& place, const BytePicture* picture) {
   failure.check = check_;
   failure.message = printable(failure.message);
   failure.tensor = printable(failure.tensor);
   failure.role = printable(failure.role);
-  if (picture != nullptr && (picture_.is_null() || order_(failure, pictured_))) {
-    pictured_ = failure;
+  if (picture != nullptr && (picture_.is_null() || place < pictured_)) {
+    pictured_ = place;
     picture_ = picture->to_json();
     picture_.update({{"check", check_},
                      {"tensor", failure.tensor},
                      {"role", failure.role},
                      {"step", failure.step.value_or(0)}});
   }
-  const auto place = std::upper_bound(failures_.begin(), failures_.end(), failure, order_);
-  failures_.insert(place, std::move(failure));
-  if (failures_.size() > kMostFailures) failures_.pop_back();
+  const auto at = std::upper_bound(places_.begin(), places_.end(), place);
+  failures_.insert(failures_.begin() + (at - places_.begin()), std::move(failure));
+  places_.insert(at, place);
+  if (failures_.size() <= kMostFailures) return;
+  failures_.pop_back();
+  places_.pop_back();
+}
+
+void Findings::add(Failure failure) {
+  const FlowPlace place{failure.step};
+  insert(std::move(failure), place);
 }
 
 void Findings::add(const TensorKey& key, std::optional<int> rank, std::string message,
                    const BytePicture* picture) {
   if (key.microbatch >= 0) message += fmt::format("\nin microbatch {}", key.microbatch);
-  add({"", key.step, key.name, key.role, rank, std::move(message)}, picture);
+  insert({"", key.step, key.name, key.role.name(), rank, std::move(message)}, place_of(key),
+         picture);
 }
 
 void Findings::add_for_metric(std::string name, int step, std::string message,
                               std::optional<int> rank) {
-  add({.step = step, .role = std::move(name), .rank = rank, .message = std::move(message)});
+  const FlowPlace place{step, name == "loss" ? Stage::kLoss : Stage::kMetrics};
+  insert({.step = step, .role = std::move(name), .rank = rank, .message = std::move(message)},
+         place);
 }
 
 std::string code_text(uint8_t code, Dtype format) {
   return fmt::format("0x{:02x} ({})", code, decode_fp8(code, format));
-}
-
-std::string layer_of(const std::string& name) {
-  return name.substr(0, name.rfind('.'));
 }
 
 }  // namespace fp8check

@@ -27,50 +27,45 @@ class BytePicture {
   std::vector<int64_t> marks_;  // empty until the first
 };
 
-// Within a step: weights, their casts, the forward pass, the loss, the backward pass, the rest.
-class FlowOrder {
- public:
-  explicit FlowOrder(const std::map<std::string, double>& stated) : stated_(stated) {}
-  bool operator()(const Failure& a, const Failure& b) const;
+// Where a failure lies in the data flow. Causes sort before their effects.
+struct FlowPlace {
+  std::optional<int> step;
+  Stage stage = Stage::kBefore;
+  Description description;
 
- private:
-  double place_of(const std::string& name) const;
-
-  const std::map<std::string, double>& stated_;
+  bool operator<(const FlowPlace& other) const;
 };
 
 class Findings {
  public:
-  Findings(std::string check, const Record& record)
-      : check_(std::move(check)), order_(record.order) {}
+  Findings(std::string check, const Record& record) : check_(std::move(check)), record_(record) {}
 
-  void add(Failure failure, const BytePicture* picture = nullptr);
+  // Of the run as a whole, or of a step.
+  void add(Failure failure);
   void add(const TensorKey& key, std::optional<int> rank, std::string message,
            const BytePicture* picture = nullptr);
   void add_for_metric(std::string name, int step, std::string message,
                       std::optional<int> rank = std::nullopt);
 
   bool empty() const { return failures_.empty(); }
-  const FlowOrder& order() const { return order_; }
+  FlowPlace place_of(const TensorKey& key) const;
   // The first few.
   const std::vector<Failure>& failures() const { return failures_; }
   // Of the first failure that came with one; null if none did.
   const Json& picture() const { return picture_; }
 
  private:
+  void insert(Failure failure, const FlowPlace& place, const BytePicture* picture = nullptr);
+
   std::string check_;
-  FlowOrder order_;
+  const Record& record_;
   std::vector<Failure> failures_;
-  Failure pictured_;
+  std::vector<FlowPlace> places_;  // of each failure
+  FlowPlace pictured_;
   Json picture_;
 };
 
-// The role of a failure in a quantizer's entry.
-constexpr const char* kAmaxRole = "amax";
-
 // "0x6b (88)"
 std::string code_text(uint8_t code, Dtype format);
-// "fc1" for "fc1.weight".
-std::string layer_of(const std::string& name);
 
 }  // namespace fp8check

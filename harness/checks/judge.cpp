@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <array>
-
 #include "harness/checks/check.h"
 #include "harness/checks/compare/curves.h"
 #include "harness/checks/compare/limits.h"
@@ -13,23 +11,6 @@
 
 namespace fp8check {
 namespace {
-
-struct CheckRow {
-  const char* name;
-  CheckSummary (*run)(const CheckInput&);
-  bool compares;  // with another run or a golden; these come last
-};
-
-constexpr std::array kChecks{
-    CheckRow{"completed", check_completed, false},
-    CheckRow{"features", check_features, false},
-    CheckRow{"replicas", check_replicas, false},
-    CheckRow{"quantization", check_quantization, false},
-    CheckRow{"update", check_update, false},
-    CheckRow{"baseline", check_baseline, true},
-    CheckRow{"twin", check_twin, true},
-    CheckRow{"golden", check_golden, true},
-};
 
 // A run that only turned non-finite is still checked: that may show the cause.
 bool left_whole_output(const Verdict& verdict) {
@@ -62,16 +43,14 @@ CheckResult run_check(const CheckRow& check, const FinishedRun& finished,
   const Status status = !findings.empty()                           ? Status::kFail
                         : answer.kind == CheckSummary::Kind::kHolds ? Status::kPass
                                                                     : Status::kNotApplicable;
-  return {check.name, status, answer.basis, printable(answer.note), findings.failures()};
+  for (std::string& item : answer.not_compared) item = printable(item);
+  return {check.name,          status,
+          answer.basis,        printable(answer.note),
+          findings.failures(), printable(answer.compared),
+          answer.not_compared};
 }
 
 }  // namespace
-
-Strings check_names() {
-  Strings names;
-  for (const CheckRow& check : kChecks) names.emplace_back(check.name);
-  return names;
-}
 
 void validate_expectations(const RunSpec& spec) {
   Problems problems;
@@ -105,8 +84,8 @@ FinishedRun examine(RunSpec spec, RunOutcome outcome) {
   Verdict& verdict = finished.own;
   verdict.notes = record->notes;
   verdict.environment = record->environment;
-  for (const CheckRow& check : kChecks) {
-    if (!check.compares) verdict.checks.push_back(run_check(check, finished, {}, verdict));
+  for (const CheckRow& check : check_table()) {
+    if (!check.traits.compares()) verdict.checks.push_back(run_check(check, finished, {}, verdict));
   }
   return finished;
 }
@@ -114,8 +93,9 @@ FinishedRun examine(RunSpec spec, RunOutcome outcome) {
 Verdict judge(const FinishedRun& finished, const ReferenceRuns& references) {
   Verdict verdict = finished.own;
   draw_curves(finished.record->metrics, verdict.evidence);
-  for (const CheckRow& check : kChecks) {
-    if (check.compares) verdict.checks.push_back(run_check(check, finished, references, verdict));
+  for (const CheckRow& check : check_table()) {
+    if (check.traits.compares())
+      verdict.checks.push_back(run_check(check, finished, references, verdict));
   }
   return verdict;
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/checks/traits.h"
 #include "harness/checks/verdict.h"
 #include "harness/launch/outcome.h"
 #include "harness/plan/run_spec.h"
@@ -31,8 +32,6 @@ struct ReferenceRuns {
   const FinishedRun* evaluator =
       nullptr;  // the baseline with the case's evaluations, where it has some
 };
-
-Strings check_names();
 
 // Before launch: InputError for a `metrics`, `recipe`, `tolerance` or `checks` that makes no sense.
 void validate_expectations(const RunSpec& spec);

@@ -29,8 +29,10 @@ struct CheckResult {
   std::string check;
   Status status = Status::kNotApplicable;
   std::string basis;              // "bitwise", "tolerance" or "band only"; empty where none applies
-  std::string note;               // why it is n/a, or which tolerance, or what differs
+  std::string note;               // how closely it compared, or why it is n/a
   std::vector<Failure> failures;  // by step, then by data flow: the cause comes first
+  std::string compared;           // "loss at 4 steps; 120 tensors"
+  std::vector<std::string> not_compared;  // what it left out, each as "what: why"
 };
 
 struct Verdict {

@@ -41,6 +41,11 @@ class Fields {
   // An empty one where the field is absent.
   const Json::object_t& object(const char* name) const;
 
+  // An object that lies within this one.
+  Fields nested(const Json& object, std::string_view owner) const {
+    return {object, owner, where_, page_};
+  }
+
   void allow_only(const Strings& allowed) const;
   [[noreturn]] void refuse(const std::string& cause, const std::string& remedy = "") const;
 

@@ -16,7 +16,7 @@ struct DtypeRow {
   int64_t width;
 };
 
-constexpr std::array<DtypeRow, 8> kDtypes{{
+constexpr std::array<DtypeRow, 11> kDtypes{{
     {"F64", "F64", Dtype::kF64, 8},
     {"F32", "F32", Dtype::kF32, 4},
     {"BF16", "BF16", Dtype::kBf16, 2},
@@ -24,6 +24,9 @@ constexpr std::array<DtypeRow, 8> kDtypes{{
     {"F8_E4M3", "E4M3", Dtype::kE4M3, 1},
     {"F8_E5M2", "E5M2", Dtype::kE5M2, 1},
     {"F8_E8M0", "E8M0", Dtype::kE8M0, 1},
+    {"I64", "I64", Dtype::kI64, 8},
+    {"I32", "I32", Dtype::kI32, 4},
+    {"U8", "U8", Dtype::kU8, 1},
     {"", "another type", Dtype::kOther, 0},
 }};
 
@@ -44,7 +47,7 @@ Dtype dtype_named(std::string_view name) {
   for (const DtypeRow& row : kDtypes) {
     if (row.stored_name == name) return row.dtype;
   }
-  return name == "U8" ? Dtype::kE8M0 : Dtype::kOther;
+  return name == "BOOL" ? Dtype::kU8 : Dtype::kOther;
 }
 
 std::optional<Dtype> fp8_format_named(std::string_view name) {

@@ -9,9 +9,21 @@
 
 namespace fp8check {
 
-enum class Dtype : uint8_t { kF64, kF32, kBf16, kF16, kE4M3, kE5M2, kE8M0, kOther };
+enum class Dtype : uint8_t {
+  kF64,
+  kF32,
+  kBf16,
+  kF16,
+  kE4M3,
+  kE5M2,
+  kE8M0,
+  kI64,
+  kI32,
+  kU8,
+  kOther
+};
 
-// By safetensors' names; U8 is read as E8M0.
+// By safetensors' names; BOOL is read as U8.
 Dtype dtype_named(std::string_view name);
 // "E4M3" or "E5M2", in any case.
 std::optional<Dtype> fp8_format_named(std::string_view name);
@@ -20,6 +32,9 @@ int64_t width_of(Dtype dtype);  // in bytes; 0 for kOther
 
 constexpr bool is_fp8(Dtype dtype) {
   return dtype == Dtype::kE4M3 || dtype == Dtype::kE5M2;
+}
+constexpr bool is_integer(Dtype dtype) {
+  return dtype == Dtype::kI64 || dtype == Dtype::kI32 || dtype == Dtype::kU8;
 }
 constexpr float largest_of(Dtype format) {
   return format == Dtype::kE4M3 ? 448.0F : 57344.0F;

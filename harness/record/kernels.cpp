@@ -57,6 +57,14 @@ FP8CHECK_VECTORIZED void widen(Dtype dtype, const uint8_t* stored, int64_t count
     }
   } else if (dtype == Dtype::kF16) {
     for (int64_t i = 0; i < count; ++i) values[i] = decode_f16(element_at<uint16_t>(stored, i));
+  } else if (dtype == Dtype::kI64) {
+    for (int64_t i = 0; i < count; ++i) {
+      values[i] = static_cast<double>(element_at<int64_t>(stored, i));
+    }
+  } else if (dtype == Dtype::kI32) {
+    for (int64_t i = 0; i < count; ++i) values[i] = element_at<int32_t>(stored, i);
+  } else if (dtype == Dtype::kU8) {
+    for (int64_t i = 0; i < count; ++i) values[i] = stored[i];
   } else {
     const CodeValues& table = code_table(dtype);
     for (int64_t i = 0; i < count; ++i) values[i] = table[stored[i]];

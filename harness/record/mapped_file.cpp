@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -12,7 +13,7 @@
 
 namespace fp8check {
 
-MappedFile::MappedFile(const Path& path) {
+MappedFile::MappedFile(const Path& path, size_t copy_below) {
   const auto refusal = [&](const std::string& reason) {
     return InputError({display_path(path)}, "cannot read the file: " + reason,
                       "check the path and its permissions");
@@ -25,6 +26,13 @@ MappedFile::MappedFile(const Path& path) {
   }
   if (!S_ISREG(status.st_mode)) throw refusal("it is not a regular file");
   if (status.st_size == 0) return;
+  if (static_cast<size_t>(status.st_size) < copy_below) {
+    copy_.resize(status.st_size);
+    const ssize_t count = read(file.get(), copy_.data(), copy_.size());
+    if (count < 0) throw refusal(std::generic_category().message(errno));
+    copy_.resize(count);
+    return;
+  }
   void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (start == MAP_FAILED) throw refusal(std::generic_category().message(errno));
   start_ = start;

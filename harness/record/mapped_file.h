@@ -12,16 +12,20 @@ namespace fp8check {
 // A regular file, mapped read-only. InputError for anything else.
 class MappedFile {
  public:
-  explicit MappedFile(const Path& path);
+  // A file of fewer than `copy_below` bytes is read into memory, and takes no mapping.
+  explicit MappedFile(const Path& path, size_t copy_below = 0);
   ~MappedFile();
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
 
-  std::string_view bytes() const { return {static_cast<const char*>(start_), size_}; }
+  std::string_view bytes() const {
+    return start_ != nullptr ? std::string_view(static_cast<const char*>(start_), size_) : copy_;
+  }
 
  private:
   void* start_ = nullptr;
   size_t size_ = 0;
+  std::string copy_;
 };
 
 // `path` itself unless it is a folder, or else the regular files below it, in order. InputError for

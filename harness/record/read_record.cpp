@@ -73,6 +73,7 @@ class RankReader {
     if (type == "step") return read_step(line);
     if (type == "eval") return read_metrics(line, step_of(line, 0), own_.evaluations);
     if (type == "tensor") return read_tensor(line);
+    if (type == "update") return read_update(line);
     if (type == "scales") return read_scales(line);
     if (type == "stats") return read_statistics(line);
     if (type == "note") return read_note(line);
@@ -116,6 +117,7 @@ class RankReader {
     const int step = step_of(line);
     if (own_.ended) line.refuse("a step follows the `end` line");
     if (own_.steps.empty() || own_.steps.back() != step) own_.steps.push_back(step);
+    if (line.has("skipped") && line.is_on("skipped")) own_.skipped.insert(step);
     read_metrics(line, step, own_.metrics);
   }
 
@@ -132,6 +134,15 @@ class RankReader {
   void read_tensor(const Fields& line) {
     TensorKey key = tensors_.add(line, rank_);
     own_.sent[key.step].emplace(std::move(key.name), std::move(key.role));
+  }
+
+  void read_update(const Fields& line) {
+    auto& updates = record_.phases.back().updates;
+    const int step = step_of(line);
+    const auto before = updates.find(step - 1);
+    RankUpdate update(line, tensors_.array_of(line), rank_,
+                      before != updates.end() ? &before->second.back() : nullptr);
+    updates[step].push_back(std::move(update));
   }
 
   void read_scales(const Fields& line) {
@@ -152,7 +163,7 @@ class RankReader {
 
   void read_statistics(const Fields& line) {
     StatedStatistics stated{
-        {step_of(line), line.text("name"), line.text("role")}, rank_, via_field(line)};
+        {step_of(line), line.text("name"), Role::named(line.text("role"))}, rank_, via_field(line)};
     if (line.has("block")) stated.block = tile_field(line, "block");
     for (const auto& [name, value] : line.object("values")) {
       stated.values[name] = line.number_in(value, name);
@@ -214,11 +225,13 @@ Record read_record(const Path& folder) {
   for (const auto& [rank, path] : rank_files(folder)) RankReader(rank, record, tensors).read(path);
   for (const auto& [rank, own] : phase.ranks) {
     phase.steps.insert(own.steps.begin(), own.steps.end());
+    phase.skipped.insert(own.skipped.begin(), own.skipped.end());
     pool_metrics(own.metrics, phase.metrics);
     pool_metrics(own.evaluations, phase.evaluations);
   }
   for (auto& [name, entries] : record.quantizers) number_turns(entries);
-  for (auto& [key, tensor] : record.tensors) tensor.survey(source_role(key.role) == "master");
+  for (auto& [key, tensor] : record.tensors) tensor.survey(key.role.source() == Role::kMaster);
+  tensors.order_by_lines();
   Record pooled;
   pooled.append(std::move(record));
   return pooled;

@@ -1,6 +1,7 @@
 #include "harness/record/record.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace fp8check {
 
@@ -9,10 +10,50 @@ const Tensor* Record::whole_tensor(const TensorKey& key) const {
   return found == tensors.end() || found->second.gap ? nullptr : &found->second;
 }
 
+const Tensor* Record::master_after(int step, const std::string& name) const {
+  const Tensor* updated = whole_tensor({step, name, Role::kUpdated});
+  return updated != nullptr ? updated : whole_tensor({step + 1, name, Role::kMaster});
+}
+
+Description Record::describe(const TensorKey& key) const {
+  const auto found = tensors.find(key);
+  Description description =
+      found != tensors.end() ? found->second.description : default_description(key.name, key.role);
+  if (found == tensors.end() && modules.contains(key.name)) {
+    description.module = modules.at(key.name);
+  }
+  if (!description.order) {
+    // A quantizer may have no tensor of its own name, but its module has others.
+    for (const std::string& name : {key.name, description.module}) {
+      if (!description.order && order.contains(name)) description.order = order.at(name);
+    }
+  }
+  return description;
+}
+
+bool Record::excuses_non_finite(const TensorKey& key, const Tensor& tensor) const {
+  const Description& description = tensor.description;
+  if (key.role == Role::kInitial) return true;  // it may never have been written
+  if (description.kind == TensorKind::kBuffer || description.kind == TensorKind::kInput) {
+    return !std::isnan(tensor.largest);  // a mask holds infinities
+  }
+  return description.stage == Stage::kBackward && skipped.contains(key.step);
+}
+
 std::set<int> Record::captured_steps() const {
   std::set<int> steps;
-  for (const auto& [key, tensor] : tensors) steps.insert(steps.end(), key.step);
+  for (const auto& [key, tensor] : tensors) {
+    // These may come at any step.
+    if (key.role == Role::kInitial || key.role == Role::kInput) continue;
+    steps.insert(steps.end(), key.step);
+  }
   return steps;
+}
+
+int Record::first_update() const {
+  int step = 1;
+  while (skipped.contains(step)) ++step;
+  return step;
 }
 
 void Record::append(Record later) {
@@ -23,6 +64,8 @@ void Record::append(Record later) {
     for (auto& [name, entries] : quantizers) {
       std::erase_if(entries, [&](const QuantizerEntry& entry) { return repeated(entry.step); });
     }
+    std::erase_if(skipped, repeated);
+    skipped.insert(phase.skipped.begin(), phase.skipped.end());
     overlay(phase.metrics, metrics);
     overlay(phase.evaluations, evaluations);
     phases.push_back(std::move(phase));
@@ -37,31 +80,13 @@ void Record::append(Record later) {
     });
   }
   statistics.insert(statistics.end(), later.statistics.begin(), later.statistics.end());
+  modules.merge(later.modules);
   order.merge(later.order);
   environment.update(later.environment);
   for (const std::string& note : later.notes) {
     if (!is_in(note, notes)) notes.push_back(note);
   }
   files.insert(files.end(), later.files.begin(), later.files.end());
-}
-
-std::string source_role(std::string_view role) {
-  constexpr std::string_view kColumnwise = "_columnwise";
-  constexpr std::string_view kCast = "_fp8";
-  if (role.ends_with(kColumnwise)) role.remove_suffix(kColumnwise.size());
-  if (role == "fp8") return "master";
-  return role.ends_with(kCast) ? std::string(role.substr(0, role.size() - kCast.size())) : "";
-}
-
-std::string cast_role(std::string_view source, bool columnwise) {
-  const std::string role = source == "master" ? "fp8" : std::string(source) + "_fp8";
-  return columnwise ? role + "_columnwise" : role;
-}
-
-bool is_transient_role(std::string_view role) {
-  const std::string source = source_role(role);
-  if (!source.empty()) role = source;
-  return role == "activation" || role == "gradient";
 }
 
 }  // namespace fp8check

@@ -11,6 +11,7 @@
 #include "harness/record/mapped_file.h"
 #include "harness/record/metrics.h"
 #include "harness/record/tensor.h"
+#include "harness/record/update_line.h"
 
 namespace fp8check {
 
@@ -26,10 +27,11 @@ struct StatedError {
 struct RankRecord {
   bool ended = false;
   std::vector<int> steps;  // in the order of the lines
+  std::set<int> skipped;
   Metrics metrics;
   Metrics evaluations;
   std::map<std::string, int64_t> features;
-  std::map<int, std::set<std::pair<std::string, std::string>>> sent;  // (name, role) by step
+  std::map<int, std::set<std::pair<std::string, Role>>> sent;  // (name, role) by step
   std::vector<StatedError> errors;
   std::string unsupported;
   std::string damage;  // the error at the line where reading stopped
@@ -38,9 +40,11 @@ struct RankRecord {
 struct PhaseRecord {
   std::map<int, RankRecord> ranks;  // empty where a reader stands in for the record
   std::set<int> steps;
+  std::set<int> skipped;  // those of `steps` whose update loss scaling skipped
   Metrics metrics;
   Metrics evaluations;
-  std::string damage;  // why the reader failed
+  std::map<int, std::vector<RankUpdate>> updates;  // by step, then rank
+  std::string damage;                              // why the reader failed
 };
 
 // One entry of a `scales` line.
@@ -72,17 +76,28 @@ struct Record {
 
   Metrics metrics;
   Metrics evaluations;
+  std::set<int> skipped;
   std::map<TensorKey, Tensor> tensors;
   std::map<std::string, QuantizerEntries> quantizers;
   std::vector<StatedStatistics> statistics;
-  std::map<std::string, double> order;  // of tensors in the forward pass
+  // The module of each tensor's name, and the place of each name and module in the forward pass.
+  std::map<std::string, std::string> modules;
+  std::map<std::string, double> order;
   Json environment = Json::object();
   Strings notes;
   std::vector<std::shared_ptr<const MappedFile>> files;  // that the tensors point into
 
   // Null also where the tensor has a gap, and so cannot be read.
   const Tensor* whole_tensor(const TensorKey& key) const;
+  // The master after that step's update, from either role that can hold it.
+  const Tensor* master_after(int step, const std::string& name) const;
+  // Also of a quantizer, and of a tensor that the record lacks.
+  Description describe(const TensorKey& key) const;
+  // Whether a correct trainer may record an infinity or NaN in this tensor.
+  bool excuses_non_finite(const TensorKey& key, const Tensor& tensor) const;
   std::set<int> captured_steps() const;
+  // The first step that was not skipped: up to it, the weights are the first ones.
+  int first_update() const;
   // Adds the phases of `later`, and pools their metrics.
   void append(Record later);
 };
@@ -90,12 +105,5 @@ struct Record {
 // The record of one phase. Bad content is kept as a rank's `damage`, and never thrown.
 Record read_record(const Path& folder);
 bool holds_record(const Path& folder);
-
-// The role that an FP8 role is the cast of: "master" for "fp8_columnwise". Empty for other roles.
-std::string source_role(std::string_view role);
-// "fp8" for "master", and "gradient_fp8" for "gradient".
-std::string cast_role(std::string_view source, bool columnwise);
-// Activations and their gradients, in any precision.
-bool is_transient_role(std::string_view role);
 
 }  // namespace fp8check

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <set>
 
@@ -41,6 +42,12 @@ bool has_finite_codes(const Tensor& tensor) {
 }
 
 }  // namespace
+
+RowId Piece::row_id(int64_t row_in_box) const {
+  RowId id;
+  std::memcpy(id.data(), rows + row_in_box * sizeof id, sizeof id);
+  return id;
+}
 
 std::vector<float> Piece::scales() const {
   return load_scales(scale, scale_inv, tiles.count());

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/record/description.h"
 #include "harness/record/geometry.h"
 #include "harness/record/kernels.h"
 
@@ -16,6 +17,9 @@ struct StoredScales {
   Dtype dtype = Dtype::kF32;
   const uint8_t* data = nullptr;
 };
+
+// The sample in the global batch, and the token in that sample. A negative sample marks padding.
+using RowId = std::array<int64_t, 2>;
 
 struct Piece {
   int rank = 0;
@@ -30,6 +34,10 @@ struct Piece {
   StoredScales scale;
   StoredScales scale_inv;
 
+  // I64 [rows of the piece's box, 2]; null where the line has no `rows`.
+  const uint8_t* rows = nullptr;
+
+  RowId row_id(int64_t row_in_box) const;
   const uint8_t* at(int64_t local) const { return data + local * width_of(dtype); }
   // For each tile. Each is the reciprocal of the other where the piece does not name it.
   std::vector<float> scales() const;
@@ -39,16 +47,17 @@ struct Piece {
 struct TensorKey {
   int step = 0;
   std::string name;
-  std::string role;
+  Role role;
   int microbatch = -1;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees the 0 of the implicit comparison
   auto operator<=>(const TensorKey&) const = default;
-  TensorKey in_role(std::string other) const { return {step, name, std::move(other), microbatch}; }
+  TensorKey in_role(Role other) const { return {step, name, std::move(other), microbatch}; }
 };
 
 struct Tensor {
   Extents shape;
+  Description description;
   std::vector<Piece> pieces;  // by rank; none is empty
 
   // The rest is set by survey().

@@ -2,13 +2,14 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-
 namespace fp8check {
 namespace {
 
 // Of one tensor. Pieces in different places are compared pair by pair.
 constexpr size_t kMostPieces = size_t{1} << 16U;
+constexpr size_t kManyFiles = 2048;
+constexpr size_t kSmallFile = size_t{64} << 10U;
+constexpr size_t kLargeFile = size_t{16} << 20U;
 
 const StoredArray& array_named(const Fields& line, const char* field, const StoredArrays& arrays) {
   const std::string key = line.text(field);
@@ -17,7 +18,8 @@ const StoredArray& array_named(const Fields& line, const char* field, const Stor
     line.refuse(fmt::format("{} holds no array `{}`", line.text("file"), key));
   }
   if (found->second.dtype == Dtype::kOther) {
-    line.refuse(fmt::format("`{}` does not have a floating-point type", key));
+    line.refuse(fmt::format("`{}` has a type that a record cannot hold", key),
+                "store it as F64, F32, BF16, F16, F8_E4M3, F8_E5M2, I64, I32 or U8");
   }
   return found->second;
 }
@@ -53,12 +55,28 @@ StoredScales scales_named(const Fields& line, const char* field, const StoredArr
                           const TileGrid& tiles) {
   if (!line.has(field)) return {};
   const StoredArray& array = array_named(line, field, arrays);
+  if (array.dtype == Dtype::kI64 || array.dtype == Dtype::kI32) {
+    line.refuse(fmt::format("`{}` cannot be {}", field, name_of(array.dtype)),
+                "store scales as F32, or for E8M0 as U8 or F8_E8M0");
+  }
   if (array.count != tiles.count()) {
     line.refuse(fmt::format("`{}` holds {}, but the piece has {}", field,
                             counted(array.count, "number"), counted(tiles.count(), "tile")),
                 "state the tile in `block`, and leave out any padding");
   }
-  return {array.dtype, array.data};
+  return {array.dtype == Dtype::kU8 ? Dtype::kE8M0 : array.dtype, array.data};
+}
+
+const uint8_t* rows_named(const Fields& line, const StoredArrays& arrays, const Region& place) {
+  const StoredArray& array = array_named(line, "rows", arrays);
+  const int64_t rows = place.size.empty() ? 1 : product(place.size) / place.size.back();
+  if (array.dtype != Dtype::kI64 || array.shape != Extents{rows, 2}) {
+    line.refuse(fmt::format("`rows` is {} {}, but the piece needs I64 [{}, 2]",
+                            name_of(array.dtype), extents_text(array.shape), rows),
+                "give the sample and the token of each row of this piece");
+  }
+  if (place.count != product(place.size)) line.refuse("a flat fragment cannot have `rows`");
+  return array.data;
 }
 
 void read_quantization(const Fields& line, const StoredArrays& arrays, Piece& piece) {
@@ -77,16 +95,21 @@ void read_quantization(const Fields& line, const StoredArrays& arrays, Piece& pi
   piece.scale_inv = scales_named(line, "scale_inv", arrays, piece.tiles);
 }
 
-Piece piece_of(const Fields& line, const std::string& role, int rank, const StoredArrays& arrays) {
+Piece piece_of(const Fields& line, const Role& role, int rank, const StoredArrays& arrays) {
   const StoredArray& array = array_named(line, "key", arrays);
   Piece piece{rank, placement_of(line, array), array.dtype, array.data};
   if (array.count == 0) return piece;
-  const bool is_cast = !source_role(role).empty();
-  if (is_cast != is_fp8(array.dtype) || array.dtype == Dtype::kE8M0) {
+  const bool is_cast = role.is_cast();
+  const TensorKind kind = role.traits().kind;
+  const bool may_be_integer =
+      kind == TensorKind::kBuffer || kind == TensorKind::kInput || kind == TensorKind::kOther;
+  if (is_cast != is_fp8(array.dtype) || array.dtype == Dtype::kE8M0 ||
+      (is_integer(array.dtype) && !may_be_integer)) {
     line.refuse(fmt::format("the role `{}` cannot have the type of `{}`", role, line.text("key")),
                 "store FP8 roles as F8_E4M3 or F8_E5M2, and the others as F64, F32, BF16 or F16");
   }
   if (is_cast) read_quantization(line, arrays, piece);
+  if (line.has("rows")) piece.rows = rows_named(line, arrays, piece.place);
   return piece;
 }
 
@@ -108,20 +131,39 @@ const StoredArrays& TensorLines::open(const Fields& line) {
     line.refuse(fmt::format("`{}` does not lie inside the record's folder", name),
                 "write tensors into $FP8CHECK_OUT, and name them relative to it");
   }
-  record_.files.push_back(std::make_shared<MappedFile>(path));
+  // A process has about 65,000 mappings, and holds several records at once.
+  const size_t copy_below = record_.files.size() < kManyFiles ? kSmallFile : kLargeFile;
+  record_.files.push_back(std::make_shared<MappedFile>(path, copy_below));
   StoredArrays arrays = parse_safetensors(record_.files.back()->bytes(), {path.string()});
   return files_[name] = std::move(arrays);
 }
 
+const StoredArray& TensorLines::array_of(const Fields& line) {
+  return array_named(line, "key", open(line));
+}
+
+void TensorLines::order_by_lines() {
+  if (!record_.order.empty()) return;
+  for (const std::string& module : modules_) record_.order.emplace(module, record_.order.size());
+}
+
 TensorKey TensorLines::add(const Fields& line, int rank) {
-  TensorKey key{static_cast<int>(line.integer("step", 1)), line.text("name"), line.text("role")};
+  const Role role = Role::named(line.text("role"));
+  const int64_t step = line.integer("step", role == Role::kInitial ? 0 : 1);
+  TensorKey key{static_cast<int>(step), line.text("name"), role};
   if (line.has("microbatch")) key.microbatch = static_cast<int>(line.integer("microbatch", 0));
   Piece piece = piece_of(line, key.role, rank, open(line));
-  if (line.has("order") && std::isfinite(line.number("order"))) {
-    record_.order.emplace(key.name, line.number("order"));
+  const Description description = stated_description(line, key.name, role);
+  if (record_.modules.emplace(key.name, description.module).second) {
+    modules_.push_back(description.module);
+  }
+  if (description.order) {
+    record_.order.emplace(key.name, *description.order);
+    record_.order.emplace(description.module, *description.order);
   }
 
-  Tensor& tensor = record_.tensors.try_emplace(key, Tensor{piece.place.shape}).first->second;
+  Tensor& tensor =
+      record_.tensors.try_emplace(key, Tensor{piece.place.shape, description}).first->second;
   if (tensor.shape != piece.place.shape) {
     line.refuse(fmt::format("{} has the shape {} here, and {} in an earlier line", key.name,
                             extents_text(piece.place.shape), extents_text(tensor.shape)),

@@ -15,6 +15,10 @@ class TensorLines {
 
   // Adds the line's piece to the record, and says to which tensor. InputError for a bad line.
   TensorKey add(const Fields& line, int rank);
+  // That the line's `file` and `key` name.
+  const StoredArray& array_of(const Fields& line);
+  // After the last line. If none stated an `order`, modules ran in the order of their first lines.
+  void order_by_lines();
 
  private:
   const StoredArrays& open(const Fields& line);
@@ -22,6 +26,7 @@ class TensorLines {
   Path folder_;
   Record& record_;
   std::map<std::string, StoredArrays> files_;
+  Strings modules_;  // in the order of their first lines
 };
 
 // The `via` of a line; F32 where there is none.

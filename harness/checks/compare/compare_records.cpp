@@ -15,9 +15,11 @@ namespace {
 constexpr double kSingleLimit = 1e-6;
 
 // Whether a layout or an option may decide if this role is recorded.
-bool is_optional_role(const TensorKey& key) {
-  return is_transient_role(key.role) || key.role == "param" ||
-         (key.step == 1 && key.role.starts_with("adam"));
+bool is_optional(const TensorKey& key, const Tensor& tensor, const Record& record) {
+  const Description& description = tensor.description;
+  return key.role.traits().presence >= Presence::kEither || description.per_microbatch ||
+         (description.kind == TensorKind::kState && key.step <= record.first_update()) ||
+         (description.stage == Stage::kBackward && record.skipped.contains(key.step));
 }
 
 std::map<TensorKey, QuantizerEntry> largest_amaxes(const Record& record) {
@@ -25,11 +27,20 @@ std::map<TensorKey, QuantizerEntry> largest_amaxes(const Record& record) {
   for (const auto& [name, entries] : record.quantizers) {
     for (const QuantizerEntry& entry : entries) {
       QuantizerEntry& known =
-          largest.try_emplace({entry.step, name, kAmaxRole}, entry).first->second;
+          largest.try_emplace({entry.step, name, Role::kAmax}, entry).first->second;
       if (entry.amax > known.amax) known = entry;
     }
   }
   return largest;
+}
+
+// The gradient norm of a skipped step says only that something overflowed.
+Metrics without_overflows(const Record& record) {
+  Metrics metrics = record.metrics;
+  if (const auto norms = metrics.find("grad_norm"); norms != metrics.end()) {
+    for (const int step : record.skipped) norms->second.erase(step);
+  }
+  return metrics;
 }
 
 // How many microbatches a transient tensor was recorded in.
@@ -43,7 +54,7 @@ auto microbatch_count(const Record& record, TensorKey key) {
 }  // namespace
 
 void Comparison::records(const Record& ours, const Record& theirs) {
-  metrics(ours.metrics, theirs.metrics, Unmatched::kFails);
+  metrics(without_overflows(ours), without_overflows(theirs), Unmatched::kFails);
   evaluations(ours.evaluations, theirs.evaluations, Unmatched::kAllPass);
   tensors(ours, theirs);
 }
@@ -51,7 +62,7 @@ void Comparison::records(const Record& ours, const Record& theirs) {
 void Comparison::tensors(const Record& ours, const Record& theirs) {
   pieces(ours, theirs);
   if (!limits_.is_strict()) return updates(ours, theirs);
-  if (!limits_.ignores(kAmaxRole)) quantizers(ours, theirs);
+  if (!limits_.ignores(Role::kAmax)) quantizers(ours, theirs);
   statistics(ours, theirs);
 }
 
@@ -59,19 +70,26 @@ void Comparison::pieces(const Record& ours, const Record& theirs) {
   const std::set<int> our_steps = ours.captured_steps();
   const std::set<int> their_steps = theirs.captured_steps();
   // One side may have captured more steps; `replicas` sees that each has those it was asked for.
-  const auto must_match = [&](const TensorKey& key, const std::set<int>& other_steps) {
-    return !is_optional_role(key) && !limits_.ignores(key.role) &&
+  const auto must_match = [&](const TensorKey& key, const Tensor& tensor,
+                              const std::set<int>& other_steps) {
+    return !is_optional(key, tensor, ours) && !limits_.ignores(key.role) &&
            (other_steps.empty() || other_steps.contains(key.step));
   };
   for (const auto& [key, own] : ours.tensors) {
-    if (!theirs.tensors.contains(key) && must_match(key, their_steps)) one_sided(key, true);
+    if (key.role.traits().presence == Presence::kIfTheirs) continue;
+    if (key.role == Role::kUpdated && theirs.master_after(key.step, key.name) != nullptr) continue;
+    if (!theirs.tensors.contains(key) && must_match(key, own, their_steps)) one_sided(key, true);
   }
   const RoleSizes sizes = largest_by_role(theirs);
   for (const auto& [key, other] : theirs.tensors) {
-    const Tensor* own = ours.whole_tensor(key);
-    if (own == nullptr && must_match(key, our_steps)) one_sided(key, false);
+    const Tensor* own =
+        key.role == Role::kUpdated ? ours.master_after(key.step, key.name) : ours.whole_tensor(key);
+    if (own == nullptr && must_match(key, other, our_steps)) one_sided(key, false);
     if (own == nullptr || other.gap || limits_.ignores(key.role)) continue;
-    if (is_transient_role(key.role) &&
+    if (key.role.traits().presence == Presence::kOwnRun) continue;
+    if (other.description.local && !limits_.is_bitwise()) continue;
+    if (other.description.stage == Stage::kBackward && theirs.skipped.contains(key.step)) continue;
+    if (other.description.per_microbatch &&
         (own->shape != other.shape ||
          microbatch_count(ours, key) != microbatch_count(theirs, key))) {
       continue;
@@ -80,10 +98,10 @@ void Comparison::pieces(const Record& ours, const Record& theirs) {
       findings_.add(key, std::nullopt,
                     fmt::format("the shape is {}, and {} in the {}", extents_text(own->shape),
                                 extents_text(other.shape), other_));
-    } else if (other.holds_fp8() && !is_transient_role(key.role)) {
+    } else if (other.holds_fp8() && !other.description.per_microbatch) {
       if (limits_.is_strict()) codes(key, *own, other);
     } else {
-      values(key, *own, other, size_of(other.largest, sizes.at({key.step, key.role})));
+      values(key, *own, other, size_of(largest_finite(other), sizes.at({key.step, key.role})));
     }
   }
 }
@@ -106,7 +124,7 @@ void Comparison::values(const TensorKey& key, const Tensor& ours, const Tensor& 
   if (const double ratio = ours.norm / theirs.norm; std::abs(ratio - 1) > 0.01) {
     message += fmt::format("\nthe norm is {:.3g} times the {}'s", ratio, other_);
   }
-  if (key.step == 1 && key.role == "master")
+  if (key.step == 1 && key.role == Role::kMaster)
     message += "\ninitial weights must not depend on the layout";
   findings_.add(key, TensorReader(ours).rank_at(found.at), with_hint(message));
 }
@@ -162,9 +180,9 @@ void Comparison::codes(const TensorKey& key, const Tensor& ours, const Tensor& t
 void Comparison::updates(const Record& ours, const Record& theirs) {
   constexpr int64_t kFewestElements = 8;
   const std::set<int> steps = ours.captured_steps();
-  if (steps.size() < 2 || limits_.ignores("master")) return;
+  if (steps.size() < 2 || limits_.ignores(Role::kMaster)) return;
   for (const auto& [key, last] : ours.tensors) {
-    if (key.role != "master" || key.step != *steps.rbegin() || last.gap) continue;
+    if (key.role != Role::kMaster || key.step != *steps.rbegin() || last.gap) continue;
     const TensorKey start{*steps.begin(), key.name, key.role};
     const std::array others{ours.whole_tensor(start), theirs.whole_tensor(start),
                             theirs.whole_tensor(key)};
@@ -201,7 +219,7 @@ void Comparison::quantizers(const Record& ours, const Record& theirs) {
       one_sided(key, false);
       continue;
     }
-    const Limit stated = limits_.for_tensor(kAmaxRole, key.step).value_or(Limit{});
+    const Limit stated = limits_.for_tensor(Role::kAmax, key.step).value_or(Limit{});
     const double limit = limits_.is_bitwise() ? 0 : std::max(kSingleLimit, stated.of_value);
     const float amax = own->second.amax;
     const double error =

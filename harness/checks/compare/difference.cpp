@@ -18,6 +18,9 @@ void for_each_value_pair(const Tensor& ours, const Tensor& theirs, Visit visit) 
   for_each_chunk(ours.count(), [&](int64_t global, int64_t length) {
     our_reader.values(global, length, a.data());
     their_reader.values(global, length, b.data());
+    for (int64_t i = 0; i < length && !std::isfinite(theirs.largest); ++i) {
+      if (std::isinf(a[i]) && a[i] == b[i]) a[i] = b[i] = 0;
+    }
     visit(global, length, a, b);
   });
 }
@@ -73,6 +76,20 @@ ValueDifference value_difference(const Tensor& ours, const Tensor& theirs, doubl
         }
       });
   return found;
+}
+
+double largest_finite(const Tensor& tensor) {
+  if (std::isfinite(tensor.largest)) return tensor.largest;
+  TensorReader reader(tensor);
+  Chunk<double> values;
+  double largest = 0;
+  for_each_chunk(tensor.count(), [&](int64_t global, int64_t length) {
+    reader.values(global, length, values.data());
+    for (int64_t i = 0; i < length; ++i) {
+      if (std::isfinite(values[i])) largest = std::max(largest, std::abs(values[i]));
+    }
+  });
+  return largest;
 }
 
 double distance_between(const Tensor& ours, const Tensor& theirs) {
@@ -142,7 +159,7 @@ RoleSizes largest_by_role(const Record& record) {
   RoleSizes sizes;
   for (const auto& [key, tensor] : record.tensors) {
     double& size = sizes[{key.step, key.role}];
-    size = std::max(size, tensor.largest);
+    size = std::max(size, largest_finite(tensor));
   }
   return sizes;
 }

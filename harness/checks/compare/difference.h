@@ -17,7 +17,11 @@ struct ValueDifference {
   double theirs = 0;
 };
 
+// Equal infinities do not differ.
 ValueDifference value_difference(const Tensor& ours, const Tensor& theirs, double allowed);
+
+// The largest magnitude that is neither infinite nor NaN.
+double largest_finite(const Tensor& tensor);
 
 // The L2 norm of the difference.
 double distance_between(const Tensor& ours, const Tensor& theirs);
@@ -41,7 +45,7 @@ CodeDifference code_difference(const Tensor& ours, const Tensor& theirs, BytePic
 std::string fp8_digest(const Tensor& tensor);
 
 // The largest magnitude among the tensors of each step and role.
-using RoleSizes = std::map<std::pair<int, std::string>, double>;
+using RoleSizes = std::map<std::pair<int, Role>, double>;
 RoleSizes largest_by_role(const Record& record);
 
 }  // namespace fp8check

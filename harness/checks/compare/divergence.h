@@ -28,10 +28,9 @@ class DivergenceMap {
   };
 
   std::set<int> shown_steps(int first_bad) const;
-  // Only `tensor` and `role` are set: FlowOrder sorts failures.
-  std::vector<Failure> shown_rows(const FlowOrder& order) const;
+  std::vector<TensorKey> shown_rows(const Findings& findings) const;
 
-  std::map<std::pair<std::string, std::string>, Row> rows_;  // by name and role
+  std::map<TensorKey, Row> rows_;  // by name and role alone
 };
 
 }  // namespace fp8check

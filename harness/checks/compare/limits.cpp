@@ -109,14 +109,14 @@ std::optional<Limit> Limits::for_metric(const std::string& name) const {
 }
 
 // After the first update, rounding noise in `native` grows too unevenly for a band on tensors.
-std::optional<Limit> Limits::for_tensor(const std::string& role, int step) const {
-  return limit_of(role, band_.roles,
-                  is_strict() || (step == 1 && (role == "grad" || role == "master")));
+std::optional<Limit> Limits::for_tensor(const Role& role, int step) const {
+  return limit_of(role.name(), band_.roles,
+                  is_strict() || (step == 1 && (role == Role::kGrad || role == Role::kMaster)));
 }
 
-std::optional<double> Limits::for_distance(const std::string& name, const std::string& role,
+std::optional<double> Limits::for_distance(const std::string& name, const Role& role,
                                            int step) const {
-  if (role != "grad" || step != 1 || !band_.distances.contains(name)) return std::nullopt;
+  if (role != Role::kGrad || step != 1 || !band_.distances.contains(name)) return std::nullopt;
   return kBandFactor * band_.distances.at(name);
 }
 
@@ -132,7 +132,8 @@ std::string Limits::description() const {
   for (const auto& [name, noise] : band_.metrics) {
     if (const auto limit = for_metric(name)) parts.push_back(limit_text(name, *limit));
   }
-  if (const auto limit = for_tensor("grad", 1)) parts.push_back(limit_text("step-1 grad", *limit));
+  if (const auto limit = for_tensor(Role::kGrad, 1))
+    parts.push_back(limit_text("step-1 grad", *limit));
   return hint_.empty() ? "3 times the measured noise: " + join(parts, ", ") : "1e-5; " + hint_;
 }
 

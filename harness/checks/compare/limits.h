@@ -8,6 +8,7 @@
 #include <string>
 
 #include "harness/base/json.h"
+#include "harness/record/description.h"
 #include "harness/record/metrics.h"
 
 namespace fp8check {
@@ -60,13 +61,13 @@ class Limits {
 
   // Absent for what is not compared.
   std::optional<Limit> for_metric(const std::string& name) const;
-  std::optional<Limit> for_tensor(const std::string& role, int step) const;
-  std::optional<double> for_distance(const std::string& name, const std::string& role,
-                                     int step) const;
+  std::optional<Limit> for_tensor(const Role& role, int step) const;
+  std::optional<double> for_distance(const std::string& name, const Role& role, int step) const;
   // Whether FP8 bytes, amaxes and statistics are compared.
   bool is_strict() const { return mode_ == Mode::kBitwise || mode_ == Mode::kExact; }
   bool is_bitwise() const { return mode_ == Mode::kBitwise; }
   bool ignores(const std::string& name) const { return tolerances_.ignores(name); }
+  bool ignores(const Role& role) const { return ignores(role.name()); }
 
   std::string basis() const { return is_bitwise() ? "bitwise" : "tolerance"; }
   std::string description() const;

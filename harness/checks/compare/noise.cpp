@@ -29,8 +29,8 @@ void widen_by_metrics(const Metrics& moved, const Metrics& baseline, NoiseBand& 
 void widen_by_tensors(const Record& moved, const Record& baseline, NoiseBand& band) {
   const RoleSizes sizes = largest_by_role(baseline);
   for (const auto& [key, tensor] : baseline.tensors) {
-    if (key.step != 1 || (key.role != "grad" && key.role != "master")) continue;
-    double& noise = band.roles[key.role];
+    if (key.step != 1 || (key.role != Role::kGrad && key.role != Role::kMaster)) continue;
+    double& noise = band.roles[key.role.name()];
     const Tensor* other = moved.whole_tensor(key);
     const double size = size_of(tensor.largest, sizes.at({key.step, key.role}));
     if (other == nullptr || tensor.gap || other->shape != tensor.shape || size == 0) continue;
@@ -45,7 +45,7 @@ std::map<std::string, double> noise_distances(const Record& baseline,
   std::vector<std::pair<TensorKey, const Tensor*>> gradients;
   double largest_norm = 0;
   for (const auto& [key, tensor] : baseline.tensors) {
-    if (key.step != 1 || key.role != "grad" || tensor.gap) continue;
+    if (key.step != 1 || key.role != Role::kGrad || tensor.gap) continue;
     largest_norm = std::max(largest_norm, tensor.norm);
     if (tensor.count() >= kEnoughElements) gradients.emplace_back(key, &tensor);
   }

@@ -9,7 +9,7 @@ namespace {
 void refuse_misspelt_names(const Tolerances& tolerances, const CheckInput& input) {
   std::set<std::string> present;
   for (const auto& [name, readings] : input.record.metrics) present.insert(metric_name(name));
-  for (const auto& [key, tensor] : input.record.tensors) present.insert(key.role);
+  for (const auto& [key, tensor] : input.record.tensors) present.insert(key.role.name());
   Strings unnamed(present.begin(), present.end());
   std::erase_if(unnamed, [&](const std::string& name) {
     return tolerances.stated.contains(name) || tolerances.ignores(name);

@@ -14,8 +14,10 @@ RunSummary summarize(const Record& record, const std::set<int>& steps) {
   RunSummary summary{record.metrics, record.evaluations};
   for (const auto& [key, tensor] : record.tensors) {
     if (!steps.contains(key.step) || tensor.gap || key.microbatch >= 0) continue;
-    if (key.role == "master" || key.role == "grad") summary.tensors[key].norm = tensor.norm;
-    if (source_role(key.role) == "master") summary.tensors[key].digest = fp8_digest(tensor);
+    if (key.role == Role::kGrad && record.skipped.contains(key.step)) continue;
+    if (key.role == Role::kMaster || key.role == Role::kGrad)
+      summary.tensors[key].norm = tensor.norm;
+    if (key.role.source() == Role::kMaster) summary.tensors[key].digest = fp8_digest(tensor);
   }
   return summary;
 }

@@ -165,7 +165,9 @@ CheckSummary check_completed(const CheckInput& input) {
     require_finite(phase.metrics, "", if_nan, input.findings);
     require_finite(phase.evaluations, "evaluation ", if_nan, input.findings);
   }
-  for (const auto& [key, tensor] : record.tensors) require_finite(key, tensor, input.findings);
+  for (const auto& [key, tensor] : record.tensors) {
+    if (!record.excuses_non_finite(key, tensor)) require_finite(key, tensor, input.findings);
+  }
   return {};
 }
 

@@ -83,8 +83,8 @@ void tensors_from_json(const Fields& golden, const Location& where, RunSummary& 
     for (const auto& [name, roles] : names.get_ref<const Json::object_t&>()) {
       const Fields tensor(roles, "a golden's tensor", where, kGoldenPage);
       for (const auto& [role, value] : roles.get_ref<const Json::object_t&>()) {
-        TensorSummary& summary = run.tensors[{static_cast<int>(*step), name, role}];
-        if (source_role(role).empty()) {
+        TensorSummary& summary = run.tensors[{static_cast<int>(*step), name, Role::named(role)}];
+        if (!Role::named(role).is_cast()) {
           summary.norm = finite_number(tensor, value, role);
         } else {
           summary.digest = tensor.text(role.c_str());
@@ -140,7 +140,7 @@ Json golden_to_json(const Golden& golden) {
   if (!golden.run.evaluations.empty())
     json["evaluations"] = metrics_to_json(golden.run.evaluations);
   for (const auto& [key, tensor] : golden.run.tensors) {
-    json["tensors"][std::to_string(key.step)][key.name][key.role] =
+    json["tensors"][std::to_string(key.step)][key.name][key.role.name()] =
         tensor.digest.empty() ? number_to_json(tensor.norm) : Json(tensor.digest);
   }
   return json;

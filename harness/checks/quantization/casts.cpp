@@ -171,7 +171,7 @@ bool repeats(const Piece& piece, const Piece& other) {
 }
 
 std::string copy_label(const TensorKey& key) {
-  return key.role.ends_with("_columnwise") ? "\nin the columnwise copy" : "";
+  return key.role.is_columnwise() ? "\nin the columnwise copy" : "";
 }
 
 }  // namespace
@@ -189,7 +189,7 @@ bool check_inverses(const TensorKey& key, const Tensor& cast, Findings& findings
 void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& source,
                 const Quantization& rule, Findings& findings) {
   const std::string source_name =
-      is_transient_role(key.role) ? source_role(key.role) : "master weight";
+      cast.description.per_microbatch ? key.role.source().name() : "master weight";
   std::optional<ExpectedScales> expected;
   std::map<Region, const Piece*> first_in_place;
   for (const Piece& piece : cast.pieces) {

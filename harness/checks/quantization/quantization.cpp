@@ -16,7 +16,7 @@ bool check_fp8_tensor(const TensorKey& key, const Tensor& cast, const Quantizati
                       const CheckInput& input) {
   Findings& findings = input.findings;
   const int rank = cast.pieces[0].rank;
-  if (rule.is(Scaling::Kind::kNone) || is_in(key.role, rule.forbid)) {
+  if (rule.is(Scaling::Kind::kNone) || is_in(key.role.name(), rule.forbid)) {
     findings.add(key, rank,
                  fmt::format("there are `{}` bytes, but the recipe asks for none", key.role));
     return true;
@@ -33,7 +33,7 @@ bool check_fp8_tensor(const TensorKey& key, const Tensor& cast, const Quantizati
                  "write those lines, or say `scaling: any` in the recipe");
   }
   if (!check_inverses(key, cast, findings)) return true;
-  const TensorKey source_key = key.in_role(source_role(key.role));
+  const TensorKey source_key = key.in_role(key.role.source());
   const Tensor* source = input.record.whole_tensor(source_key);
   if (source != nullptr && source->shape == cast.shape) {
     check_cast(key, cast, *source, rule, findings);
@@ -63,7 +63,7 @@ void require_entries(const std::string& name, const CheckInput& input) {
     for (const int step : phase.steps) {
       if (steps.contains(step)) continue;
       return input.findings.add(
-          {step, name, kAmaxRole}, std::nullopt,
+          {step, name, Role::kAmax}, std::nullopt,
           "the recipe asks for FP8, but no `scales` line names this quantizer");
     }
   }
@@ -75,16 +75,19 @@ void require_evidence_for(const std::string& name, const std::set<int>& captured
   if (rule.is(Scaling::Kind::kNone)) return;
   for (const std::string& wanted : rule.require) {
     if (!wanted.starts_with("fp8")) {
-      const std::string quantizer = wanted == "scales" ? name : layer_of(name) + "." + wanted;
+      const std::string quantizer =
+          wanted == "scales"
+              ? name
+              : input.record.describe({0, name, Role::kMaster}).module + "." + wanted;
       if (!recipe.of(quantizer).is(Scaling::Kind::kNone)) require_entries(quantizer, input);
       continue;
     }
     for (const int step : captured) {
-      const auto cast = input.record.tensors.find({step, name, wanted});
+      const auto cast = input.record.tensors.find({step, name, Role::named(wanted)});
       if (is_in(wanted, rule.forbid) || (cast != input.record.tensors.end() && !cast->second.gap))
         continue;
       input.findings.add(
-          {step, name, wanted}, std::nullopt,
+          {step, name, Role::named(wanted)}, std::nullopt,
           fmt::format("the recipe asks for FP8, but `{}` bytes are missing", wanted));
       break;
     }
@@ -94,7 +97,7 @@ void require_evidence_for(const std::string& name, const std::set<int>& captured
 void require_evidence(const std::set<int>& captured, Recipe& recipe, const CheckInput& input) {
   std::set<std::string> masters;
   for (const auto& [key, tensor] : input.record.tensors) {
-    if (key.role == "master") masters.insert(key.name);
+    if (key.role == Role::kMaster) masters.insert(key.name);
   }
   for (const std::string& rule : recipe.idle_requirements(masters)) {
     input.findings.add(

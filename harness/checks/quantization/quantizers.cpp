@@ -75,7 +75,8 @@ std::string misfit_of_entry(const QuantizerEntry& entry, const Quantization& rul
                        name_of(*rule.format));
   }
   if (!rule.is(Scaling::Kind::kFromAmax)) return "";
-  if (!entry.has_scale && rule.tile == Tile{0, 0} && rule.tile_for("_columnwise") == Tile{0, 0}) {
+  if (!entry.has_scale && rule.tile == Tile{0, 0} &&
+      rule.tile_for(Role::kFp8Columnwise) == Tile{0, 0}) {
     return fmt::format("there is no single scale, but the recipe `{}` asks for one",
                        rule.scaling->name);
   }
@@ -118,17 +119,17 @@ bool tie_delayed_scale(const TensorKey& key, const Tensor& cast, EntrySpan in_st
 
 void tie_amax(const TensorKey& key, const Tensor& cast, EntrySpan in_step, const Record& record,
               Findings& findings) {
-  const Tensor* source = record.whole_tensor(key.in_role(source_role(key.role)));
+  const Tensor* source = record.whole_tensor(key.in_role(key.role.source()));
   if (source == nullptr || in_step.empty()) return;
   const float real = round_via(source->largest, cast.pieces[0].via);
   const float stated = std::max_element(in_step.begin(), in_step.end(), [](auto& a, auto& b) {
                          return a.amax < b.amax;
                        })->amax;
   // A microbatch need not hold the step's largest value.
-  if (is_transient_role(key.role) ? stated >= real : stated == real) return;
-  findings.add({key.step, key.name, kAmaxRole}, std::nullopt,
+  if (cast.description.per_microbatch ? stated >= real : stated == real) return;
+  findings.add({key.step, key.name, Role::kAmax}, std::nullopt,
                fmt::format("the largest amax of this step is {}, but the `{}` has {}", stated,
-                           source_role(key.role), real));
+                           key.role.source(), real));
 }
 
 void tie_to_casts(int step, const std::string& name, const Record& record, const Quantization& rule,
@@ -156,7 +157,7 @@ bool check_quantizer(const std::string& name, const Record& record, const std::s
   // The history of a run that begins at a checkpoint is unknown.
   const bool from_start = record.phases[0].steps.contains(1);
   if (const auto fault = first_entry_fault(entries, rule, from_start)) {
-    findings.add({fault->entry.step, name, kAmaxRole}, fault->entry.rank, fault->message);
+    findings.add({fault->entry.step, name, Role::kAmax}, fault->entry.rank, fault->message);
   }
   for (const int step : captured) tie_to_casts(step, name, record, rule, findings);
   const auto has_scale = [](const QuantizerEntry& entry) { return entry.has_scale; };

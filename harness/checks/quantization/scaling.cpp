@@ -60,8 +60,8 @@ void Quantization::use(const Scaling& other) {
   epsilon = other.epsilon;
 }
 
-Tile Quantization::tile_for(std::string_view role) const {
-  return role.ends_with("_columnwise") ? columnwise_tile.value_or(Tile{tile[1], tile[0]}) : tile;
+Tile Quantization::tile_for(const Role& role) const {
+  return role.is_columnwise() ? columnwise_tile.value_or(Tile{tile[1], tile[0]}) : tile;
 }
 
 float Quantization::scale_for(float amax, Dtype actual_format) const {

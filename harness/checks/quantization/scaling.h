@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "harness/record/description.h"
 #include "harness/record/formats.h"
 #include "harness/record/geometry.h"
 
@@ -35,7 +36,7 @@ struct Quantization {
   void use(const Scaling& other);
 
   bool is(Scaling::Kind kind) const { return scaling->kind == kind; }
-  Tile tile_for(std::string_view role) const;
+  Tile tile_for(const Role& role) const;
   float scale_for(float amax, Dtype actual_format) const;
 
   const Scaling* scaling = nullptr;

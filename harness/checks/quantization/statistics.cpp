@@ -110,7 +110,7 @@ void recompute_fp8(const Microbatches& parts, const Record& record, Dtype via, b
   double count = 0, lost = 0, surely_over = 0, maybe_over = 0, errors = 0, squares = 0;
   MagnitudeRange inverse_range;
   for (const auto& [key, source] : parts) {
-    const Tensor* cast = record.whole_tensor(key.in_role(cast_role(key.role, columnwise)));
+    const Tensor* cast = record.whole_tensor(key.in_role(key.role.cast(columnwise)));
     if (cast == nullptr || cast->shape != source->shape) return;
     TensorReader reader(*cast);
     Chunk<uint8_t> codes;

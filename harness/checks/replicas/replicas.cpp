@@ -16,11 +16,11 @@ void check_pieces(const TensorKey& key, const Tensor& tensor, const CheckInput& 
                                           position_text(tensor.shape, *tensor.gap), key.role,
                                           extents_text(tensor.shape)));
   }
-  require_equal_copies(key, tensor, input.findings);
+  if (!tensor.description.local) require_equal_copies(key, tensor, input.findings);
 }
 
 void check_working_copy(const TensorKey& key, const Tensor& copy, const CheckInput& input) {
-  const Tensor* master = input.record.whole_tensor(key.in_role("master"));
+  const Tensor* master = input.record.whole_tensor(key.in_role(Role::kMaster));
   if (master == nullptr || copy.gap || copy.pieces.empty()) return;
   if (master->shape != copy.shape) {
     return input.findings.add(key, std::nullopt, "`param` does not have the shape of its master");
@@ -72,13 +72,25 @@ void check_metric_copies(const PhaseRecord& phase, Metrics RankRecord::*kind, Fi
   }
 }
 
+void check_skips(const PhaseRecord& phase, Findings& findings) {
+  for (const int step : phase.skipped) {
+    for (const auto& [rank, own] : phase.ranks) {
+      if (own.skipped.contains(step)) continue;
+      return findings.add({.step = step,
+                           .rank = rank,
+                           .message = "this rank did not skip the update, but another did\n"
+                                      "an overflow on one rank must reach all of them"});
+    }
+  }
+}
+
 // What a rank sends of the weights at one captured step, it must send at all of them.
 void check_captures_of(int rank, const RankRecord& own, const std::vector<int>& steps,
                        Findings& findings) {
-  std::set<std::pair<std::string, std::string>> usual;
+  std::set<std::pair<std::string, Role>> usual;
   for (const auto& [step, sent] : own.sent) {
     for (const auto& [name, role] : sent) {
-      if (role == "master" || role == "grad" || role.starts_with("fp8")) usual.emplace(name, role);
+      if (role.traits().at_every_capture) usual.emplace(name, role);
     }
   }
   for (const int step : steps) {
@@ -89,6 +101,7 @@ void check_captures_of(int rank, const RankRecord& own, const std::vector<int>& 
     }
     for (const auto& [name, role] : usual) {
       if (own.sent.at(step).contains({name, role})) continue;
+      if (role.traits().stage == Stage::kBackward && own.skipped.contains(step)) continue;
       findings.add({step, name, role}, rank,
                    fmt::format("`{}` is missing, though it was sent at another step", role));
     }
@@ -115,12 +128,13 @@ CheckSummary check_replicas(const CheckInput& input) {
   for (const PhaseRecord& phase : record.phases) {
     check_metric_copies(phase, &RankRecord::metrics, input.findings);
     check_metric_copies(phase, &RankRecord::evaluations, input.findings);
+    check_skips(phase, input.findings);
   }
   if (record.tensors.empty()) return CheckSummary::no_evidence("the trainer recorded no tensors");
   for (const PhaseRecord& phase : record.phases) check_captures(phase, input);
   for (const auto& [key, tensor] : record.tensors) {
     check_pieces(key, tensor, input);
-    if (key.role == "param") check_working_copy(key, tensor, input);
+    if (key.role == Role::kParam) check_working_copy(key, tensor, input);
   }
   return {.basis = "bitwise"};
 }

@@ -43,7 +43,7 @@ std::optional<double> reported(const Record& record, const std::string& metric, 
 std::map<int, double> gradient_norms(const Record& record) {
   std::map<int, double> norms;
   for (const auto& [key, tensor] : record.tensors) {
-    if (key.role == "grad")
+    if (key.role == Role::kGrad)
       norms[key.step] = std::hypot(norms[key.step], tensor.gap ? NAN : tensor.norm);
   }
   return norms;
@@ -105,7 +105,7 @@ class Replay {
     for (Update& update : updates_) {
       if (update.wrong == 0) continue;
       return findings.add(
-          {update.step.number + 1, name, "master"}, update.next.rank_at(update.first),
+          {update.step.number + 1, name, Role::kMaster}, update.next.rank_at(update.first),
           fmt::format("{} of {} values are not AdamW's update of step {}\nfirst at {}: {}",
                       with_commas(update.wrong), with_commas(first_.count()), update.step.number,
                       position_text(first_.shape, update.first), update.values));
@@ -179,8 +179,8 @@ int64_t check_weight(const std::string& name, const Tensor& first,
   const Tensor* before = &first;
   int64_t replayed = 0;
   for (const AdamStep& step : steps) {
-    const TensorKey grad_key{step.number, name, "grad"};
-    const TensorKey next_key{step.number + 1, name, "master"};
+    const TensorKey grad_key{step.number, name, Role::kGrad};
+    const TensorKey next_key{step.number + 1, name, Role::kMaster};
     const Tensor* grad = record.whole_tensor(grad_key);
     const Tensor* next = record.whole_tensor(next_key);
     if (!fits_master(next_key, next, first, input.findings)) break;
@@ -213,7 +213,7 @@ CheckSummary check_update(const CheckInput& input) {
   const std::vector<AdamStep> steps = replayable_steps(norms, adam, record);
   int64_t updates = 0;
   for (const auto& [key, first] : record.tensors) {
-    if (key.step != 1 || key.role != "master" || first.gap) continue;
+    if (key.step != 1 || key.role != Role::kMaster || first.gap) continue;
     Replay replay(adam, rounding, first);
     updates = std::max(updates, check_weight(key.name, first, steps, replay, input));
   }

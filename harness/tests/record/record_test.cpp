@@ -122,7 +122,7 @@ TEST(Record, AFloodOfErrorsOrPiecesIsBounded) {
                   {"file", "t"}, {"key", "a"},  {"shape", Json::array()}};
   const Location where;
   Record record;
-  record.tensors[{1, "w", "grad"}].pieces.resize(65535);
+  record.tensors[{1, "w", Role::kGrad}].pieces.resize(65535);
   TensorLines lines(scratch.path(), record);
   const auto add = [&] { lines.add({json, "the line", where, ""}, 0); };
   EXPECT_EQ(refusal(add), "no error");
