@@ -6,6 +6,7 @@
 #include <array>
 
 #include "harness/cases/discovery.h"
+#include "harness/cases/extends.h"
 #include "harness/cases/matrix_reader.h"
 
 namespace fp8check {
@@ -126,9 +127,9 @@ constexpr std::array kCaseFileFields{
 };
 
 Manifest read_trainer(const Node& node, const Path& case_file, const Path& home) {
-  if (node.is_map()) return parse_manifest(node, case_file);
+  if (node.is_map()) return parse_manifest(with_inherited(node, case_file, home), case_file);
   const Path path = find_manifest(node, case_file, home);
-  return parse_manifest(read_yaml(path), path);
+  return parse_manifest(with_inherited(read_yaml(path), path, home), path);
 }
 
 void check_expressions(const CaseFile& file) {

@@ -33,7 +33,8 @@ std::vector<Path> yaml_files_in(const Path& folder, bool recursive) {
 bool is_manifest(const Node& root) {
   const auto has = [&](std::string_view key) { return root.find(key) != nullptr; };
   // A case file that lacks only its `trainer:` line must be refused, not passed over.
-  return root.is_map() && has("command") && !has("trainer") && !has("tier") && !has("matrix");
+  return root.is_map() && (has("command") || has("extends")) && !has("trainer") && !has("tier") &&
+         !has("matrix");
 }
 
 std::vector<Path> case_files_under(const Path& folder) {

@@ -199,6 +199,7 @@ constexpr std::array kManifestFields{
     ManifestField{"open_keys", read_elsewhere},
     ManifestField{"maps", read_elsewhere},
     ManifestField{"name", read_elsewhere},
+    ManifestField{"extends", read_elsewhere},
     ManifestField{"version", read_elsewhere},
     ManifestField{"description", read_elsewhere},
 };
