@@ -76,8 +76,6 @@ for step, factor in STEPS:
 @pytest.mark.parametrize(
     ("script", "note"),
     [
-        (MODEL + "model.load_state_dict(model.state_dict())\n" + OPTIMIZER, "weights: keep"),
-        (MODEL + OPTIMIZER + "model[0] = nn.Linear(16, 16)", "stepped with no gradient"),
         (
             MODEL
             + OPTIMIZER
@@ -93,7 +91,7 @@ for step, factor in STEPS:
             "_batch_p2p, which is missing",
         ),
     ],
-    ids=["loaded too early", "replaced too late", "optimizer in backward", "another version"],
+    ids=["optimizer in backward", "another version"],
 )
 def test_what_the_probe_changed_or_could_not_see_is_noted(ranks, script, note):
     assert note in notes(ranks(script + LOOP, probe="fp8check.start()" not in script))

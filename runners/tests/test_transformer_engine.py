@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from fp8check import Placement
+from fp8check.adapters.transformer_engine.tensors import read_operand
 from fp8check.probe.fp8_uses import Fp8Use
-from fp8check.probe.transformer_engine_tensors import read_operand
 
 E4M3 = enum.Enum("DType", "kFloat8E4M3").kFloat8E4M3
 WEIGHT = torch.zeros(256, 384, dtype=torch.bfloat16)

@@ -25,7 +25,7 @@ def start() -> None:
     """Prepares this process for `attach`. Under `exact`, call it before building the model."""
     from fp8check.probe import setup
 
-    setup.process_attacher()
+    setup.process_probe()
 
 
 def attach(

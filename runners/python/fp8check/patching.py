@@ -7,7 +7,7 @@ import importlib.abc
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -26,6 +26,11 @@ def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
         sys.meta_path.insert(0, _ImportWatcher(name, callback))
 
 
+def before_import(names: Collection[str], callback: Callable[[], object]) -> None:
+    """Calls `callback` once, when Python first looks for one of the modules `names`."""
+    sys.meta_path.insert(0, _SearchWatcher(names, callback))
+
+
 def wrap(module: ModuleType, path: str, wrapper: Function) -> None:
     """Routes calls of `path` (`function` or `Class.method`) to `wrapper(original, *arguments)`."""
     owner, name = _resolve(module, path)
@@ -39,6 +44,10 @@ def wrap(module: ModuleType, path: str, wrapper: Function) -> None:
         rebind({id(original): wrapped})
     is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
     setattr(owner, name, staticmethod(wrapped) if is_static else wrapped)
+
+
+def wrap_when_imported(name: str, path: str, wrapper: Function) -> None:
+    when_imported(name, lambda module: wrap(module, path, wrapper))
 
 
 def observe(module: ModuleType, path: str, observer: Callable[[Arguments], None]) -> None:
@@ -86,6 +95,21 @@ def _resolve(module: ModuleType, path: str) -> tuple[object, str]:
             "use a version that docs/probe.md lists, or read the trainer's log instead"
         )
     return owner, name
+
+
+class _SearchWatcher(importlib.abc.MetaPathFinder):
+    def __init__(self, names: Collection[str], callback: Callable[[], object]) -> None:
+        self._names = names
+        self._callback = callback
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if fullname not in self._names:
+            return None
+        self._names = ()
+        self._callback()
+        return importlib.util.find_spec(fullname)  # the callback may have added finders
 
 
 class _ImportWatcher(importlib.abc.MetaPathFinder):

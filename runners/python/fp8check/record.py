@@ -1,12 +1,14 @@
-"""Writes one rank's record: `rank-R.jsonl`, and a safetensors file for each captured step."""
+"""Writes one rank's record: `rank-R.jsonl`, and safetensors files beside it."""
 
 from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -15,7 +17,17 @@ from fp8check.placement import Placement
 
 RECORD_VERSION = 1
 
-_VIA_NAMES = {torch.bfloat16: "BF16", torch.float16: "F16"}
+TYPE_NAMES = {
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.bfloat16: "BF16",
+    torch.float16: "F16",
+    torch.float8_e4m3fn: "F8_E4M3",
+    torch.float8_e5m2: "F8_E5M2",
+}
+
+# A quantizer's format, amax and scale. Tiles have no one scale.
+ScaleEntry = tuple[str, float, float | None]
 
 
 @dataclass(frozen=True)
@@ -23,7 +35,7 @@ class Scaling:
     """How an FP8 piece was made: code = cast(fp32(master rounded to `via`) * scale).
 
     `block` is the tile that one scale covers (None for the whole tensor), and `block_offset` says
-    how far into its first tile the piece starts.
+    how far into its first tile the piece starts. Pieces of one `group` share their amax.
     """
 
     scale: torch.Tensor | None = None
@@ -31,16 +43,23 @@ class Scaling:
     block: tuple[int, int] | None = None
     block_offset: tuple[int, int] = (0, 0)
     via: torch.dtype | None = None
+    group: str | None = None
+    fields: Mapping[str, object] = field(default_factory=dict)  # further fields of the piece's line
 
 
 class RecordWriter:
-    """Tensors are copied as they are added, and reach the disk with their step's line."""
+    """Tensors are copied as they are added. They reach the disk with their step's line.
+
+    Where a method takes `**fields`, those are further fields of its line, as docs/record.md names
+    them. None leaves a field out, and a tensor, such as `rows`, is stored and named by its key.
+    """
 
     def __init__(self, folder: Path, rank: int, environment: Mapping[str, object]) -> None:
-        self._folder = folder
+        self._folder = Path(folder)
         self._rank = rank
         self._tensors: dict[str, torch.Tensor] = {}
-        self._pieces: list[dict[str, object]] = []
+        self._lines: list[dict[str, Any]] = []
+        self._files: Counter[int] = Counter()  # by step
         self._append({"type": "start", "version": RECORD_VERSION, "environment": dict(environment)})
 
     def tensor(
@@ -50,45 +69,88 @@ class RecordWriter:
         place: Placement,
         scaling: Scaling | None = None,
         order: float | None = None,
+        **fields: object,
     ) -> None:
-        """Adds one piece to the step in progress. `order` is its place in the forward pass."""
-        key = f"{len(self._pieces)}.{role}.{place.name}"
-        piece: dict[str, object] = {
-            "name": place.name,
-            "role": role,
-            "key": self._keep(key, data),
-            "shape": list(place.shape),
-            "offset": list(place.origin),
-        }
+        """Adds one piece to the step in progress. `pass_` stands for the field `pass`."""
+        piece: dict[str, object] = {"name": place.name, "role": role, "key": data, "order": order}
+        piece |= {"shape": list(place.shape), "offset": list(place.origin)}
         if place.flat_offset is not None:
             piece |= {"size": list(place.size or place.shape), "flat_offset": place.flat_offset}
         if scaling is not None:
-            piece |= self._scaling_fields(key, scaling)
-        if order is not None:
-            piece["order"] = order
-        self._pieces.append(piece)
+            piece |= _scaling_fields(scaling)
+        self.add("tensor", **piece | fields)
 
-    def step(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Ends a step. The tensor file is whole before any line names it."""
-        file = f"rank-{self._rank}-step-{step}.safetensors"
-        if self._pieces:
+    def scales(self, quantizers: Mapping[str, ScaleEntry], **fields: object) -> None:
+        """Adds one entry of each quantizer to the step in progress."""
+        self.add("scales", quantizers=quantizers, **fields)
+
+    def stats(self, name: str, role: str, values: Mapping[str, float], **fields: object) -> None:
+        """Adds the statistics of a whole tensor to the step in progress."""
+        self.add("stats", name=name, role=role, values=values, **fields)
+
+    def update(
+        self,
+        table: torch.Tensor,
+        columns: Sequence[str],
+        groups: Sequence[Mapping[str, object]],
+        **fields: object,
+    ) -> None:
+        """Adds sampled elements of an update, [elements, columns], to the step in progress."""
+        self.add("update", key=table.double(), columns=columns, groups=groups, **fields)
+
+    def add(self, line_type: str, /, **fields: object) -> None:
+        """Adds a line of any type to the step in progress, or to an earlier `step`."""
+        line: dict[str, object] = {"type": line_type}
+        for name, value in fields.items():
+            if isinstance(value, torch.Tensor):
+                key = f"{len(self._lines)}.{fields.get('role', line_type)}.{name}"
+                self._tensors[key] = value.detach().to("cpu", copy=True).contiguous()
+                line |= {name: key, "file": None}
+            elif value is not None:
+                line[name.removesuffix("_")] = _as_json(value)
+        self._lines.append(line)
+
+    def step(self, step: int, metrics: Mapping[str, float], *, skipped: bool = False) -> None:
+        """Ends a step. It is `skipped` if loss scaling left its update out."""
+        self.add("step", metrics=metrics, skipped=skipped or None)
+        self.flush(step)
+
+    def flush(self, step: int) -> None:
+        """Writes what was added as part of `step`. A file is whole before any line names it."""
+        self._files[step] += bool(self._tensors)
+        part = f"-{self._files[step]}" if self._files[step] > 1 else ""
+        file = f"rank-{self._rank}-step-{step}{part}.safetensors"
+        if self._tensors:
             save_file(self._tensors, self._folder / file)
-        values = {name: _json_number(value) for name, value in metrics.items()}
-        self._append(
-            *({"type": "tensor", "step": step, "file": file, **piece} for piece in self._pieces),
-            {"type": "step", "step": step, "metrics": values},
-        )
+        for line in self._lines:
+            line.setdefault("step", step)
+            if "file" in line:
+                line["file"] = file
+        self._append(*self._lines)
         self.discard()
 
     def discard(self) -> None:
-        """Forgets the pieces of the step in progress."""
-        self._tensors, self._pieces = {}, []
+        """Forgets what was added to the step in progress."""
+        self._tensors, self._lines = {}, []
+
+    def arrange(self, order: Mapping[str, float]) -> None:
+        """Gives the tensors added so far that have no `order` that of their module."""
+        for line in self._lines:
+            if line["type"] == "tensor" and "order" not in line:
+                module = line.get("module", line["name"].rpartition(".")[0])
+                if (place := order.get(line["name"], order.get(module))) is not None:
+                    line["order"] = place
+
+    def eval(self, step: int, metrics: Mapping[str, float]) -> None:
+        """An evaluation after the update of `step`; 0 is before training."""
+        self._append({"type": "eval", "step": step, "metrics": _as_json(metrics)})
 
     def note(self, text: str) -> None:
         self._append({"type": "note", "text": text})
 
-    def error(self, message: str) -> None:
-        self._append({"type": "error", "message": message})
+    def error(self, message: str, *, step: int | None = None, signature: str | None = None) -> None:
+        line = {"type": "error", "message": message, "step": step, "signature": signature}
+        self._append({name: value for name, value in line.items() if value is not None})
 
     def unsupported(self, reason: str) -> None:
         self._append({"type": "unsupported", "reason": reason})
@@ -96,28 +158,32 @@ class RecordWriter:
     def end(self, features: Mapping[str, int]) -> None:
         self._append({"type": "end", "features": dict(features)})
 
-    def _scaling_fields(self, key: str, scaling: Scaling) -> dict[str, object]:
-        fields: dict[str, object] = {
-            name: self._keep(f"{key}.{name}", value)
-            for name, value in (("scale", scaling.scale), ("scale_inv", scaling.scale_inv))
-            if value is not None
-        }
-        if scaling.block is not None:
-            fields["block"] = list(scaling.block)
-            if any(scaling.block_offset):
-                fields["block_offset"] = list(scaling.block_offset)
-        if scaling.via in _VIA_NAMES:
-            fields["via"] = _VIA_NAMES[scaling.via]
-        return fields
-
-    def _keep(self, key: str, data: torch.Tensor) -> str:
-        self._tensors[key] = data.detach().to("cpu", copy=True).contiguous()
-        return key
-
     def _append(self, *lines: Mapping[str, object]) -> None:
         with (self._folder / f"rank-{self._rank}.jsonl").open("a", encoding="utf-8") as file:
             file.writelines(json.dumps(line, allow_nan=False) + "\n" for line in lines)
 
 
-def _json_number(value: float) -> float | str:
-    return value if math.isfinite(value) else str(value)  # "nan", "inf" or "-inf"
+def _scaling_fields(scaling: Scaling) -> dict[str, object]:
+    return {
+        "scale": scaling.scale,
+        "scale_inv": scaling.scale_inv,
+        "block": scaling.block,
+        "block_offset": scaling.block_offset if any(scaling.block_offset) else None,
+        "via": scaling.via if scaling.via in (torch.bfloat16, torch.float16) else None,
+        "group": scaling.group,
+        **scaling.fields,
+    }
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {name: _as_json(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, torch.dtype):
+        return TYPE_NAMES[value]
+    if isinstance(value, torch.Tensor):
+        return _as_json(value.item())
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)  # "nan", "inf" or "-inf"
+    return value

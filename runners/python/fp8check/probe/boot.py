@@ -8,8 +8,9 @@ import sys
 from collections.abc import Iterable
 from types import ModuleType
 
+from fp8check.adapters import LIBRARIES
 from fp8check.errors import ProbeError
-from fp8check.patching import when_imported
+from fp8check.patching import before_import, when_imported
 from fp8check.probe.settings import read_settings
 
 _NEEDED = ("numpy", "safetensors")  # a checkout installs nothing in the trainer's Python
@@ -20,6 +21,9 @@ def arm() -> None:
     if settings is not None:
         hide(settings.hide)
         when_imported("torch", _start)
+        # An adapter comes before its library, even one that the trainer imports ahead of torch.
+        others = {library.package.partition(".")[0] for library in LIBRARIES} - {"torch"}
+        before_import(others, lambda: importlib.import_module("torch"))
 
 
 def hide(packages: Iterable[str]) -> None:
@@ -37,4 +41,4 @@ def _start(_torch: ModuleType) -> None:
         )
     from fp8check.probe import setup
 
-    setup.process_attacher()
+    setup.process_probe()

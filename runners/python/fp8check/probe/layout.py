@@ -10,6 +10,7 @@ import torch
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fp8check.errors import ProbeError
 from fp8check.placement import Placement
@@ -34,8 +35,11 @@ def local_tensor(tensor: torch.Tensor) -> torch.Tensor:
         return local_tensor(tensor._local_tensor)
     if isinstance(tensor, AsyncCollectiveTensor):
         return local_tensor(tensor.wait())
-    if type(tensor).__name__ == "WeightWithDynamicFloat8CastTensor":
-        return local_tensor(tensor._tensor)  # type: ignore[attr-defined]
+    if is_traceable_wrapper_subclass(tensor):
+        for name in tensor.__tensor_flatten__()[0]:
+            inner = getattr(tensor, name)
+            if (inner.shape, inner.dtype) == (tensor.shape, tensor.dtype):
+                return local_tensor(inner)
     return tensor.detach()
 
 

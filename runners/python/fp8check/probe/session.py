@@ -8,8 +8,8 @@ import multiprocessing.util
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NoReturn
 
 import torch
 import torch.distributed as dist
@@ -17,42 +17,34 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from fp8check.errors import EscapeError, ProbeError, UnsupportedError
 from fp8check.probe import weights
-from fp8check.probe.environment import describe_environment
+from fp8check.probe.adapter import Adapter
 from fp8check.probe.fp8_uses import Fp8Use, Fp8Uses
-from fp8check.probe.layout import Boxes, Piece, forward_order
+from fp8check.probe.layout import Piece, forward_order
 from fp8check.probe.loss import StepLoss, scalar
 from fp8check.probe.settings import Settings
+from fp8check.probe.source import Source
 from fp8check.record import RecordWriter, Scaling
 
 
-class Source(Protocol):
-    """A framework's view of the model that is being trained."""
-
-    modules: list[torch.nn.Module]
-    optimizers: list[torch.optim.Optimizer]
-    layout: dict[torch.Tensor, Boxes]  # by parameter
-
-    def masters(self) -> Iterable[Piece]:
-        """The weights that the optimizer updates."""
-
-    def copies(self) -> Iterable[Piece]:
-        """The weights that forward reads, where the framework keeps them apart from the masters."""
-
-    def gradients(self) -> Iterable[Piece]:
-        """Fully reduced. Called on every rank at the same point, so it may communicate."""
-
-    def completed_steps(self) -> int:
-        """The optimizer's own count, which a checkpoint restores."""
-
-
 class Probe:
-    """What `fp8check.attach` returns. Without settings, it records nothing."""
+    """What `fp8check.attach` returns. Without settings, it records nothing.
 
-    def __init__(self, settings: Settings | None) -> None:
+    An adapter leads it through each step: `loss.add` for each microbatch, `capture_gradients`,
+    `before_update`, `after_update` and `finish_step`. A skipped step has no update.
+    """
+
+    def __init__(
+        self, settings: Settings | None, environment: Callable[[], dict[str, object]] = dict
+    ) -> None:
         self.settings = settings
+        self.adapters: list[Adapter] = []
         self.source: Source | None = None
+        # Whether an optimizer that is made now is followed. An adapter turns it off while its
+        # library makes inner optimizers.
+        self.is_searching = settings is not None and settings.attach == "auto"
         self.features: Counter[str] = Counter()
         self.loss = StepLoss()
+        self._environment = environment
         self._is_working = False
         self._writer: RecordWriter | None = None
         self._step: int | None = None
@@ -62,11 +54,19 @@ class Probe:
         self._has_stepped = False
         self._notes: set[str] = set()
         self._order: dict[str, float] = {}
+        self._seeded: set[torch.Tensor] = set()
 
     def log(self, **metrics: torch.Tensor | float) -> None:
         """Adds metrics to the step in progress, or replaces `loss` or `grad_norm`."""
         if self.settings is not None:
             self._metrics |= metrics
+
+    def log_eval(self, **metrics: torch.Tensor | float) -> None:
+        """Records an evaluation of the weights that the last step left."""
+        if self.settings is not None:
+            with self.working():
+                values = {name: scalar(value) for name, value in metrics.items()}
+                self.record.eval(self.step - 1, values)
 
     def note(self, text: str) -> None:
         """Adds a line to the case's report."""
@@ -83,125 +83,150 @@ class Probe:
         self._metrics.setdefault(metric, value)
 
     def follow(self, source: Source) -> None:
+        """Records `source` from now on, and seeds those of its weights that are new."""
+        settings = self.require_settings()
+        for adapter in self.adapters:
+            adapter.adopt(source)
+        if self.source is not None and settings.weights == "seeded":
+            known = self.source.layout
+            self._seeded -= {key for key, boxes in source.layout.items() if known.get(key) != boxes}
         self.source = source
         self._order = forward_order(boxes[0].name for boxes in source.layout.values())
+        with self.working():
+            for parameter in [key for key in source.layout if key not in self._seeded]:
+                masters = [master for master in source.masters if master.parameter is parameter]
+                for piece in source.holders(parameter, masters):
+                    if settings.exact and piece.data.dtype != torch.float64:
+                        raise EscapeError(
+                            f"the parameter {piece.place.name} escaped `exact`: it is "
+                            f"{piece.data.dtype}. Create it with a torch factory function, after "
+                            "fp8check.start() if you attach explicitly, or use `numerics: native`"
+                        )
+                    weights.initialize(piece, settings)
+                self._seeded.add(parameter)
+
+    def refuse(self, reason: str) -> NoReturn:
+        """Ends the run as `unsupported`, even if the trainer catches the error."""
+        raise UnsupportedError(reason)
 
     def report(self, error: ProbeError) -> None:
         """Tells the harness that the probe gave up, so that it does not blame the trainer."""
         if isinstance(error, UnsupportedError) and not self._has_stepped:
-            self._record().unsupported(str(error))
+            self.record.unsupported(str(error))
         else:
-            self._record().error(str(error))
-
-    def initialize(self, pieces: Iterable[Piece]) -> None:
-        """Sets the initial weights, after making sure that widening reached them."""
-        settings = self._require_settings()
-        with self._working():
-            for piece in pieces:
-                if settings.exact and piece.data.dtype != torch.float64:
-                    raise EscapeError(
-                        f"the parameter {piece.place.name} escaped `exact`: it is "
-                        f"{piece.data.dtype}. Create it with a torch factory function, after "
-                        "fp8check.start() if you attach explicitly, or use `numerics: native`"
-                    )
-                weights.initialize(piece, settings)
+            self.record.error(str(error))
 
     @property
     def step(self) -> int:
         """Settled at first use, which comes after the trainer has loaded its checkpoint."""
         if self._step is None:
             done = self.source.completed_steps() if self.source else 0
-            self._step = self._require_settings().first_step or done + 1
+            self._step = self.require_settings().first_step or done + 1
         return self._step
 
     @property
     def is_capturing(self) -> bool:
-        return self.source is not None and self.step in self._require_settings().capture
+        return self.source is not None and self.step in self.require_settings().capture
+
+    def capture(
+        self, role: str, pieces: Iterable[Piece], scaling: Scaling | None = None, **fields: object
+    ) -> None:
+        """Adds pieces to a captured step, with `fields` as for `RecordWriter.tensor`."""
+        if self.is_capturing:
+            with self.working():
+                for piece in pieces:
+                    self.record.tensor(role, piece.data, piece.place, scaling, None, **fields)
 
     def capture_fp8(self, describe: Callable[[], Fp8Use]) -> None:
         """Call as a GEMM is given a weight. `describe` runs unwidened, to keep fp32 scales."""
-        with self._working():
+        with self.working():
             use = describe()
             if self._fp8_uses.is_news(use):
                 for piece, scaling in use.pieces():
-                    self._write(use.role, piece, scaling)
+                    self.capture(use.role, [piece], scaling)
 
-    def capture_gradients(self) -> None:
-        """Call after all reductions and before clipping. Only a step's first call counts."""
+    def capture_gradients(self, *, clip: float | None = None, loss_scale: float = 1.0) -> None:
+        """Call after all reductions and before clipping. Only a step's first call counts.
+
+        `clip` is the limit of the global norm. The gradients are `loss_scale` times too large.
+        """
         if self.source is not None and self.is_capturing and not self._has_gradients:
-            count = self._capture("grad", self.source.gradients())
-            if count == 0:
-                self.note(
-                    "a rank stepped with no gradient on any of the weights that the probe follows: "
-                    "were they replaced, as by sharding, after the optimizer was made?"
-                )
+            with self.working():
+                for master in self.source.masters:
+                    if (gradient := self.source.read_gradient(master)) is not None:
+                        gradient = gradient if loss_scale == 1 else gradient / loss_scale
+                        self.capture("grad", self.source.pieces(master, gradient))
         self._has_gradients = True
 
-    def capture_weights(self) -> None:
-        """Call after backward and before the update."""
-        if self.source is not None and self.is_capturing:
-            self._capture("master", self.source.masters())
-            self._capture("param", self.source.copies())
+    def before_update(
+        self, optimizers: Sequence[torch.optim.Optimizer] | None = None, *, loss_scale: float = 1.0
+    ) -> None:
+        """Call once the gradients are as `optimizers` will apply them; by default all optimizers."""
+        self.capture_gradients(loss_scale=loss_scale)
+        self._capture_weights()
 
-    def finish_step(self) -> None:
-        with self._working():
+    def after_update(self) -> None:
+        """Call as soon as the masters have their new values."""
+
+    def finish_step(self, *, skipped: bool = False) -> None:
+        if skipped:
+            self._capture_weights()
+        with self.working():
+            for adapter in self.adapters:
+                adapter.end_step()
             metrics = {name: scalar(value) for name, value in self._metrics.items()}
             loss = self.loss.combine(self.step)
             if loss is not None:
-                metrics.setdefault("loss", loss * self._require_settings().loss_factor)
-            self._record().step(self.step, metrics)
+                metrics.setdefault("loss", loss * self.require_settings().loss_factor)
+            self.record.arrange(self._order)
+            self.record.step(self.step, metrics, skipped=skipped)
         self._step, self._has_stepped = self.step + 1, True
         self.discard_step()
 
     def discard_step(self) -> None:
-        """Forgets what was seen since the last step ended."""
+        """Forgets what was seen since the last step ended, as when a step is run again."""
         self.loss, self._metrics, self._fp8_uses = StepLoss(), {}, Fp8Uses()
         self._has_gradients = False
         if self._writer is not None:
             self._writer.discard()
 
-    def _capture(self, role: str, pieces: Iterable[Piece]) -> int:
-        """Returns how many there were."""
-        count = 0
-        with self._working():
-            for piece in pieces:
-                self._write(role, piece)
-                count += 1
-        return count
-
-    def _write(self, role: str, piece: Piece, scaling: Scaling | None = None) -> None:
-        order = self._order.get(piece.place.name)
-        self._record().tensor(role, piece.data, piece.place, scaling, order)
-
     @contextlib.contextmanager
-    def _working(self) -> Iterator[None]:
+    def working(self) -> Iterator[None]:
         """The probe's own operators are neither widened, nor counted, nor differentiated."""
-        self._is_working = True
+        was_working, self._is_working = self._is_working, True
         try:
             with _disable_current_modes(), torch.no_grad():
                 yield
         finally:
-            self._is_working = False
+            self._is_working = was_working
 
-    def _require_settings(self) -> Settings:
+    def require_settings(self) -> Settings:
         assert self.settings is not None, "hooks are installed only inside an fp8check run"
         return self.settings
 
-    def _record(self) -> RecordWriter:
+    @property
+    def record(self) -> RecordWriter:
         """Opened late: the rank may be unknown before, and a launcher process needs none."""
         if self._writer is None:
-            settings = self._require_settings()
             rank = dist.get_rank() if dist.is_initialized() else int(os.environ.get("RANK", 0))
-            self._writer = RecordWriter(settings.out, rank, describe_environment())
+            self._writer = RecordWriter(self.require_settings().out, rank, self._environment())
             # A forked rank skips atexit, and a plain process may skip multiprocessing's clean-up.
             # A finalizer runs once, and only in the process that made it.
             end = multiprocessing.util.Finalize(None, self._end, exitpriority=0)
             atexit.register(end)
         return self._writer
 
+    def _capture_weights(self) -> None:
+        if self.source is not None and self.is_capturing:
+            with self.working():
+                for master, state in self.source.states():
+                    values = self.source.read_master(master, state)
+                    self.capture("master", self.source.pieces(master, values))
+                self.capture("param", self.source.copies())
+
     def _end(self) -> None:
         crashed = hasattr(sys, "last_value")
         for text in sorted(self._notes):
-            self._record().note(text)
+            self.record.note(text)
         if not crashed:
-            self._record().end(self.features)
+            self.record.end(self.features)

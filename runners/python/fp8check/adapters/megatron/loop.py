@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from fp8check.adapters.megatron.source import MegatronSource
 from fp8check.patching import Function, when_imported, wrap
-from fp8check.probe.megatron_source import MegatronSource
 from fp8check.probe.session import Probe
 
 
@@ -39,7 +39,7 @@ def follow(probe: Probe, optimizer: Any) -> None:
     def capturing_prepare_grads() -> Any:
         found_overflow = prepare_grads()
         probe.capture_gradients()
-        probe.capture_weights()
+        probe.before_update()
         return found_overflow
 
     def recording_step(*args: Any, **kwargs: Any) -> Any:

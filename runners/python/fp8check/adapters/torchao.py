@@ -7,19 +7,40 @@ from typing import Any
 
 import torch
 
-from fp8check.patching import Arguments, observe, when_imported
+from fp8check.exact import in_real_precision
+from fp8check.patching import Arguments, observe, when_imported, wrap_when_imported
+from fp8check.probe.adapter import Adapter
+from fp8check.probe.features import Site, always, count_at
 from fp8check.probe.fp8_uses import UNKNOWN_WEIGHT, Fp8Use
 from fp8check.probe.layout import Boxes, default_boxes, local_tensor
-from fp8check.probe.session import Probe, Source
+from fp8check.probe.session import Probe
+from fp8check.probe.source import Source
 from fp8check.record import Scaling
 
+# The scales and casts stay real under `exact`.
+_CASTS = (
+    ("torchao.float8.float8_utils", "tensor_to_amax"),
+    ("torchao.float8.float8_utils", "amax_to_scale"),
+    ("torchao.float8.float8_training_tensor", "_ToFloat8ConstrFunc.forward"),
+    ("torchao.float8.fsdp_utils", "precompute_float8_dynamic_scale_for_fsdp"),
+)
+_GATHER = Site(
+    "torchao.float8.fsdp_utils",
+    "WeightWithDynamicFloat8CastTensor.fsdp_post_all_gather",
+    always("fp8_param_gather"),
+)
 
-class TorchaoCapture:
+
+class Torchao(Adapter):
     def __init__(self, probe: Probe) -> None:
-        self._probe = probe
+        super().__init__(probe)
         # Each layer has its own `linear_mm_config` object, and hands it to its FP8 operands.
         self._layers: dict[int, tuple[Any, torch.Tensor]] = {}
         self._boxes: dict[int, Boxes] = {}
+
+    def widen(self) -> None:
+        for module, path in _CASTS:
+            wrap_when_imported(module, path, in_real_precision)
 
     def install(self) -> None:
         def patch_operators(operators: ModuleType) -> None:
@@ -30,6 +51,7 @@ class TorchaoCapture:
 
         when_imported("torchao.float8.float8_ops", patch_operators)
         when_imported("torchao.float8.float8_linear", patch_layers)
+        count_at(self.probe, [_GATHER])
 
     def adopt(self, source: Source) -> None:
         self._layers, self._boxes = _fp8_layers(source), {}
@@ -37,22 +59,22 @@ class TorchaoCapture:
             _stop_compiling()
 
     def _before_gemm(self, operands: Arguments) -> None:
-        self._probe.count("fp8")
-        other, weight, source = operands["a"], operands["b"], self._probe.source
+        self.probe.count("fp8")
+        other, weight, source = operands["a"], operands["b"], self.probe.source
         if other._linear_mm_config.output.emulate:
-            self._probe.note("torchao's FP8 GEMMs were emulated")
+            self.probe.note("torchao's FP8 GEMMs were emulated")
         if source is None or weight._gemm_input_role.name != "WEIGHT":
             return
-        if not self._probe.is_capturing:
+        if not self.probe.is_capturing:
             return
         key = id(weight._linear_mm_config)
         if key not in self._layers:  # a layer may be converted after the optimizer is made
             self._layers |= _fp8_layers(source)
         if key in self._layers:
             is_forward = other._gemm_input_role.name == "INPUT"
-            self._probe.capture_fp8(lambda: self._use(weight, is_forward=is_forward))
+            self.probe.capture_fp8(lambda: self._use(weight, is_forward=is_forward))
         else:
-            self._probe.note(UNKNOWN_WEIGHT)
+            self.probe.note(UNKNOWN_WEIGHT)
 
     def _use(self, weight: Any, *, is_forward: bool) -> Fp8Use:
         key = id(weight._linear_mm_config)
@@ -71,8 +93,8 @@ class TorchaoCapture:
 
     def _boxes_in_gemm(self, layer: Any, master: torch.Tensor) -> Boxes:
         """While a layer runs, FSDP has swapped its sharded weight for the gathered one."""
-        assert self._probe.source is not None
-        boxes = self._probe.source.layout[master]
+        assert self.probe.source is not None
+        boxes = self.probe.source.layout[master]
         return boxes if layer.weight is master else default_boxes(boxes[0].name, layer.weight)
 
 

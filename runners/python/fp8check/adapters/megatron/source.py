@@ -3,85 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from fp8check.errors import ProbeError, UnsupportedError
 from fp8check.placement import Placement
-from fp8check.probe.layout import Boxes, Piece, fragment_pieces, pieces
-from fp8check.probe.pytorch_source import completed_steps
+from fp8check.probe.adapter import Adapter
+from fp8check.probe.layout import Boxes, Piece, pieces
+from fp8check.probe.source import Master, Source
 
 
-@dataclass(frozen=True)
-class _Master:
-    parameter: torch.Tensor
-    weight: torch.Tensor
-    start: int | None = None  # of a distributed optimizer's flat fragment, within the parameter
-
-
-class MegatronSource:
-    def __init__(self, chunks: Sequence[torch.nn.Module], optimizer: Any) -> None:
-        self.modules = [_unwrap(chunk) for chunk in chunks]
-        self.layout: dict[torch.Tensor, Boxes] = {}
-        for module in self.modules:
-            self.layout |= _read_layout(module)
-        self.optimizers = [leaf.optimizer for leaf in _leaves(optimizer)]
-        self._masters = [master for leaf in _leaves(optimizer) for master in _read_masters(leaf)]
-
-    def masters(self) -> Iterator[Piece]:
-        for master in self._masters:
-            yield from self._pieces(master, master.weight)
-        for parameter in self._frozen():
-            yield from pieces(parameter, self.layout[parameter])
+class MegatronSource(Source):
+    def __init__(
+        self, adapters: Sequence[Adapter], chunks: Sequence[torch.nn.Module], optimizer: Any
+    ) -> None:
+        modules, leaves = [_unwrap(chunk) for chunk in chunks], list(_leaves(optimizer))
+        layout = {key: boxes for module in modules for key, boxes in _read_layout(module).items()}
+        masters = [master for leaf in leaves for master in _read_masters(leaf)]
+        masters += [Master(key, key) for key in layout if not key.requires_grad]
+        super().__init__(adapters, modules, [leaf.optimizer for leaf in leaves], layout, masters)
 
     def copies(self) -> Iterator[Piece]:
         for parameter, boxes in self.layout.items():
-            if parameter.requires_grad and not _is_quantized(parameter):
+            if parameter.requires_grad and self.read_values(parameter) is parameter:
                 yield from pieces(parameter, boxes)
-
-    def initial_pieces(self) -> Iterator[Piece]:
-        """Every tensor that holds initial weights, once. An fp32 model is its own master."""
-        for master in self._masters:
-            if not _shares_memory(master.weight, master.parameter):
-                yield from self._pieces(master, master.weight)
-        for parameter, boxes in self.layout.items():
-            values = parameter.dequantize() if _is_quantized(parameter) else parameter
-            yield from pieces(values, boxes)
-            if values is not parameter:
-                parameter.copy_(values)
-
-    def gradients(self) -> Iterator[Piece]:
-        for master in self._masters:
-            if master.weight.grad is not None:
-                yield from self._pieces(master, master.weight.grad)
-
-    def completed_steps(self) -> int:
-        return completed_steps(self.optimizers)
-
-    def _frozen(self) -> list[torch.Tensor]:
-        return [parameter for parameter in self.layout if not parameter.requires_grad]
-
-    def _pieces(self, master: _Master, data: torch.Tensor) -> Iterator[Piece]:
-        boxes = self.layout[master.parameter]
-        if master.start is None:
-            return pieces(data, boxes)
-        return fragment_pieces(data, master.start, boxes)
 
 
 def is_megatron_optimizer(optimizer: object) -> bool:
     return any(base.__name__ == "MegatronOptimizer" for base in type(optimizer).__mro__)
-
-
-def _is_quantized(parameter: torch.Tensor) -> bool:
-    return any(base.__name__ == "QuantizedTensor" for base in type(parameter).__mro__)
-
-
-def _shares_memory(weight: torch.Tensor, parameter: torch.Tensor) -> bool:
-    if _is_quantized(parameter):
-        return False
-    return weight.untyped_storage().data_ptr() == parameter.untyped_storage().data_ptr()
 
 
 def _unwrap(chunk: torch.nn.Module) -> torch.nn.Module:
@@ -98,7 +48,7 @@ def _leaves(optimizer: Any) -> Iterator[Any]:
         yield optimizer
 
 
-def _read_masters(optimizer: Any) -> Iterator[_Master]:
+def _read_masters(optimizer: Any) -> Iterator[Master]:
     _refuse_hidden_masters(optimizer)
     if hasattr(optimizer, "gbuf_ranges"):
         groups = zip(
@@ -109,12 +59,12 @@ def _read_masters(optimizer: Any) -> Iterator[_Master]:
         for parameters, fragments in groups:
             for parameter, fragment in zip(parameters, fragments, strict=True):
                 start = optimizer._get_model_param_range_map(parameter)["param"].start
-                yield _Master(parameter, fragment, start)
+                yield Master(parameter, fragment, start)
         return
     low = [parameter for group in getattr(optimizer, "float16_groups", []) for parameter in group]
     parameter_of = {parameter.main_param: parameter for parameter in low}
     for weight in optimizer.get_parameters():
-        yield _Master(parameter_of.get(weight, weight), weight)
+        yield Master(parameter_of.get(weight, weight), weight)
 
 
 def _refuse_hidden_masters(optimizer: Any) -> None:

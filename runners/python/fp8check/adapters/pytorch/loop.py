@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from fp8check.adapters.pytorch.source import PyTorchSource
 from fp8check.patching import Arguments, Function, observe, wrap
-from fp8check.probe.pytorch_source import PyTorchSource
 from fp8check.probe.session import Probe
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -106,8 +106,9 @@ class PyTorchLoop:
                 self._probe.note(
                     "an optimizer steps inside backward, so later gradients were not recorded"
                 )
-            self._probe.capture_gradients()
-            self._probe.capture_weights()
+            assert isinstance(self._probe.source, PyTorchSource)
+            self._probe.source.require_all_placed()  # an optimizer may have been given more since
+            self._probe.before_update()
             self._probe.finish_step()
 
 

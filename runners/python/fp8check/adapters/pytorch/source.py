@@ -4,60 +4,49 @@ from __future__ import annotations
 
 import gc
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch.distributed.tensor import DTensor
 
 from fp8check.errors import ProbeError, UnsupportedError
-from fp8check.probe.layout import Boxes, LayoutRule, Piece, boxes_by_rule, pieces
+from fp8check.probe.adapter import Adapter
+from fp8check.probe.layout import LayoutRule, boxes_by_rule
+from fp8check.probe.source import Master, Source
 
 _WRAPPER_NAMES = re.compile(r"\b(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
 
 
-class PyTorchSource:
+class PyTorchSource(Source):
     def __init__(
         self,
+        adapters: Sequence[Adapter],
         modules: Sequence[torch.nn.Module],
         optimizers: Sequence[torch.optim.Optimizer],
-        rule: LayoutRule | None = None,
+        rule: LayoutRule | None,
     ) -> None:
-        self.modules = list(modules)
-        self.optimizers = list(optimizers)
-        self._is_resumed = any(optimizer.state for optimizer in optimizers)
-        for optimizer in optimizers:
-            optimizer.register_load_state_dict_post_hook(self._after_load)
-        self.layout: dict[torch.Tensor, Boxes] = {
+        layout = {
             parameter: boxes_by_rule(rule, name, parameter)
             for parameter, name in _parameter_names(modules).items()
             if _is_weight(parameter)
         }
-        self._require_all_placed()
+        super().__init__(adapters, modules, optimizers, layout, [Master(p, p) for p in layout])
+        self._is_resumed = any(optimizer.state for optimizer in optimizers)
+        for optimizer in optimizers:
+            optimizer.register_load_state_dict_post_hook(self._after_load)
+        self.require_all_placed()
 
-    def pieces_of(self, parameters: Iterable[torch.Tensor]) -> Iterator[Piece]:
-        for parameter in parameters:
-            yield from pieces(parameter, self.layout[parameter])
-
-    def masters(self) -> Iterator[Piece]:
-        self._require_all_placed()  # an optimizer may have been given more since
-        return self.pieces_of(self.layout)
-
-    def copies(self) -> list[Piece]:
-        return []
-
-    def gradients(self) -> Iterator[Piece]:
-        for parameter, boxes in self.layout.items():
-            gradient = parameter.grad
-            if isinstance(gradient, DTensor) and isinstance(parameter, DTensor):
-                # DTensor puts a pending sum off until an operator needs it.
-                gradient = gradient.redistribute(placements=parameter.placements)
-            if gradient is not None:
-                yield from pieces(gradient.to_dense() if gradient.is_sparse else gradient, boxes)
+    def read_gradient(self, master: Master) -> torch.Tensor | None:
+        parameter, gradient = master.weight, master.weight.grad
+        if isinstance(gradient, DTensor) and isinstance(parameter, DTensor):
+            # DTensor puts a pending sum off until an operator needs it.
+            return gradient.redistribute(placements=parameter.placements)
+        return gradient.to_dense() if gradient is not None and gradient.is_sparse else gradient
 
     def completed_steps(self) -> int:
-        return completed_steps(self.optimizers) if self._is_resumed else 0
+        return super().completed_steps() if self._is_resumed else 0
 
-    def _require_all_placed(self) -> None:
+    def require_all_placed(self) -> None:
         others = optimized_parameters(self.optimizers) - self.layout.keys()
         if unknown := list(filter(_is_weight, others)):
             raise ProbeError(
@@ -68,17 +57,6 @@ class PyTorchSource:
 
     def _after_load(self, _: torch.optim.Optimizer) -> None:
         self._is_resumed = True
-
-
-def completed_steps(optimizers: Iterable[torch.optim.Optimizer]) -> int:
-    """Adam counts in each parameter's state, and fused optimizers in each group."""
-    counts = [
-        int(holder["step"])
-        for optimizer in optimizers
-        for holder in (*optimizer.state.values(), *optimizer.param_groups)
-        if isinstance(holder, dict) and "step" in holder
-    ]
-    return max(counts, default=0)
 
 
 def optimized_parameters(optimizers: Iterable[torch.optim.Optimizer]) -> set[torch.Tensor]:

@@ -11,15 +11,15 @@ from typing import Any
 
 import torch
 
+from fp8check.adapters.transformer_engine.tensors import read_operand, scale_addresses
 from fp8check.patching import Arguments, Function, defines, observe, when_imported, wrap
 from fp8check.probe.fp8_uses import UNKNOWN_WEIGHT, Fp8Use
 from fp8check.probe.session import Probe
-from fp8check.probe.transformer_engine_tensors import read_operand, scale_addresses
 
 _ROLES = {"TN": "fp8", "NN": "fp8_columnwise"}  # by GEMM layout; wgrad, NT, has no weight
 
 
-class TransformerEngineCapture:
+class GemmCapture:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         # Backward may get another Python object for the same weight, but with the same scales.

@@ -1,0 +1,60 @@
+"""PyTorch itself: torch.optim, DDP, FSDP2, DTensor and pipelining."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fp8check.adapters.pytorch import exact
+from fp8check.adapters.pytorch.features import SITES
+from fp8check.adapters.pytorch.loop import PyTorchLoop
+from fp8check.adapters.pytorch.source import PyTorchSource, find_models, optimized_parameters
+from fp8check.patching import Function, wrap
+from fp8check.probe.adapter import Adapter
+from fp8check.probe.features import count_at
+from fp8check.probe.layout import LayoutRule
+
+
+class PyTorch(Adapter):
+    """Finds the model when its optimizer is made, since it is sharded by then."""
+
+    def widen(self) -> None:
+        exact.install()
+
+    def install(self) -> None:
+        PyTorchLoop(self.probe).install()
+        count_at(self.probe, SITES)
+        optimizers = sys.modules["torch.optim.optimizer"]
+        wrap(optimizers, "Optimizer.__init__", self._making_optimizer)
+        wrap(optimizers, "Optimizer.add_param_group", self._adding_parameters)
+
+    def attach(
+        self, models: Sequence[Any], optimizers: Sequence[Any], rule: LayoutRule | None
+    ) -> bool:
+        if not all(isinstance(optimizer, torch.optim.Optimizer) for optimizer in optimizers):
+            return False
+        self.probe.follow(PyTorchSource(self.probe.adapters, models, optimizers, rule))
+        return True
+
+    def _making_optimizer(
+        self, original: Function, optimizer: torch.optim.Optimizer, /, *args: Any, **kwargs: Any
+    ) -> None:
+        original(optimizer, *args, **kwargs)
+        if self.probe.is_searching:
+            self._search([*self._followed_optimizers(), optimizer])
+
+    def _adding_parameters(
+        self, original: Function, optimizer: torch.optim.Optimizer, /, *args: Any, **kwargs: Any
+    ) -> None:
+        original(optimizer, *args, **kwargs)
+        if self.probe.is_searching and optimizer in self._followed_optimizers():
+            self._search(self._followed_optimizers())
+
+    def _followed_optimizers(self) -> list[torch.optim.Optimizer]:
+        return self.probe.source.optimizers if self.probe.source else []
+
+    def _search(self, optimizers: list[torch.optim.Optimizer]) -> None:
+        self.attach(find_models(optimized_parameters(optimizers)), optimizers, None)
