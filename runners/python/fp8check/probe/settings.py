@@ -94,7 +94,9 @@ def read_settings(environ: Mapping[str, str]) -> Settings | None:
     """None outside an fp8check run."""
     if not environ.get("FP8CHECK_OUT"):
         return None
-    config = read_config(environ)
+    # The probe has a copy of its own, so that the harness can tell whether the trainer read its.
+    copy = environ.get("FP8CHECK_PROBE_CONFIG")
+    config = read_config({"FP8CHECK_CONFIG": copy} if copy else environ)
     options: dict[str, object] = {k: config[k] for k in ("numerics", "seed") if k in config}
     if "FP8CHECK_PROBE" in environ:
         options |= {"attach": "auto", **_manifest_options(environ["FP8CHECK_PROBE"])}
