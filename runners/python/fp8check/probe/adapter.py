@@ -59,7 +59,7 @@ class Adapter:
     def read_optimizer(
         self, optimizer: torch.optim.Optimizer, group: Mapping[str, Any], tensor: torch.Tensor
     ) -> OptimizerState | None:
-        """For `tensor` of the parameter group `group`. None if the optimizer is not this library's."""
+        """For `tensor`, of the parameter group `group`. None for another library's optimizer."""
         return None
 
     def dequantize(self, parameter: torch.Tensor) -> torch.Tensor | None:

@@ -161,7 +161,7 @@ class Probe:
     def before_update(
         self, optimizers: Sequence[torch.optim.Optimizer] | None = None, *, loss_scale: float = 1.0
     ) -> None:
-        """Call once the gradients are as `optimizers` will apply them; by default all optimizers."""
+        """Call once the gradients are as `optimizers` (by default all) will apply them."""
         self.capture_gradients(loss_scale=loss_scale)
         self._capture_weights()
 

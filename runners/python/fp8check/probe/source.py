@@ -118,7 +118,7 @@ class Source:
     def states(
         self, optimizers: Sequence[torch.optim.Optimizer] | None = None
     ) -> Iterator[tuple[Master, OptimizerState | None]]:
-        """The masters of `optimizers`. By default all masters, with None for those of no optimizer."""
+        """The masters of `optimizers`. By default all, with None for those of no optimizer."""
         owners = {
             tensor: (optimizer, group)
             for optimizer in (self.optimizers if optimizers is None else optimizers)
@@ -141,7 +141,7 @@ class Source:
                 raise UnsupportedError(
                     f"`exact` cannot reach the kernels of {library}, and {name} is its "
                     f"{kind.__name__}. Use `numerics: native`. To check the parallel logic in "
-                    f"`exact` too, run the trainer's plain layers with `probe: {{hide: [{package}]}}`"
+                    f"`exact` too, run plain layers, with `probe: {{hide: [{package}]}}`"
                 )
 
 
