@@ -25,6 +25,13 @@ Node as_typed(const Node& node) {
   return text;
 }
 
+// A template's node, with its value in the place of its text.
+Node filled_with(Node node, const Json& value) {
+  node.text = value.is_boolean() ? dump_json(value) : value_text(value);
+  node.quoted = value.is_string();
+  return node;
+}
+
 }  // namespace
 
 Words Words::parse(const Node& node, const std::string& field) {
@@ -75,30 +82,37 @@ void Words::check(const KeyTable& keys) const {
 Structure Structure::parse(const Node& written) {
   const Node node = as_typed(written);
   Structure structure;
-  structure.key_ = node.key;
+  structure.literal_ = node;
+  if (node.key == "pattern") return structure;
   structure.when_ = Expression::condition_of(node);
-  if (node.key == "pattern" || node.children.empty()) {
-    structure.literal_ = node.to_json();
-    if (node.key != "pattern") structure.text_ = template_in(node);
-    return structure;
-  }
-  structure.literal_ = node.is_map() ? Json::object() : Json::array();
+  structure.text_ = template_in(node);
+  structure.literal_.children.clear();
   for (const Node& child : node.children) {
     if (!node.is_map() || child.key != "when") structure.children_.push_back(parse(child));
   }
   return structure;
 }
 
-Json Structure::resolve(const TemplateScope& scope) const {
-  if (!when_.holds(scope.values)) return nullptr;
-  if (text_) return text_->value(scope);
-  Json result = literal_;
+Node Structure::resolve_node(const TemplateScope& scope) const {
+  if (!when_.holds(scope.values)) return {};
+  if (text_) return filled_with(literal_, text_->value(scope));
+  Node node = literal_;
   for (const Structure& child : children_) {
-    Json value = child.resolve(scope);
-    if (value.is_null()) continue;
-    (result.is_array() ? result.emplace_back() : result[child.key_]) = std::move(value);
+    if (Node value = child.resolve_node(scope); !value.is_null()) {
+      node.children.push_back(std::move(value));
+    }
   }
-  return result;
+  return node;
+}
+
+Node Structure::without_templates() const {
+  Node node = literal_;
+  for (const Structure& child : children_) node.children.push_back(child.without_templates());
+  const auto is_template = [](const Structure& child) { return child.text_.has_value(); };
+  if (text_ || (node.is_list() && std::any_of(children_.begin(), children_.end(), is_template))) {
+    return {.where = node.where, .key = node.key, .key_where = node.key_where};
+  }
+  return node;
 }
 
 void Structure::check(const KeyTable& keys) const {
@@ -141,10 +155,7 @@ Settings Overrides::resolve(const TemplateScope& scope, const KeyTable& keys) co
       settings.emplace_back(entry.node.key, entry.literal);
       continue;
     }
-    const Json value = entry.text->value(scope);
-    Node filled = entry.node;
-    filled.text = value.is_boolean() ? dump_json(value) : value_text(value);
-    filled.quoted = value.is_string();
+    const Node filled = filled_with(entry.node, entry.text->value(scope));
     settings.emplace_back(filled.key, keys.read(filled));
   }
   return settings;

@@ -44,13 +44,17 @@ class Structure {
   static Structure parse(const Node& node);
 
   // Null where the structure is absent, or its own `when` does not hold.
-  Json resolve(const TemplateScope& scope) const;
+  Json resolve(const TemplateScope& scope) const { return resolve_node(scope).to_json(); }
+  // The same, with each part's place in the file.
+  Node resolve_node(const TemplateScope& scope) const;
+  // What can be read with no case: as if every `when` held, and with an empty value for each field
+  // that holds a template.
+  Node without_templates() const;
   void check(const KeyTable& keys) const;
 
  private:
-  std::string key_;
   Expression when_;
-  Json literal_;  // or the empty container that `children_` fill
+  Node literal_;  // or the empty container that `children_` fill
   std::optional<Template> text_;
   std::vector<Structure> children_;
 };

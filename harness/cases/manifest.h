@@ -100,7 +100,8 @@ struct Manifest {
 // `node` is the whole of the file `path`, or the `trainer` of that case file.
 Manifest parse_manifest(const Node& node, const Path& path);
 
-// Refuses expressions that use a key or value that is not in `keys`.
+// Refuses expressions that use a key or value that is not in `keys`, and any field of `recipe`,
+// `optimizer` or `tolerance` that makes no sense.
 void check_manifest(const Manifest& manifest, const KeyTable& keys);
 
 // `keys`, and the names that describe where a case runs: `ranks`, `device`, `transport`, `gpus`.

@@ -1,5 +1,8 @@
 #include <algorithm>
 
+#include "harness/cases/expectations/optimizer.h"
+#include "harness/cases/expectations/recipe_rule.h"
+#include "harness/cases/expectations/tolerance.h"
 #include "harness/cases/manifest.h"
 
 namespace fp8check {
@@ -47,6 +50,9 @@ void check_manifest(const Manifest& manifest, const KeyTable& keys) {
         manifest.tolerance, manifest.recipe, manifest.optimizer);
   check(placed, manifest.install, manifest.install_missing);
   check(launched, manifest.command, manifest.worker, manifest.cwd, manifest.probe);
+  problems.attempt([&] { parse_recipe(manifest.recipe.without_templates()); });
+  problems.attempt([&] { parse_optimizer(manifest.optimizer.without_templates()); });
+  problems.attempt([&] { parse_tolerances(manifest.tolerance.without_templates()); });
   problems.throw_if_any();
 }
 

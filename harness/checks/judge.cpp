@@ -5,8 +5,6 @@
 #include "harness/checks/check.h"
 #include "harness/checks/compare/curves.h"
 #include "harness/checks/compare/limits.h"
-#include "harness/checks/quantization/recipe.h"
-#include "harness/checks/update/optimizer.h"
 #include "harness/record/reader.h"
 
 namespace fp8check {
@@ -55,10 +53,6 @@ CheckResult run_check(const CheckRow& check, const FinishedRun& finished,
 void validate_expectations(const RunSpec& spec) {
   Problems problems;
   problems.attempt([&] { std::ignore = Reader(spec.metrics, spec.manifest); });
-  problems.attempt([&] { std::ignore = Recipe(spec.recipe, spec.manifest); });
-  problems.attempt([&] { std::ignore = Tolerances(spec.tolerance, spec.manifest); });
-  if (!spec.optimizer.is_null())
-    problems.attempt([&] { std::ignore = Optimizer(spec.optimizer, spec.manifest); });
   for (const FeatureRule& feature : spec.features) {
     problems.attempt([&] { compile_regex(feature.log_pattern, spec.manifest); });
   }
@@ -73,7 +67,7 @@ void validate_expectations(const RunSpec& spec) {
 }
 
 bool needs_noise_band(const RunSpec& spec) {
-  return !spec.exact && Tolerances(spec.tolerance, spec.manifest).stated.empty() &&
+  return !spec.exact && !spec.tolerance.covers_all() &&
          Reader(spec.metrics, spec.manifest).reads_record();
 }
 

@@ -33,10 +33,11 @@ struct ReferenceRuns {
       nullptr;  // the baseline with the case's evaluations, where it has some
 };
 
-// Before launch: InputError for a `metrics`, `recipe`, `tolerance` or `checks` that makes no sense.
+// Before launch: InputError for a `metrics`, `features` or `checks` that makes no sense.
 void validate_expectations(const RunSpec& spec);
 
-// Whether comparing runs of this spec takes a measured band: `native`, with no stated tolerance.
+// Whether comparing runs of this spec takes a measured band: `native`, where no `default` is
+// stated.
 bool needs_noise_band(const RunSpec& spec);
 
 // Reads the run's output, and applies the checks that need nothing else. Bad output is a failure.

@@ -32,7 +32,7 @@ CheckSummary check_twin(const CheckInput& input) {
   if (twin == nullptr)
     return repeated.value_or(CheckSummary::not_implied("the case is its own twin"));
   if (const auto blocked = blocked_by(*twin, "twin", input)) return *blocked;
-  const Limits limits = Limits::bitwise({input.spec.tolerance, input.spec.manifest});
+  const Limits limits = Limits::bitwise(input.spec.tolerance);
   Comparison comparison("twin", limits, input.findings);
   comparison.records(input.record, *twin->record);
   comparison.conclude(input.verdict.evidence);

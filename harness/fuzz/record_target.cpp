@@ -53,9 +53,12 @@ RunSpec spec_in(std::string_view line) {
   const Fields fields(json, "the first line", nowhere, "");
   RunSpec spec{
       .trainer = "fuzz", .device = "cpu", .exact = !fields.has("native"), .capture = {1, 2}};
-  spec.recipe = json.value("recipe", Json());
-  spec.optimizer = json.value("optimizer", Json());
-  spec.tolerance = json.value("tolerance", Json());
+  const auto yaml = [&](const char* field) {
+    return parse_yaml(dump_json(json.value(field, Json())), field);
+  };
+  spec.recipe = parse_recipe(yaml("recipe"));
+  spec.optimizer = parse_optimizer(yaml("optimizer"));
+  spec.tolerance = parse_tolerances(yaml("tolerance"));
   for (const std::string& name : fields.texts("features")) spec.features.push_back({name});
   for (const std::string& name : fields.texts("checks")) spec.required_checks.insert(name);
   validate_expectations(spec);

@@ -77,7 +77,7 @@ std::map<std::string, std::string> choose_compared(const CompareRequest& request
 
 Limits limits_for(const std::string& rtol) {
   if (rtol.empty()) return Limits::exact({});
-  Tolerances tolerances(Json{{"default", rtol}}, {"--rtol"});
+  Tolerances tolerances = parse_tolerances(scalar_node(rtol, {"--rtol"}));
   if (tolerances.stated.empty()) {
     throw InputError({"--rtol"}, fmt::format("with `{}`, nothing would be compared", rtol),
                      "give a number, and choose metrics with --metric");

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "harness/base/regex.h"
 #include "harness/checks/compare/summary.h"
-#include "harness/record/regex.h"
 
 namespace fp8check {
 

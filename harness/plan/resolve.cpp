@@ -128,11 +128,9 @@ Json in_spelling_of(const Json& current, const Json& plain) {
 
 void resolve_expectations(RunSpec& spec, const Manifest& manifest, const TemplateScope& scope) {
   if (Json metrics = manifest.metrics.resolve(scope); !metrics.is_null()) spec.metrics = metrics;
-  if (Json rules = manifest.recipe.resolve(scope); !rules.is_null()) {
-    spec.recipe = rules.is_array() ? rules : Json::array({rules});
-  }
-  if (Json limits = manifest.tolerance.resolve(scope); !limits.empty()) spec.tolerance = limits;
-  spec.optimizer = manifest.optimizer.resolve(scope);
+  spec.recipe = parse_recipe(manifest.recipe.resolve_node(scope));
+  spec.optimizer = parse_optimizer(manifest.optimizer.resolve_node(scope));
+  spec.tolerance = parse_tolerances(manifest.tolerance.resolve_node(scope));
   spec.features = features_of(manifest, scope.values);
   const Strings checks = manifest.checks.all(scope);
   spec.required_checks = {checks.begin(), checks.end()};

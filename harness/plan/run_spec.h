@@ -8,6 +8,9 @@
 #include <vector>
 
 #include "harness/cases/config.h"
+#include "harness/cases/expectations/optimizer.h"
+#include "harness/cases/expectations/recipe_rule.h"
+#include "harness/cases/expectations/tolerance.h"
 
 namespace fp8check {
 
@@ -58,13 +61,13 @@ struct RunSpec {
   std::vector<InstalledPackage> packages;
 
   // From the manifest, with conditions and templates resolved.
-  Json metrics = "record";      // a reader's name, or an object with `reader`
-  Json recipe = Json::array();  // the rules whose `when` holds, in order
-  Json optimizer;               // null where the manifest has none
-  Json tolerance = Json::object();
+  Json metrics = "record";         // a reader's name, or an object with `reader`
+  std::vector<RecipeRule> recipe;  // those whose `when` holds, in order
+  std::optional<StatedOptimizer> optimizer;
+  Tolerances tolerance;
   std::vector<FeatureRule> features;
   std::set<std::string> required_checks;  // these fail where they find no evidence
-  Location manifest;                      // for errors in the values above
+  Location manifest;                      // for errors in `metrics`, `features` and `checks`
 
   // The config less its default values, with input files replaced by digests of their content.
   Config golden_key;

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "harness/base/files.h"
+#include "harness/base/regex.h"
 #include "harness/record/metrics.h"
-#include "harness/record/regex.h"
 
 namespace fp8check {
 

@@ -1,7 +1,6 @@
 #include "harness/record/metrics.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "harness/base/text.h"
@@ -12,15 +11,6 @@ void overlay(const Metrics& later, Metrics& earlier) {
   for (const auto& [name, readings] : later) {
     for (const auto& [step, reading] : readings) earlier[name][step] = reading;
   }
-}
-
-std::string metric_name(std::string_view theirs) {
-  constexpr std::array<std::string_view, 3> kLossNames{"lm_loss", "loss_metrics/global_avg_loss",
-                                                       "reduced_train_loss"};
-  std::string name = lower(trim(theirs));
-  std::replace_if(
-      name.begin(), name.end(), [](char c) { return c == ' ' || c == '-'; }, '_');
-  return is_in(name, kLossNames) ? "loss" : name;
 }
 
 std::optional<Reading> parse_reading(std::string_view text) {

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "harness/cases/expectations/tolerance.h"
+
 namespace fp8check {
 
 // In output that is not ours. It leaves room for a reader's `step_offset`.
@@ -22,9 +24,6 @@ using Metrics = std::map<std::string, Readings>;
 
 // Where both have a step, `later` replaces `earlier`.
 void overlay(const Metrics& later, Metrics& earlier);
-
-// Our name for a trainer's field or tag: "lm loss" is "loss", and "grad-norm" is "grad_norm".
-std::string metric_name(std::string_view theirs);
 
 // A printed number, also "nan" or "inf", with the resolution of its digits.
 std::optional<Reading> parse_reading(std::string_view text);

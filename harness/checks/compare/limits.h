@@ -16,29 +16,6 @@ namespace fp8check {
 // A band is never narrower than the noise of fp32 sums.
 constexpr double kNarrowestBand = 1e-5;
 
-// The three terms add up. For a tensor, both shares are of its size: see size_of().
-struct Limit {
-  double of_value = 0;
-  double absolute = 0;
-  double of_largest = 0;  // a metric's largest value over the run
-
-  double share() const { return of_value + of_largest; }
-};
-
-// A manifest's `tolerance`.
-struct Tolerances {
-  Tolerances() = default;
-  // InputError at `where` for a value that makes no sense.
-  Tolerances(const Json& tolerance, const Location& where);
-
-  bool ignores(const std::string& name) const { return ignored.contains(metric_name(name)); }
-
-  // Both by metric_name(), so that a trainer's own spelling serves too. No name is in both.
-  std::map<std::string, Limit> stated;
-  std::set<std::string> ignored;
-  bool repeatable = true;  // `bitwise: off` says that two runs of one case differ
-};
-
 // The largest differences between a baseline and its perturbed runs, as shares of the largest
 // value.
 struct NoiseBand {
@@ -56,7 +33,7 @@ class Limits {
  public:
   static Limits bitwise(Tolerances tolerances);
   static Limits exact(Tolerances tolerances);
-  // By the stated tolerances, else by the band; with neither, bitwise.
+  // Each name by its stated tolerance, else by the band; with neither, it must be equal.
   static Limits native(Tolerances tolerances, const NoiseBand* band);
 
   // Absent for what is not compared.
@@ -75,15 +52,15 @@ class Limits {
   const std::string& hint() const { return hint_; }
 
  private:
-  enum class Mode { kBitwise, kExact, kStated, kBand };
+  enum class Mode { kBitwise, kExact, kNative };
 
   Limits(Mode mode, Tolerances tolerances) : mode_(mode), tolerances_(std::move(tolerances)) {}
-  std::optional<Limit> limit_of(const std::string& name, const std::map<std::string, double>& noise,
-                                bool usual) const;
+  std::optional<Limit> limit_of(const std::string& name,
+                                std::map<std::string, double> NoiseBand::*noise, bool usual) const;
 
   Mode mode_;
   Tolerances tolerances_;
-  NoiseBand band_;
+  std::optional<NoiseBand> band_;
   std::string hint_;
 };
 

@@ -81,7 +81,7 @@ std::shared_ptr<const NoiseBand> measure_noise(const FinishedRun& baseline,
   }
   band->distances = noise_distances(*baseline.record, perturbed);
   // A timing that the manifest ignores must not pass for a response to `perturb`.
-  const Tolerances tolerances(baseline.spec.tolerance, baseline.spec.manifest);
+  const Tolerances& tolerances = baseline.spec.tolerance;
   std::erase_if(band->metrics, [&](const auto& entry) { return tolerances.ignores(entry.first); });
   return band;
 }

@@ -44,12 +44,12 @@ std::optional<CheckSummary> blocked_by(const FinishedRun& relative, const char* 
 }
 
 Limits limits_across_runs(const NoiseBand* band, const CheckInput& input) {
-  constexpr double kWidestLossBand = 0.5;
-  Tolerances tolerances(input.spec.tolerance, input.spec.manifest);
+  const Tolerances& tolerances = input.spec.tolerance;
   refuse_misspelt_names(tolerances, input);
-  if (input.spec.exact) return Limits::exact(std::move(tolerances));
-  Limits limits = Limits::native(std::move(tolerances), band);
-  if (const auto loss = limits.for_metric("loss"); loss && !(loss->of_largest < kWidestLossBand)) {
+  if (input.spec.exact) return Limits::exact(tolerances);
+  Limits limits = Limits::native(tolerances, band);
+  if (const auto loss = limits.for_metric("loss");
+      loss && !(loss->of_largest < kUselessLossLimit)) {
     input.findings.add(
         {.message = fmt::format("the noise band of the loss is {:.0f}%, too wide to tell anything\n"
                                 "seed the trainer, or lower its learning rate",

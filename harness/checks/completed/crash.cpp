@@ -7,9 +7,9 @@
 #include <cctype>
 #include <map>
 
+#include "harness/base/regex.h"
 #include "harness/base/text.h"
 #include "harness/record/mapped_file.h"
-#include "harness/record/regex.h"
 
 namespace fp8check {
 namespace {

@@ -21,7 +21,7 @@ std::string record_command(const RunSpec& spec, const Path& folder) {
 
 // The limits, and the answer if they hold.
 std::pair<Limits, CheckSummary> terms_of(const Golden& golden, const CheckInput& input) {
-  const Tolerances tolerances(input.spec.tolerance, input.spec.manifest);
+  const Tolerances& tolerances = input.spec.tolerance;
   const Strings changes =
       golden.exact ? Strings()
                    : changed_fields(golden.fingerprint, fingerprint_of(input.spec, input.outcome,

@@ -72,7 +72,7 @@ std::optional<GoldenCandidate> golden_candidate(const FinishedRun& finished,
   // Every run captures these steps, whatever its `capture`.
   const std::set<int>& steps = record.phases.back().steps;
   golden.run = summarize(record, {1, 2, steps.empty() ? 1 : *steps.rbegin()});
-  const Tolerances tolerances(owner.spec.tolerance, owner.spec.manifest);
+  const Tolerances& tolerances = owner.spec.tolerance;
   std::erase_if(golden.run.metrics,
                 [&](const auto& entry) { return tolerances.ignores(entry.first); });
   return GoldenCandidate{golden.path(platform_of(owner.spec.device, owner.outcome.hardware)),

@@ -135,7 +135,7 @@ std::string note_on_scales(const Recipe& recipe, int unruled, int casts) {
 
 CheckSummary check_quantization(const CheckInput& input) {
   const Record& record = input.record;
-  Recipe recipe(input.spec.recipe, input.spec.manifest);
+  Recipe recipe(input.spec.recipe);
   const std::set<int> captured = record.captured_steps();
   int casts = 0;
   int unruled = 0;  // casts whose scaling is `any`

@@ -8,7 +8,6 @@
 
 #include "harness/checks/check.h"
 #include "harness/checks/compare/difference.h"
-#include "harness/checks/update/optimizer.h"
 
 namespace fp8check {
 namespace {
@@ -22,6 +21,28 @@ struct Rounding {
 };
 constexpr Rounding kOfFloat64{1e-14, 1e-9};
 constexpr Rounding kOfFloat32{5e-7, 1e-4};
+
+struct Optimizer {
+  explicit Optimizer(const StatedOptimizer& stated)
+      : decays_vectors(stated.decays_vectors.value_or(false)),
+        clip(stated.clip.value_or(0)),
+        restart_after(stated.restart_after) {
+    for (auto [name, field] :
+         {std::pair("lr", &lr), std::pair("beta1", &beta1), std::pair("beta2", &beta2),
+          std::pair("eps", &eps), std::pair("weight_decay", &weight_decay)}) {
+      if (stated.settings.contains(name)) *field = stated.settings.at(name);
+    }
+  }
+
+  double lr = 0;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  bool decays_vectors;
+  double clip;
+  int restart_after;
+};
 
 // The constants of one step.
 struct AdamStep {
@@ -197,9 +218,8 @@ int64_t check_weight(const std::string& name, const Tensor& first,
 }  // namespace
 
 CheckSummary check_update(const CheckInput& input) {
-  if (input.spec.optimizer.is_null())
-    return CheckSummary::no_evidence("the manifest has no `optimizer`");
-  const Optimizer adam(input.spec.optimizer, input.spec.manifest);
+  if (!input.spec.optimizer) return CheckSummary::no_evidence("the manifest has no `optimizer`");
+  const Optimizer adam(*input.spec.optimizer);
   const Record& record = input.record;
   const std::map<int, double> norms = gradient_norms(record);
   if (norms.empty()) {

@@ -97,7 +97,7 @@ TEST(Baseline, WhatEitherSideLacksFails) {
                              Json{{"type", "tensor"}}, Json{{"type", "scales"}}}) {
     ToyRun poor;
     ToyRun rich;
-    poor.spec.recipe = rich.spec.recipe = Json::array();
+    poor.recipe = rich.recipe = Json::array();
     poor.drop(fields);
     EXPECT_THAT(against(poor, rich), HasSubstr("is missing, but the baseline has it"));
     EXPECT_THAT(against(rich, poor), HasSubstr("the baseline has no"));
@@ -157,25 +157,26 @@ TEST(Baseline, AUselessBandIsNeverAnExcuse) {
 
 TEST(Baseline, EachMetricHasItsOwnStatedTolerance) {
   ToyRun run(2, false, 0.02);
-  EXPECT_TRUE(needs_noise_band(run.spec));
-  run.spec.tolerance = {{"loss", "5%"}, {"grad_norm", {{"atol", 0.1}}}};
-  EXPECT_FALSE(needs_noise_band(run.spec));
-  EXPECT_EQ(against(run, ToyRun(1, false)), "pass");
-  run.spec.tolerance["grad_norm"] = 0.01;
-  EXPECT_THAT(against(run, ToyRun(1, false)),
+  EXPECT_TRUE(needs_noise_band(run.examined().spec));
+  run.tolerance = {{"loss", "5%"}, {"grad_norm", {{"atol", 0.1}}}};
+  EXPECT_TRUE(needs_noise_band(run.examined().spec)) << "for the gradients";
+  const auto band = band_of(0.01);
+  EXPECT_EQ(against(run, ToyRun(1, false), band.get()), "pass");
+  run.tolerance["grad_norm"] = 0.01;
+  EXPECT_THAT(against(run, ToyRun(1, false), band.get()),
               StartsWith("step 1: grad_norm is 2.04, and 2 in the baseline"));
-  run.spec.tolerance = {{"lm loss", 0.05}, {"grad_nrom", 0.05}};
+  run.tolerance = {{"lm loss", 0.05}, {"grad_nrom", 0.05}};
   EXPECT_THAT(against(run, ToyRun(1, false)), HasSubstr("did you mean `grad_norm`"));
-  run.spec.tolerance.erase("grad_nrom");
-  EXPECT_EQ(against(run, ToyRun(1, false)), "pass");
-  run.spec.tolerance = {{"accuracy", 0.05}};
+  run.tolerance.erase("grad_nrom");
+  EXPECT_EQ(against(run, ToyRun(1, false), band.get()), "pass");
+  run.tolerance = {{"accuracy", 0.05}, {"default", "ignore"}};
   EXPECT_THAT(against(run, ToyRun(1, false)), HasSubstr("nothing could be compared"));
 }
 
 TEST(Twin, OneUlpFailsEvenInNative) {
   const FinishedRun twin = ToyRun(2, false).examined();
   ToyRun run(2, false);
-  run.spec.tolerance = {{"default", 0.1}};
+  run.tolerance = {{"default", 0.1}};
   EXPECT_EQ(told(run.check("twin", {nullptr, &twin})), "pass");
   edit<double>(run.tensor(1, 3, kSecondWeight, "grad"), 0,
                [](double value) { return std::nextafter(value, 9); });
@@ -186,7 +187,7 @@ TEST(Twin, OneUlpFailsEvenInNative) {
 TEST(Twin, ComparesWhatAToleranceExemptsFromDefaultIgnore) {
   const FinishedRun twin = ToyRun(2, false).examined();
   ToyRun run(2, false);
-  run.spec.tolerance = {{"default", "ignore"}, {"loss", 0.1}};
+  run.tolerance = {{"default", "ignore"}, {"loss", 0.1}};
   for (const int rank : {0, 1})
     run.line(rank, {{"type", "step"}, {"step", 2}}).json["metrics"]["loss"] = 4.001;
   EXPECT_THAT(told(run.check("twin", {nullptr, &twin})), StartsWith("step 2: loss is 4.001"));
@@ -195,7 +196,7 @@ TEST(Twin, ComparesWhatAToleranceExemptsFromDefaultIgnore) {
 TEST(Baseline, ALaterToleranceReplacesAnEarlierOne) {
   ToyRun run;
   run.line(0, {{"type", "step"}, {"step", 2}}).json["metrics"]["grad_norm"] = 3;
-  run.spec.tolerance = Json::array({{{"grad_norm", 0.1}}, {{"grad_norm", "ignore"}}});
+  run.tolerance = Json::array({{{"grad_norm", 0.1}}, {{"grad_norm", "ignore"}}});
   EXPECT_EQ(against(run, ToyRun()), "pass");
 }
 

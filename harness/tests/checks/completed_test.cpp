@@ -187,7 +187,7 @@ TEST(Twin, RepeatedStepsMustMatchTheEarlierPhase) {
 
 TEST(Completed, ALogMayBeSparseButItsLossMustNotVanish) {
   ToyRun run;
-  run.spec.recipe = Json::array();
+  run.recipe = Json::array();
   run.spec.metrics = {{"reader", "megatron"}, {"every", 2}};
   run.spec.phases[0].last_step = 5;
   const std::string second = "iteration 2/5 | lm loss: 3.0 | loss scale: 1.0 |\n";
@@ -276,12 +276,9 @@ TEST(Features, SayWhenTheLogWasCut) {
 TEST(Expectations, AreValidatedAllAtOnce) {
   RunSpec spec;
   spec.metrics = "tensorbord";
-  spec.recipe = {{{"scaling", "delayd"}}};
-  spec.tolerance = {{"loss", -1}};
   spec.required_checks = {"replica"};
   EXPECT_THAT(refusal([&] { validate_expectations(spec); }),
-              testing::AllOf(HasSubstr("`tensorboard`"), HasSubstr("`delayed`"),
-                             HasSubstr("from 0 up"), HasSubstr("`replicas`")));
+              testing::AllOf(HasSubstr("`tensorboard`"), HasSubstr("`replicas`")));
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ ToyRun bare_run(const Json& rule, int ranks = 1) {
   ToyRun run(ranks);
   run.drop({{"type", "tensor"}});
   run.drop({{"type", "scales"}});
-  run.spec.recipe = Json::array({rule});
+  run.recipe = Json::array({rule});
   run.spec.capture = {1};
   return run;
 }
@@ -76,7 +76,7 @@ TEST(Quantization, TheRunMustFollowTheRequestedRecipe) {
            {{{"names", "blocks.*"}, {"require", "fp8"}},
             "no master weight in the record is selected"}}) {
     ToyRun run(2);
-    run.spec.recipe.push_back(rule);
+    run.recipe.push_back(rule);
     EXPECT_THAT(quantization_of(run), HasSubstr(expected)) << rule;
   }
 }
@@ -86,15 +86,15 @@ TEST(Quantization, ATrainerThatQuietlySkipsFp8Fails) {
   run.drop({{"role", "fp8"}});
   run.drop({{"type", "scales"}});
   EXPECT_THAT(quantization_of(run), HasSubstr("the recipe asks for FP8"));
-  run.spec.recipe = {{{"scaling", "current"}}};
+  run.recipe = {{{"scaling", "current"}}};
   EXPECT_THAT(quantization_of(run), HasSubstr("the record has no FP8 tensors"));
-  run.spec.recipe = {{{"scaling", "none"}}};
+  run.recipe = {{{"scaling", "none"}}};
   EXPECT_EQ(quantization_of(run), "n/a");
 }
 
 TEST(Quantization, PiecesOfOneGroupShareTheirAmax) {
   ToyRun run(2);
-  run.spec.recipe.push_back({{"amax_over", "piece"}});
+  run.recipe.push_back({{"amax_over", "piece"}});
   for (TestLine& line : run.lines) line.json["group"] = "tp0";
   EXPECT_EQ(quantization_of(run), "pass");
 }
@@ -191,7 +191,7 @@ TEST(Quantization, ScalesLinesAreEvidenceOnlyWhereARuleChecksThem) {
 TEST(Quantization, SaysWhichScalesNoRuleReached) {
   ToyRun run;
   EXPECT_EQ(run.check("quantization").note, "");
-  run.spec.recipe = {{{"names", "layers.2.*"}, {"scaling", "current"}}};
+  run.recipe = {{{"names", "layers.2.*"}, {"scaling", "current"}}};
   EXPECT_THAT(run.check("quantization").note, HasSubstr("scaling of 3 of 6 FP8 tensors"));
 }
 

@@ -73,8 +73,8 @@ ToyRun::ToyRun(int ranks, bool exact, double shift) {
           .exact = exact,
           .capture = {1, 2, 3},
           .phases = {{.name = "train", .ranks = ranks, .last_step = 3}}};
-  spec.recipe = {{{"scaling", "current"}, {"format", "E4M3"}},
-                 {{"names", "layers.*"}, {"require", {"fp8", "scales"}}}};
+  recipe = {{{"scaling", "current"}, {"format", "E4M3"}},
+            {{"names", "layers.*"}, {"require", {"fp8", "scales"}}}};
   spec.golden_key = spec.config;
   outcome.hardware = "Toy CPU";
   PhaseOutcome& phase = outcome.phases.emplace_back();
@@ -128,8 +128,12 @@ void ToyRun::log(int rank, const std::string& text) const {
 FinishedRun ToyRun::examined() const {
   std::filesystem::remove_all(outcome.phases[0].out);
   write_test_record(outcome.phases[0].out, lines);
-  validate_expectations(spec);
-  return examine(spec, outcome);
+  RunSpec resolved = spec;
+  resolved.recipe = parse_recipe(parse_yaml(dump_json(recipe), "recipe"));
+  resolved.optimizer = parse_optimizer(parse_yaml(dump_json(optimizer), "optimizer"));
+  resolved.tolerance = parse_tolerances(parse_yaml(dump_json(tolerance), "tolerance"));
+  validate_expectations(resolved);
+  return examine(resolved, outcome);
 }
 
 CheckResult ToyRun::check(const std::string& name, const ReferenceRuns& references) const {

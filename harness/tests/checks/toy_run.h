@@ -34,6 +34,10 @@ struct ToyRun {
 
   std::shared_ptr<Scratch> scratch = std::make_shared<Scratch>();
   RunSpec spec;
+  // As in a manifest. They are parsed into the spec of the examined run.
+  Json recipe;
+  Json optimizer;
+  Json tolerance;
   RunOutcome outcome;
   std::vector<TestLine> lines;
 };

@@ -12,7 +12,7 @@ using testing::StartsWith;
 ToyRun adam_run(const Extents& shape = {1, 2}) {
   ToyRun run;
   run.drop({{"type", "tensor"}});
-  run.spec.optimizer = {{"lr", 0.1}, {"weight_decay", 0.5}, {"clip", 1}};
+  run.optimizer = {{"lr", 0.1}, {"weight_decay", 0.5}, {"clip", 1}};
   const std::vector<std::vector<double>> grads{{3, -4}, {0.3, 0.4}, {0, 1}};
   const std::vector<std::vector<double>> masters{
       {1, 2}, {0.8500000016666669, 1.9999999987499997}, {0.7142820367409741, 1.9266336946327338}};
@@ -30,7 +30,7 @@ ToyRun adam_run(const Extents& shape = {1, 2}) {
 
 std::string update_with(const Json& fields) {
   ToyRun run = adam_run();
-  run.spec.optimizer.update(fields);
+  run.optimizer.update(fields);
   return told(run.check("update"));
 }
 
@@ -55,13 +55,13 @@ TEST(Update, FindsEachConstantThatIsNotTheRequestedOne) {
 TEST(Update, VectorsDecayOnlyIfTheManifestSaysSo) {
   ToyRun run = adam_run({2});
   EXPECT_THAT(told(run.check("update")), StartsWith("step 2, w"));
-  run.spec.optimizer["decay"] = "all";
+  run.optimizer["decay"] = "all";
   EXPECT_EQ(told(run.check("update")), "pass");
 }
 
 TEST(Update, TakesTheLearningRateThatAStepReports) {
   ToyRun run = adam_run();
-  run.spec.optimizer["lr"] = 7;
+  run.optimizer["lr"] = 7;
   for (const int step : {1, 2})
     run.line(0, {{"type", "step"}, {"step", step}}).json["metrics"]["lr"] = 0.1;
   EXPECT_EQ(told(run.check("update")), "pass");
@@ -80,7 +80,7 @@ TEST(Update, NeedsAnOptimizerAndThenGradients) {
   ToyRun run = adam_run();
   run.drop({{"role", "grad"}});
   EXPECT_THAT(told(run.check("update")), HasSubstr("the record has no `grad`"));
-  run.spec.optimizer["beta1"] = 1;
+  run.optimizer["beta1"] = 1;
   EXPECT_THAT(refusal([&] { run.examined(); }), HasSubstr("`beta1` of `optimizer` cannot be 1"));
 }
 

@@ -3,8 +3,8 @@
 
 #include <cctype>
 
+#include "harness/base/regex.h"
 #include "harness/base/text.h"
-#include "harness/record/regex.h"
 
 namespace fp8check {
 namespace {

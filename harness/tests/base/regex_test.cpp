@@ -1,4 +1,4 @@
-#include "harness/record/regex.h"
+#include "harness/base/regex.h"
 
 #include <gmock/gmock.h>
 

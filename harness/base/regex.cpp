@@ -1,5 +1,5 @@
 // Backtracking that never tries one instruction at one position twice.
-#include "harness/record/regex.h"
+#include "harness/base/regex.h"
 
 #include <cctype>
 

@@ -1,0 +1,25 @@
+// A manifest's `optimizer`: what the requested config implies of it. See docs/checks.md.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "harness/cases/yaml.h"
+
+namespace fp8check {
+
+// Only what the manifest states is here.
+struct StatedOptimizer {
+  std::optional<std::string> algorithm;
+  std::map<std::string, double> settings;  // by their names in `update` lines; a switch is 0 or 1
+  std::optional<bool> decays_vectors;
+  std::optional<double> clip;  // 0: none
+  int restart_after = 0;       // the step after which the state starts from zero again; 0: none
+};
+
+// A mapping, or a list of them in which a later field replaces an earlier one. Absent where there
+// is no mapping. InputError at the offending field.
+std::optional<StatedOptimizer> parse_optimizer(const Node& node);
+
+}  // namespace fp8check
