@@ -6,6 +6,7 @@
 #include "harness/cli/run_chosen.h"
 #include "harness/report/artifact.h"
 #include "harness/report/reports.h"
+#include "harness/run/golden_owners.h"
 #include "harness/run/golden_store.h"
 
 namespace fp8check {
@@ -46,6 +47,7 @@ ExitCode store_from_new_run(const GoldenFlags& flags, const Host& host,
   const StoreCounts counts =
       store_candidates(finished.results, finished.folder, files_of(chosen.listing.cases),
                        options.golden_folder, replace, invocation.out);
+  GoldenOwners(options.golden_folder, host.environment).enter(chosen.listing.cases, false);
   print_counts(counts, invocation.out);
   return exit_code(finished.results);
 }
@@ -75,12 +77,21 @@ ExitCode store_from_artifacts(const GoldenFlags& flags, const Host& host,
         select_cases(selection, host.machine, host.environment.home).cases;
     std::set<std::string> ids;
     for (const Case& subject : cases) ids.insert(subject.id);
+    const auto files = files_of(cases);
+    std::vector<Case> recorded;
     for (CaseResult& result : results.cases) {
       if (narrows && !ids.contains(result.id)) result.golden.clear();
+      for (const auto& file : files) {
+        if (result.golden.empty() || file->stem != Path(result.file).stem()) continue;
+        recorded.push_back(case_with_id(file->path, result.id, host.environment.home));
+      }
     }
-    const StoreCounts counts = store_candidates(results, results_folder(artifact), files_of(cases),
+    const GoldenOwners owners(flags.run.options().golden_folder, host.environment);
+    owners.require_one_manifest_each(cases);
+    const StoreCounts counts = store_candidates(results, results_folder(artifact), files,
                                                 flags.run.options().golden_folder,
                                                 flags.action == "accept", invocation.out);
+    owners.enter(recorded, false);
     total = {total.added + counts.added, total.replaced + counts.replaced,
              total.withheld + counts.withheld};
   }
@@ -110,9 +121,12 @@ std::vector<Case> cases_sharing_goldens(const Selection& selection, const Host& 
 }
 
 ExitCode prune_goldens(const GoldenFlags& flags, const Host& host, const Invocation& invocation) {
-  const std::vector<Path> orphans =
-      orphaned_goldens(cases_sharing_goldens(flags.run.selection, host),
-                       flags.run.options().golden_folder, with_hidden_values(host.environment));
+  const auto [orphans, unknown] = GoldenOwners(flags.run.options().golden_folder, host.environment)
+                                      .unused(cases_sharing_goldens(flags.run.selection, host));
+  for (const Path& path : unknown) {
+    invocation.out << "kept     " << inert(display_path(path))
+                   << ": it does not say which case it was recorded for\n";
+  }
   for (const Path& orphan : orphans) {
     if (!flags.dry_run) std::filesystem::remove(orphan);
     invocation.out << (flags.dry_run ? "orphan   " : "removed  ") << inert(display_path(orphan))
@@ -122,15 +136,25 @@ ExitCode prune_goldens(const GoldenFlags& flags, const Host& host, const Invocat
   return flags.dry_run && !orphans.empty() ? kExitFailed : kExitPassed;
 }
 
+ExitCode upgrade_goldens(const GoldenFlags& flags, const Host& host, const Invocation& invocation) {
+  const std::vector<Case> cases =
+      select_cases(flags.run.selection, host.machine, host.environment.home).cases;
+  const GoldenOwners owners(flags.run.options().golden_folder, host.environment);
+  owners.require_one_manifest_each(cases);
+  invocation.out << counted(owners.enter(cases, true), "golden") << " rewritten\n";
+  return kExitPassed;
+}
+
 }  // namespace
 
 Action define_golden(CLI::App& app) {
   const auto flags = std::make_shared<GoldenFlags>();
   app.add_option("action", flags->action,
                  "record: store the missing ones. accept: also replace those that differ. "
-                 "prune: remove those that no case uses")
+                 "prune: remove those that no case uses any more. "
+                 "upgrade: rewrite those of an earlier version, with the same values")
       ->required()
-      ->check(CLI::IsMember({"record", "accept", "prune"}));
+      ->check(CLI::IsMember({"record", "accept", "prune", "upgrade"}));
   flags->run.declare_selection(app);
   app.add_option("--from", flags->artifacts,
                  "Take them from a run's results folder, and run nothing")
@@ -146,6 +170,7 @@ Action define_golden(CLI::App& app) {
       throw InputError({"--dry-run"}, "only `golden prune` takes this flag",
                        "`fp8check run` shows what differs, and stores nothing");
     }
+    if (flags->action == "upgrade") return upgrade_goldens(*flags, host, invocation);
     return (flags->artifacts.empty() ? store_from_new_run : store_from_artifacts)(*flags, host,
                                                                                   invocation);
   };

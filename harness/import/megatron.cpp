@@ -124,8 +124,9 @@ class MegatronImporter {
         Golden::for_spec(resolve_run(subject, {.context = Config::object()}, environment_));
     golden.run.metrics = metrics;
     golden.provenance = {{"imported_from", theirs.path.filename().string()}};
-    write_unless_changed(file->golden_folder() / golden.path(platform),
-                         dump_json(golden_to_json(golden), 1) + "\n", request_.force);
+    golden.used_by["cases/megatron/" + file->path.filename().string()] = "";
+    write_unless_changed(golden_place(file->golden_folder(), golden.path(platform)),
+                         golden_text(golden), request_.force);
     test.goldens.push_back(place);
   }
 

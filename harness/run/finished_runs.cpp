@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/checks/golden/golden_file.h"
 #include "harness/checks/golden/golden_update.h"
 #include "harness/run/repeat.h"
 
@@ -122,7 +123,8 @@ std::string FinishedRuns::leave_candidate(const FinishedRun& finished,
       !std::filesystem::exists(path)) {
     write_json(path, candidate->content);
   }
-  const bool is_new = !std::filesystem::exists(*finished.spec.golden_folder / candidate->path);
+  const bool is_new =
+      !std::filesystem::exists(golden_place(*finished.spec.golden_folder, candidate->path));
   if (options_.goldens == GoldenMode::kAccept ||
       (options_.goldens == GoldenMode::kRecord && is_new)) {
     *check = {.check = "golden", .note = "this run makes the golden"};

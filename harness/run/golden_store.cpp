@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
+#include "harness/checks/golden/golden_file.h"
 #include "harness/checks/golden/golden_update.h"
-#include "harness/plan/resolve.h"
 
 namespace fp8check {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr size_t kLargestGolden = size_t{256} << 20U;
 
 // In `exact`, all layouts share their baseline's golden.
 std::string golden_owner(const CaseResult& result) {
@@ -23,7 +21,8 @@ bool failed_beside_golden(const CaseResult& result) {
   const std::vector<CheckResult>& checks = result.verdict.checks;
   return result.outcome == Outcome::kFail &&
          std::any_of(checks.begin(), checks.end(), [](const CheckResult& check) {
-           return check.status == Status::kFail && check.check != "golden";
+           return check.status == Status::kFail &&
+                  traits_of(check.check).reference != Reference::kGolden;
          });
 }
 
@@ -47,7 +46,11 @@ void store_one(const Path& candidate, const Path& stored, bool replace, StoreCou
   const Strings drift = exists ? describe_golden_change(stored, candidate) : Strings();
   if (exists && drift.empty()) return;
   const bool writes = !exists || replace;
-  if (writes) write_file(stored, read_file(candidate, kLargestGolden));
+  if (writes) {
+    Golden golden = read_golden(candidate);
+    if (is_golden_file(stored)) golden.used_by = read_golden(stored).used_by;
+    write_file(stored, golden_text(golden));
+  }
   ++(!exists ? counts.added : replace ? counts.replaced : counts.withheld);
   out << (!exists   ? "recorded  "
           : replace ? "replaced  "
@@ -55,34 +58,6 @@ void store_one(const Path& candidate, const Path& stored, bool replace, StoreCou
       << inert(display_path(stored))
       << (writes ? "\n" : ", which differs: `fp8check golden accept` replaces it\n");
   for (const std::string& line : drift) out << "    " << inert(line) << "\n";
-}
-
-void add_goldens_of(const Case& subject, const Path& folder, const Environment& environment,
-                    std::set<Path>& needed) {
-  const Manifest& manifest = subject.file->trainer;
-  const Machine anywhere{.remote = true};
-  for (const Transport& transport : manifest.transports) {
-    for (const std::string& device : transport.devices) {
-      const DeviceChoice device_choice = place(subject, {device, transport.name}, anywhere);
-      RunSpec spec = resolve_run(subject, device_choice, environment);
-      RunSpec baseline = resolve_run(reset_case(subject, manifest.baseline, device_choice),
-                                     device_choice, environment);
-      spec.golden_folder = baseline.golden_folder = folder;
-      for (const Path& path : goldens_of(spec, baseline)) needed.insert(fs::weakly_canonical(path));
-    }
-  }
-}
-
-// `--set numerics=...` is how one file serves both, and their goldens may come from other machines.
-void add_goldens_in_other_numerics(const Case& subject, const Path& folder,
-                                   const Environment& environment, std::set<Path>& needed) {
-  const bool exact = subject.config.value("numerics", Json()) == "exact";
-  try {
-    const Case other = subject.with({{"numerics", exact ? "native" : "exact"}});
-    if (!other.invalid) add_goldens_of(other, folder, environment, needed);
-  } catch (const InputError&) {
-    return;  // the manifest cannot run it, so it has no golden
-  }
 }
 
 }  // namespace
@@ -104,7 +79,8 @@ StoreCounts store_candidates(const Results& results, const Path& artifact,
     });
     if (result.golden.empty() || file == files.end()) continue;
     const Path candidate = candidate_in(artifact, result);
-    const Path stored = golden_folder.value_or((*file)->golden_folder()) / result.golden;
+    const Path stored =
+        golden_place(golden_folder.value_or((*file)->golden_folder()), result.golden);
     if (!seen.insert(stored).second) continue;
     if (const auto doubt = doubted.find(golden_owner(result)); doubt != doubted.end()) {
       ++counts.withheld;
@@ -114,33 +90,6 @@ StoreCounts store_candidates(const Results& results, const Path& artifact,
     }
   }
   return counts;
-}
-
-std::vector<Path> orphaned_goldens(const std::vector<Case>& cases,
-                                   const std::optional<Path>& golden_folder,
-                                   const Environment& environment) {
-  std::set<Path> folders;
-  std::set<Path> needed;
-  std::set<std::string> seen;
-  for (const Case& subject : cases) {
-    if (!seen.insert(subject.id).second) continue;
-    const Path folder = golden_folder.value_or(subject.file->golden_folder());
-    folders.insert(folder);
-    if (!subject.file->golden) continue;
-    add_goldens_of(subject, folder, environment, needed);
-    add_goldens_in_other_numerics(subject, folder, environment, needed);
-  }
-  std::set<Path> orphans;
-  for (const Path& folder : folders) {
-    if (!fs::is_directory(folder)) continue;
-    for (const auto& entry : fs::recursive_directory_iterator(folder)) {
-      if (entry.is_regular_file() && !needed.contains(fs::weakly_canonical(entry.path())) &&
-          is_golden_file(entry.path())) {
-        orphans.insert(entry.path());
-      }
-    }
-  }
-  return {orphans.begin(), orphans.end()};
 }
 
 }  // namespace fp8check

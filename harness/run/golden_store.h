@@ -1,4 +1,4 @@
-// The only code that changes a golden folder.
+// Stores the goldens that a run left as candidates.
 #pragma once
 
 #include <optional>
@@ -21,11 +21,5 @@ StoreCounts store_candidates(const Results& results, const Path& artifact,
                              const std::vector<std::shared_ptr<const CaseFile>>& files,
                              const std::optional<Path>& golden_folder, bool replace,
                              std::ostream& out);
-
-// The goldens, in the folders that these cases use, that none of them needs on any platform, in
-// either numerics.
-std::vector<Path> orphaned_goldens(const std::vector<Case>& cases,
-                                   const std::optional<Path>& golden_folder,
-                                   const Environment& environment);
 
 }  // namespace fp8check

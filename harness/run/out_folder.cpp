@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "harness/base/error.h"
-#include "harness/checks/golden/golden_update.h"
+#include "harness/checks/golden/golden_file.h"
 #include "harness/launch/locks.h"
 #include "harness/launch/run_folder.h"
 #include "harness/report/results.h"

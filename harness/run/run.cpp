@@ -8,6 +8,7 @@
 #include "harness/launch/locks.h"
 #include "harness/launch/machine_probe.h"
 #include "harness/run/case_results.h"
+#include "harness/run/golden_owners.h"
 #include "harness/run/live_results.h"
 #include "harness/run/origin.h"
 #include "harness/run/scheduler.h"
@@ -68,6 +69,9 @@ Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const
     }
   }
   problems.throw_if_any();
+  if (options.goldens != GoldenMode::kOff) {
+    GoldenOwners(options.golden_folder, host.environment).require_one_manifest_each(cases);
+  }
   const auto vet = [&](const RunSpec& spec) {
     validate_expectations(spec);
     return executor.vet(spec);

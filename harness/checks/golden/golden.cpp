@@ -10,35 +10,104 @@
 namespace fp8check {
 namespace {
 
-std::string record_command(const RunSpec& spec, const Path& folder) {
-  Strings words{spec.harness_command, "golden", "record",
+// The command line of `golden record` or `golden accept` for this case.
+std::string golden_command(const char* action, const RunSpec& spec) {
+  Strings words{spec.harness_command, "golden", action,
                 spec.file ? display_path(spec.file->path) : spec.id};
-  if (spec.file && display_path(spec.file->golden_folder()) != display_path(folder)) {
-    words.insert(words.end(), {"--golden", display_path(folder)});
+  const std::string folder = display_path(*spec.golden_folder);
+  if (spec.file && display_path(spec.file->golden_folder()) != folder) {
+    words.insert(words.end(), {"--golden", folder});
   }
   return shell_line(words);
 }
 
-// The limits, and the answer if they hold.
-std::pair<Limits, CheckSummary> terms_of(const Golden& golden, const CheckInput& input) {
-  const Tolerances& tolerances = input.spec.tolerance;
-  const Strings changes =
-      golden.exact ? Strings()
-                   : changed_fields(golden.fingerprint, fingerprint_of(input.spec, input.outcome,
-                                                                       input.record.environment));
-  // A log names no versions, so its fingerprint does not promise the same bits.
-  const bool by_tolerance =
-      !tolerances.repeatable || (input.record.from_reader && !tolerances.stated.empty());
-  if (!golden.exact && changes.empty() && !by_tolerance) {
-    return {Limits::bitwise(tolerances), {.basis = "bitwise"}};
+class GoldenComparison {
+ public:
+  GoldenComparison(const CheckInput& input, const Golden& golden, bool borrowed)
+      : input_(input),
+        golden_(golden),
+        run_(summarize(input.record, golden.run.captured_steps())),
+        borrowed_(borrowed) {}
+
+  bool holds_within(const Limits& limits) const {
+    Findings findings("", input_.record);
+    Comparison comparison("golden", limits, findings);
+    compare(comparison);
+    return findings.empty();
   }
+
+  CheckSummary judge(const Limits& limits) const {
+    Comparison comparison("golden", limits, input_.findings);
+    compare(comparison);
+    comparison.conclude(input_.verdict.evidence);
+    draw_beside("golden", golden_.run.metrics, limits, input_.verdict.evidence);
+    return {.basis = limits.basis(), .note = limits.description()};
+  }
+
+ private:
+  void compare(Comparison& comparison) const {
+    comparison.metrics(run_.metrics, golden_.run.metrics, Unmatched::kOursPass);
+    // A baseline key may decide when the run evaluates.
+    comparison.evaluations(run_.evaluations, golden_.run.evaluations,
+                           borrowed_ ? Unmatched::kAllPass : Unmatched::kOursPass);
+    comparison.summaries(run_.tensors, golden_.run.tensors);
+  }
+
+  const CheckInput& input_;
+  const Golden& golden_;
+  RunSummary run_;
+  bool borrowed_;
+};
+
+CheckSummary report_stale(const CheckInput& input, const std::string& cause) {
+  input.findings.add(
+      {.message = fmt::format("the golden is stale: {}\nif the change is intended, run: {}", cause,
+                              golden_command("accept", input.spec)),
+       .signature = "stale golden"});
+  return {};
+}
+
+// The version of the probe's seeded weights. A golden that names none has the first.
+bool was_seeded_otherwise(const Golden& golden, const Record& record) {
+  return record.environment.contains("seeding") &&
+         value_text(record.environment["seeding"]) !=
+             value_text(golden.environment.value("seeding", Json("1")));
+}
+
+CheckSummary judge_against(const Golden& golden, const GoldenComparison& comparison,
+                           const CheckInput& input) {
+  const Tolerances& tolerances = input.spec.tolerance;
+  // A log names no versions, so its fingerprint does not promise the same bits.
+  const bool promises_bits = !golden.exact && !golden.fingerprint.empty() &&
+                             tolerances.repeatable &&
+                             !(input.record.from_reader && !tolerances.stated.empty());
+  const Json fingerprint = fingerprint_of(input.spec, input.outcome, input.record.environment);
+  const Strings changes =
+      golden.exact ? Strings() : changed_fields(golden.fingerprint, fingerprint);
+  const Limits bitwise = Limits::bitwise(tolerances);
+  const bool by_bits = promises_bits && (changes.empty() || comparison.holds_within(bitwise));
   const Limits limits =
-      limits_across_runs(golden.band ? &*golden.band : input.references.band, input);
-  if (changes.empty()) return {limits, {.basis = limits.basis(), .note = limits.description()}};
-  const std::string origin =
-      golden.fingerprint.empty() ? "it has no fingerprint" : join(changes, ", ");
-  return {limits,
-          {.basis = "band only", .note = fmt::format("{}; {}", origin, limits.description())}};
+      by_bits ? bitwise
+              : limits_across_runs(golden.band ? &*golden.band : input.references.band, input);
+  if (was_seeded_otherwise(golden, input.record) && !comparison.holds_within(limits)) {
+    return report_stale(input,
+                        "it was recorded from other seeded weights than the probe now makes");
+  }
+  CheckSummary summary = comparison.judge(limits);
+  if (by_bits || changes.empty()) return summary;
+  // A band would let a fault through that arrives with the new libraries, or hides behind them.
+  const Strings versions =
+      changed_fields(versions_in(golden.fingerprint), versions_in(fingerprint));
+  if (promises_bits && !versions.empty() && input.findings.empty()) {
+    return report_stale(input,
+                        fmt::format("the run lies within its noise band, but has other bits ({})",
+                                    join(versions, ", ")));
+  }
+  summary.basis = "band only";
+  summary.note = fmt::format(
+      "{}; {}", golden.fingerprint.empty() ? "it has no fingerprint" : join(changes, ", "),
+      summary.note);
+  return summary;
 }
 
 }  // namespace
@@ -49,32 +118,21 @@ CheckSummary check_golden(const CheckInput& input) {
   const FinishedRun* baseline = input.references.baseline;
   const bool borrowed = spec.exact && baseline != nullptr;
   const Golden wanted = Golden::for_spec(borrowed ? baseline->spec : spec);
-  const Path path =
-      *spec.golden_folder / wanted.path(platform_of(spec.device, input.outcome.hardware));
+  const Path path = golden_place(*spec.golden_folder,
+                                 wanted.path(platform_of(spec.device, input.outcome.hardware)));
   if (!std::filesystem::exists(path)) {
     input.findings.add(
         {.message = fmt::format("there is no golden; record one with: {}\nit would be {}",
-                                record_command(spec, *spec.golden_folder), display_path(path)),
+                                golden_command("record", spec), display_path(path)),
          .signature = "no golden"});
     return {};
   }
   const Golden golden = read_golden(path);
   if (golden.key != wanted.key || golden.exact != wanted.exact) {
-    throw InputError(
-        {display_path(path)}, "this golden was recorded for another config",
-        "restore it, or remove it and run: " + record_command(spec, *spec.golden_folder));
+    throw InputError({display_path(path)}, "this golden was recorded for another config",
+                     "restore it, or remove it and run: " + golden_command("record", spec));
   }
-  const auto [limits, answer] = terms_of(golden, input);
-  Comparison comparison("golden", limits, input.findings);
-  const RunSummary run = summarize(input.record, golden.run.captured_steps());
-  comparison.metrics(run.metrics, golden.run.metrics, Unmatched::kOursPass);
-  // A baseline key may decide when the run evaluates.
-  comparison.evaluations(run.evaluations, golden.run.evaluations,
-                         borrowed ? Unmatched::kAllPass : Unmatched::kOursPass);
-  comparison.summaries(run.tensors, golden.run.tensors);
-  comparison.conclude(input.verdict.evidence);
-  draw_beside("golden", golden.run.metrics, limits, input.verdict.evidence);
-  return answer;
+  return judge_against(golden, GoldenComparison(input, golden, borrowed), input);
 }
 
 }  // namespace fp8check

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 
 namespace fp8check {
@@ -74,21 +73,59 @@ Metrics metrics_from_json(const Json::object_t& json, const Location& where) {
   return metrics;
 }
 
-void tensors_from_json(const Fields& golden, const Location& where, RunSummary& run) {
+// By name and role, a list with a value or null for each of `tensor_steps`.
+void tensors_to_json(const RunSummary& run, Json& json) {
+  const std::set<int> steps = run.captured_steps();
+  if (!steps.empty()) json["tensor_steps"] = steps;
+  for (const auto& [key, tensor] : run.tensors) {
+    json["tensors"][key.name][key.role.name()][std::distance(steps.begin(), steps.find(key.step))] =
+        tensor.digest.empty() ? number_to_json(tensor.norm) : Json(tensor.digest);
+  }
+}
+
+void add_tensor(const Fields& fields, const TensorKey& key, const Json& value, RunSummary& run) {
+  if (!key.role.is_cast()) {
+    run.tensors[key].norm = finite_number(fields, value, key.role.name());
+  } else if (value.is_string()) {
+    run.tensors[key].digest = value.get<std::string>();
+  } else {
+    fields.refuse(fmt::format("`{}` must hold digests", key.role));
+  }
+}
+
+void tensors_from_json(const Fields& golden, RunSummary& run) {
+  const Json steps = golden.has("tensor_steps") ? golden.at("tensor_steps") : Json::array();
+  const auto is_step = [](const Json& step) {
+    return step.is_number_integer() && step >= 1 && step < INT32_MAX;
+  };
+  if (!steps.is_array() || !std::all_of(steps.begin(), steps.end(), is_step)) {
+    golden.refuse("`tensor_steps` must be a list of steps");
+  }
+  for (const auto& [name, roles] : golden.object("tensors")) {
+    const Fields tensor = golden.nested(roles, "a golden's tensor");
+    for (const auto& [role, values] : roles.get_ref<const Json::object_t&>()) {
+      if (!values.is_array() || values.size() > steps.size()) {
+        tensor.refuse(fmt::format("`{}` must have one value for each of `tensor_steps`", role));
+      }
+      for (size_t i = 0; i < values.size(); ++i) {
+        if (!values[i].is_null())
+          add_tensor(tensor, {steps[i].get<int>(), name, Role::named(role)}, values[i], run);
+      }
+    }
+  }
+}
+
+// Version 1 has them by step, name and role.
+void tensors_from_version_1(const Fields& golden, RunSummary& run) {
   for (const auto& [step_text, names] : golden.object("tensors")) {
     const std::optional<int64_t> step = parse_integer(step_text);
     if (!step || *step < 1 || *step >= INT32_MAX || !names.is_object()) {
       golden.refuse("`tensors` must map steps to tensors");
     }
     for (const auto& [name, roles] : names.get_ref<const Json::object_t&>()) {
-      const Fields tensor(roles, "a golden's tensor", where, kGoldenPage);
+      const Fields tensor = golden.nested(roles, "a golden's tensor");
       for (const auto& [role, value] : roles.get_ref<const Json::object_t&>()) {
-        TensorSummary& summary = run.tensors[{static_cast<int>(*step), name, Role::named(role)}];
-        if (!Role::named(role).is_cast()) {
-          summary.norm = finite_number(tensor, value, role);
-        } else {
-          summary.digest = tensor.text(role.c_str());
-        }
+        add_tensor(tensor, {static_cast<int>(*step), name, Role::named(role)}, value, run);
       }
     }
   }
@@ -112,18 +149,6 @@ Golden Golden::for_spec(const RunSpec& spec) {
   return golden;
 }
 
-Path Golden::path(const std::string& platform) const {
-  Strings settings;
-  for (const auto& [name, value] : key.get_ref<const Json::object_t&>()) {
-    settings.push_back(name + "=" + value_text(value));
-  }
-  std::string folder = trainer;
-  std::replace(folder.begin(), folder.end(), '/', '-');
-  if (folder.empty() || folder[0] == '.') folder.insert(0, "_");
-  const std::string stem = file_name_for(settings.empty() ? "defaults" : join(settings, ","));
-  return Path(folder) / (exact ? stem + ".json" : fmt::format("{}.{}.json", stem, platform));
-}
-
 Json golden_to_json(const Golden& golden) {
   Json json{{"format", kGoldenFormat},
             {"version", kGoldenVersion},
@@ -139,11 +164,29 @@ Json golden_to_json(const Golden& golden) {
     json["band"] = {{"metrics", golden.band->metrics}, {"roles", golden.band->roles}};
   if (!golden.run.evaluations.empty())
     json["evaluations"] = metrics_to_json(golden.run.evaluations);
-  for (const auto& [key, tensor] : golden.run.tensors) {
-    json["tensors"][std::to_string(key.step)][key.name][key.role.name()] =
-        tensor.digest.empty() ? number_to_json(tensor.norm) : Json(tensor.digest);
-  }
+  if (!golden.used_by.empty()) json["used_by"] = golden.used_by;
+  tensors_to_json(golden.run, json);
   return json;
+}
+
+std::string golden_text(const Golden& golden) {
+  const Json json = golden_to_json(golden);
+  const auto entry = [](const std::string& name, const std::string& value) {
+    return dump_json(name) + ": " + value;
+  };
+  Strings fields;
+  for (const auto& [name, value] : json.get_ref<const Json::object_t&>()) {
+    if (name != "metrics" && name != "tensors") {
+      fields.push_back(entry(name, dump_json(value)));
+      continue;
+    }
+    Strings rows;
+    for (const auto& [row, values] : value.get_ref<const Json::object_t&>()) {
+      rows.push_back(entry(row, dump_json(values)));
+    }
+    fields.push_back(entry(name, "{\n  " + join(rows, ",\n  ") + "\n }"));
+  }
+  return "{\n " + join(fields, ",\n ") + "\n}\n";
 }
 
 bool is_golden_json(const Json& json) {
@@ -166,7 +209,9 @@ Golden golden_from_json(const Json& json, const Location& where) {
   golden.run.metrics = metrics_from_json(fields.object("metrics"), where);
   golden.run.evaluations = metrics_from_json(fields.object("evaluations"), where);
   if (golden.run.metrics.empty()) fields.refuse("the golden holds no metric", "record it again");
-  tensors_from_json(fields, where, golden.run);
+  golden.version = static_cast<int>(fields.integer("version", 1));
+  (golden.version == 1 ? tensors_from_version_1 : tensors_from_json)(fields, golden.run);
+  for (const auto& [file, id] : fields.object("used_by")) golden.used_by[file] = value_text(id);
   return golden;
 }
 
@@ -174,23 +219,28 @@ Golden read_golden(const Path& path) {
   return golden_from_json(read_json(path, kLargestGolden), {display_path(path)});
 }
 
-std::string platform_of(const std::string& device, const std::string& hardware) {
-  if (device != "cuda") return device;
-  std::string spaced = lower(hardware);
-  std::replace_if(
-      spaced.begin(), spaced.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, ' ');
-  for (const std::string& word : split(spaced, ' ')) {
-    if (word.find_first_of("0123456789") != std::string::npos) return word;
+bool is_golden_file(const Path& path) {
+  try {
+    if (path.extension() != ".json") return false;
+    read_golden(path);
+    return true;
+  } catch (const InputError&) {
+    return false;
   }
-  return device;
+}
+
+Json versions_in(const Json& fields) {
+  Json versions = Json::object();
+  for (const char* library : {"torch", "cuda", "cudnn", "nccl", "transformer_engine"}) {
+    if (fields.contains(library)) versions[library] = fields.at(library);
+  }
+  return versions;
 }
 
 Json fingerprint_of(const RunSpec& spec, const RunOutcome& outcome, const Json& environment) {
-  Json fingerprint{
-      {"hardware", outcome.hardware}, {"gpus", spec.gpus}, {"transport", spec.transport}};
-  for (const char* library : {"torch", "cuda", "cudnn", "nccl", "transformer_engine"}) {
-    if (environment.contains(library)) fingerprint[library] = environment.at(library);
-  }
+  Json fingerprint = versions_in(environment);
+  fingerprint.update(
+      {{"hardware", outcome.hardware}, {"gpus", spec.gpus}, {"transport", spec.transport}});
   return fingerprint;
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "harness/checks/compare/comparison.h"
 #include "harness/checks/compare/series.h"
@@ -54,7 +55,8 @@ std::optional<GoldenCandidate> golden_candidate(const FinishedRun& finished,
                                                 const ReferenceRuns& references,
                                                 const Verdict& verdict, const Json& provenance) {
   const auto disqualifies = [](const CheckResult& result) {
-    return result.status == Status::kFail && result.check != "golden";
+    return result.status == Status::kFail &&
+           traits_of(result.check).reference != Reference::kGolden;
   };
   if (std::any_of(verdict.checks.begin(), verdict.checks.end(), disqualifies) ||
       !verdict.blocked_by.empty() || !finished.own.passed() || finished.spec.perturb != 0) {
@@ -71,10 +73,18 @@ std::optional<GoldenCandidate> golden_candidate(const FinishedRun& finished,
   if (!golden.exact && references.band != nullptr) golden.band = *references.band;
   // Every run captures these steps, whatever its `capture`.
   const std::set<int>& steps = record.phases.back().steps;
-  golden.run = summarize(record, {1, 2, steps.empty() ? 1 : *steps.rbegin()});
-  const Tolerances& tolerances = owner.spec.tolerance;
+  const int last = steps.empty() ? 1 : *steps.rbegin();
+  golden.run = summarize(record, {1, 2, last});
+  // Whether other steps have `updated` depends on `capture`.
+  std::erase_if(golden.run.tensors, [&](const auto& entry) {
+    return entry.first.role == Role::kUpdated && entry.first.step != last;
+  });
+  // Only a step that loss scaling skipped gets this far with such a value.
+  for (auto& [name, readings] : golden.run.metrics) {
+    std::erase_if(readings, [](const auto& entry) { return !std::isfinite(entry.second.value); });
+  }
   std::erase_if(golden.run.metrics,
-                [&](const auto& entry) { return tolerances.ignores(entry.first); });
+                [&](const auto& entry) { return owner.spec.tolerance.ignores(entry.first); });
   return GoldenCandidate{golden.path(platform_of(owner.spec.device, owner.outcome.hardware)),
                          golden_to_json(golden)};
 }
@@ -108,31 +118,6 @@ Strings describe_golden_change(const Path& stored, const Path& candidate) {
                                   : "environment: " + join(changes, ", "));
   for (std::string& line : lines) line = printable(line);
   return lines;
-}
-
-std::vector<Path> goldens_of(const RunSpec& spec, const RunSpec& baseline) {
-  if (!spec.golden_folder) return {};
-  const Path any = *spec.golden_folder / Golden::for_spec(spec.exact ? baseline : spec).path("any");
-  if (spec.exact) return std::filesystem::exists(any) ? std::vector{any} : std::vector<Path>();
-  std::vector<Path> paths;
-  std::error_code missing;
-  for (const auto& entry : std::filesystem::directory_iterator(any.parent_path(), missing)) {
-    const Path& path = entry.path();
-    if (path.extension() == ".json" && path.stem().has_extension() &&
-        path.stem().stem() == any.stem().stem()) {
-      paths.push_back(path);
-    }
-  }
-  std::sort(paths.begin(), paths.end());
-  return paths;
-}
-
-bool is_golden_file(const Path& path) {
-  try {
-    return path.extension() == ".json" && is_golden_json(read_json(path));
-  } catch (const InputError&) {
-    return false;
-  }
 }
 
 }  // namespace fp8check

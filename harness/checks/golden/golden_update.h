@@ -25,10 +25,4 @@ std::optional<GoldenCandidate> golden_candidate(const FinishedRun& finished,
 // Empty where storing it would change nothing but provenance.
 Strings describe_golden_change(const Path& stored, const Path& candidate);
 
-// The stored goldens, of any platform, that belong to this case.
-std::vector<Path> goldens_of(const RunSpec& spec, const RunSpec& baseline);
-
-// Whether a file under a golden folder is one of our goldens.
-bool is_golden_file(const Path& path);
-
 }  // namespace fp8check

@@ -37,7 +37,7 @@ TEST_F(Goldens, AMissingOneFailsAndNamesTheCommand) {
 TEST_F(Goldens, AnExactOneServesEveryLayout) {
   const FinishedRun baseline = toy().examined();
   const Path path = store(toy(2), {&baseline});
-  EXPECT_THAT(path.filename().string(), StartsWith("tp_1-"));
+  EXPECT_THAT(path.filename().string(), StartsWith("tp1-"));
   EXPECT_TRUE(is_golden_file(path));
   EXPECT_THAT(goldens_of(toy(4).spec, baseline.spec), testing::ElementsAre(path));
   EXPECT_EQ(told(toy().check("golden")), "pass");
@@ -88,12 +88,13 @@ TEST_F(Goldens, ANativeOneIsBitwiseOnlyWhereTheFingerprintMatches) {
 
   const auto elsewhere = [&](double shift) {
     ToyRun run = toy(1, false, shift);
-    run.lines[0].json["environment"]["torch"] = "2.12";
+    run.outcome.hardware = "another CPU";
     return run.check("golden");
   };
+  EXPECT_EQ(elsewhere(0).basis, "bitwise");
   EXPECT_EQ(told(elsewhere(0.02)), "pass");
   EXPECT_EQ(elsewhere(0.02).basis, "band only");
-  EXPECT_THAT(elsewhere(0.02).note, HasSubstr("torch 2.11 -> 2.12"));
+  EXPECT_THAT(elsewhere(0.02).note, HasSubstr("-> another CPU"));
   EXPECT_THAT(told(elsewhere(0.04)), StartsWith("step 1: loss"));
 
   ToyRun gpu = toy(1, false);
@@ -105,11 +106,38 @@ TEST_F(Goldens, ANativeOneIsBitwiseOnlyWhereTheFingerprintMatches) {
   EXPECT_EQ(goldens_of(gpu.spec, gpu.spec).size(), 2);
 }
 
+TEST_F(Goldens, OtherLibrariesDoNotTurnOtherBitsIntoAPass) {
+  const NoiseBand band{{{"loss", 0.01}, {"grad_norm", 0.01}}, {{"grad", 0.01}}};
+  store(toy(1, false), {.band = &band});
+  const auto bumped = [&](double shift) {
+    ToyRun run = toy(1, false, shift);
+    run.lines[0].json["environment"]["torch"] = "2.12";
+    return told(run.check("golden"));
+  };
+  EXPECT_EQ(bumped(0), "pass");
+  EXPECT_THAT(bumped(1e-4), testing::AllOf(HasSubstr("stale"), HasSubstr("torch 2.11 -> 2.12"),
+                                           HasSubstr("fp8check golden accept")));
+  EXPECT_THAT(bumped(0.04), StartsWith("step 1: loss"));
+}
+
+TEST_F(Goldens, OneFromAnotherSeedingSaysThatItIsStale) {
+  store(toy());
+  const auto seeded = [&](const char* version, double shift) {
+    ToyRun run = toy(1, true, shift);
+    run.lines[0].json["environment"]["seeding"] = version;
+    return told(run.check("golden"));
+  };
+  EXPECT_THAT(seeded("2", 0.1), testing::AllOf(HasSubstr("other seeded weights"),
+                                               HasSubstr("fp8check golden accept")));
+  EXPECT_EQ(seeded("2", 0), "pass");
+  EXPECT_THAT(seeded("1", 0.1), StartsWith("step 1"));
+}
+
 TEST_F(Goldens, ADamagedOrNewerOneFailsWithItsCause) {
   const Path path = store(toy());
   const Json whole = read_json(path);
   for (const auto& [change, cause] : std::vector<std::pair<Json, std::string>>{
-           {{{"version", 2}}, "upgrade fp8check"},
+           {{{"version", 3}}, "upgrade fp8check"},
            {{{"metrics", Json::object()}}, "holds no metric"},
            {{{"metrics", {{"loss", {{"values", Json::array()}}}}}}, "a list of `values`"},
            {{{"metrics", {{"loss", {{"values", {9, 5}}, {"steps", {1, 1}}}}}}}, "repeated step"},

@@ -1,7 +1,10 @@
-"""`golden record`, `accept` and `prune`."""
+"""`golden record`, `accept`, `prune` and `upgrade`."""
 
 import json
 import shutil
+
+import pytest
+import yaml
 
 
 def goldens(project):
@@ -58,13 +61,19 @@ def test_accept_takes_goldens_from_a_copied_artifact_but_only_into_the_golden_fo
     assert not (project.path / "results.json").exists()
 
 
-def test_native_goldens_are_per_case_and_fall_back_to_their_band_elsewhere(project):
+def test_native_goldens_are_per_case_and_a_new_torch_hides_no_change(project):
     project.case_file(golden=True, config={"numerics": "native"}, matrix={"dp": [1, 2]})
     assert project("golden", "record").code == 0
     assert len(goldens(project)) == 2
-    assert "band only" not in project("run").stdout
+    assert project("run", env={"TOY_TORCH": "2.12.0"}).code == 0
+    for path in (project.path / "golden").rglob("*.json"):
+        golden = json.loads(path.read_text())
+        golden["metrics"]["loss"]["values"][-1] *= 1 + 1e-7
+        path.write_text(json.dumps(golden))
     bumped = project("run", env={"TOY_TORCH": "2.12.0"})
-    assert bumped.code == 0 and "band only" in bumped.stdout, bumped
+    assert bumped.code == 1 and "golden accept cases/toy.yaml" in bumped.stdout, bumped
+    assert project("golden", "accept", env={"TOY_TORCH": "2.12.0"}).code == 0
+    assert project("run", env={"TOY_TORCH": "2.12.0"}).code == 0
 
 
 def test_prune_removes_only_what_no_case_file_uses(project):
@@ -80,26 +89,90 @@ def test_prune_removes_only_what_no_case_file_uses(project):
     assert project("run").code == 0
 
 
-def test_prune_keeps_what_was_recorded_with_the_same_set(project):
-    project.case_file(golden=True, matrix={"dp": [1]})
+@pytest.mark.parametrize(
+    "extra", [("--set", "steps=2"), ("--set", "numerics=native"), ("toy/dp=1,seed=5",)]
+)
+def test_prune_keeps_what_was_recorded_outside_the_matrix_until_the_file_changes(project, extra):
+    project.case_file(golden=True, matrix={"dp": [1]}, config={"lr": 1})
     project("golden", "record")
-    project("golden", "record", "--set", "steps=2")
-    assert project("golden", "prune", "--set", "steps=2").code == 0
-    assert len(goldens(project)) == 2
+    project("golden", "record", *extra)
     assert project("golden", "prune").code == 0
-    assert len(goldens(project)) == 1
+    assert len(goldens(project)) == 2
+    project.case_file(golden=True, matrix={"dp": [1]}, config={"lr": 2})
+    assert project("golden", "prune").code == 0
+    assert not goldens(project)
 
 
-def test_prune_keeps_a_files_goldens_of_the_other_numerics(project):
-    project.case_file(golden=True, matrix={"seed": [0, 1]})
-    project("golden", "record", "--set", "numerics=native")
+def suite(project, name, seeds, trainer=None):
+    written = project.case_file(golden=True, matrix={"seed": seeds}, trainer=trainer)
+    project.write(f"{name}/cases/{name}.yaml", written.read_text())
+    written.unlink()
+    return f"{name}/cases"
+
+
+def test_prune_keeps_other_suites_goldens_in_a_shared_folder(project):
+    shared = ("--golden", "golden")
+    project("golden", "record", suite(project, "gpt", [0, 1, 2]), *shared)
+    project("golden", "record", suite(project, "bert", [1, 3]), *shared)
+    assert len(goldens(project)) == 4
+    assert project("golden", "prune", suite(project, "gpt", [0]), *shared).code == 0
+    assert len(goldens(project)) == 3
+    assert project("run", "gpt/cases", "bert/cases", *shared).code == 0
+
+
+def test_prune_removes_the_goldens_of_a_case_file_that_is_gone(project):
     project.case_file(golden=True, matrix={"seed": [0]})
-    assert len(goldens(project)) == 2
+    gone = project.case_file("other", golden=True, matrix={"seed": [1]})
+    project("golden", "record")
+    gone.unlink()
     assert project("golden", "prune").code == 0
     assert len(goldens(project)) == 1
+
+
+def test_two_manifests_with_one_file_name_do_not_share_goldens(project):
+    content = yaml.safe_load(project.case_file(golden=True, matrix={"dp": [2]}).read_text())
+    manifest = content.pop("trainer")
+    del manifest["name"]
+    for name in ("gpt", "bert"):
+        project.write(f"{name}/trainer.yaml", yaml.safe_dump(manifest))
+        content["trainer"] = f"../{name}/trainer.yaml"
+        project.write(f"cases/{name}.yaml", yaml.safe_dump(content))
+    together = project("golden", "record", "cases/gpt.yaml", "cases/bert.yaml")
+    assert together.code == 4 and "another `name`" in together.stderr, together
+    assert project("golden", "record", "cases/gpt.yaml").code == 0
+    before = goldens(project)
+    assert project("golden", "accept", "cases/bert.yaml").code == 4
+    assert project("run", "cases/bert.yaml").code == 4
+    assert goldens(project) == before
+    shutil.rmtree(project.path / "gpt")  # the manifest has only moved
+    assert project("run", "cases/bert.yaml").code == 0
 
 
 def test_every_shipped_golden_is_in_use(project, pytestconfig):
     project.drop_sanitizers()  # with them, resolving every shipped case takes minutes
     run = project("golden", "prune", "--dry-run", pytestconfig.rootpath / "cases")
     assert run.code == 0, run
+
+
+def test_version_1_goldens_change_only_by_upgrade_and_keep_their_values(project, pytestconfig):
+    sample = pytestconfig.rootpath / "harness/tests/samples/version-1"
+    shutil.copytree(sample, project.path, dirs_exist_ok=True)
+    unused = project.path / "golden/sample/unused-000000000000.json"
+    shutil.copy(min((sample / "golden").rglob("*.json")), unused)
+    before = goldens(project)
+    assert project("golden", "record").code == 0
+    assert "kept" in project("golden", "prune").stdout
+    assert goldens(project) == before
+
+    unused.unlink()
+    assert "2 goldens rewritten" in project("golden", "upgrade").stdout
+    for old in (sample / "golden").rglob("*.json"):
+        (new,) = (project.path / "golden").rglob("*-" + old.name.split("-")[-1])
+        was, now = json.loads(old.read_text()), json.loads(new.read_text())
+        assert (now["version"], now["used_by"]) == (2, {"cases/sample.yaml": ""})
+        assert all(now[field] == was[field] for field in was.keys() - {"version", "tensors"})
+        for step, tensors in was["tensors"].items():
+            index = now["tensor_steps"].index(int(step))
+            for name, roles in tensors.items():
+                assert {role: now["tensors"][name][role][index] for role in roles} == roles
+    assert project("run").code == 0
