@@ -9,18 +9,26 @@ import contextlib
 import sys
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 from torch.overrides import TorchFunctionMode
 
+from fp8check.errors import UnsupportedError
 from fp8check.patching import Function, rebind, wrap
 
 _CPU = torch.device("cpu")
 
 
+def is_installed() -> bool:
+    return torch.cuda.is_available is _believes_in_cuda
+
+
 def install() -> None:
+    """A second call does nothing."""
+    if is_installed():
+        return
     stand_ins, real = _cuda_functions(), vars(torch.cuda)
     named = [name for name in stand_ins if callable(real.get(name))]
     rebind({id(real[name]): stand_ins[name] for name in named}, except_in="torch")
@@ -30,11 +38,13 @@ def install() -> None:
         setattr(torch.cuda.nvtx, name, _constant(None))
     for name in ("init_process_group", "new_group"):
         wrap(dist.distributed_c10d, name, _over_gloo)
+    wrap(dist, "ProcessGroup.allgather_into_tensor_coalesced", _gather_bytes)
     setattr(torch.Tensor, "is_cuda", property(_believes_in_cuda))  # noqa: B010
     wrap(torch, "Tensor.record_stream", _constant(None))
     wrap(torch, "Tensor.type", _cuda_type_name)
     wrap(torch, "Tensor.cuda", _to_device)
     wrap(torch, "Tensor.pin_memory", _to_device)
+    wrap(torch.autograd.graph, "_engine_run_backward", _with_devices_on_cpu)
     TorchFunctionMode.__enter__(_DevicesToCpu())  # never left
 
 
@@ -53,11 +63,36 @@ class _Idle:
             raise AttributeError(name)
         return _constant(0.0 if name == "elapsed_time" else self)
 
+    def __enter__(self) -> _Idle:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+class _CurrentDevice(str):
+    """Stands for a GPU's index: torch takes it as a device, and in `torch.device("cuda", it)`."""
+
+    @classmethod
+    def __torch_function__(cls, *_: object) -> torch.device:
+        return _CPU
+
+
+class _NoGraph:
+    def __init__(self, *_: object, **__: object) -> None:
+        _refuse_graphs()
+
+
+def _refuse_graphs(*_: object, **__: object) -> NoReturn:
+    raise UnsupportedError("CUDA graphs need a GPU: turn them off, or run this case on one")
+
 
 def _cuda_functions() -> dict[str, object]:
-    properties = SimpleNamespace(name="CPU", major=9, minor=0, total_memory=2**40)
+    properties = SimpleNamespace(
+        name="CPU", major=9, minor=0, total_memory=2**40, multi_processor_count=132
+    )
     constants: dict[str, object] = {
-        "current_device": _CPU,
+        "current_device": _CurrentDevice("cpu"),
         "device_count": 1,
         "current_stream": _Idle(),
         "default_stream": _Idle(),
@@ -65,7 +100,10 @@ def _cuda_functions() -> dict[str, object]:
         "get_device_properties": properties,
         "get_device_capability": (properties.major, properties.minor),
         "is_current_stream_capturing": False,
+        "is_bf16_supported": True,
+        "mem_get_info": (properties.total_memory, properties.total_memory),
         "memory_stats": {},
+        **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated")),
         **dict.fromkeys(("set_device", "synchronize", "empty_cache", "manual_seed_all")),
         **dict.fromkeys(("memory_allocated", "max_memory_allocated", "device_memory_used"), 0),
         **dict.fromkeys(("memory_reserved", "max_memory_reserved"), 0),
@@ -76,9 +114,12 @@ def _cuda_functions() -> dict[str, object]:
         "is_available": _believes_in_cuda,
         "Stream": _Idle,
         "Event": _Idle,
+        "device": _Idle,
+        "CUDAGraph": _NoGraph,
+        "graph_pool_handle": _refuse_graphs,
         "manual_seed": generator.manual_seed,
         "get_rng_state": lambda *_, **__: generator.get_state(),
-        "default_generators": {_CPU: generator, None: generator},
+        "default_generators": dict.fromkeys(("cpu", None, 0), generator),
         "_lazy_call": lambda call, **_: call(),
         "_lazy_init": _constant(None),
     }
@@ -98,6 +139,23 @@ def _over_gloo(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     return original(*("gloo" if value == "nccl" else value for value in args), **kwargs)
 
 
+def _gather_bytes(
+    original: Function,
+    group: dist.ProcessGroup,
+    outputs: Sequence[torch.Tensor],
+    inputs: Sequence[torch.Tensor],
+    /,
+    *options: object,
+) -> Any:
+    """NCCL gathers tensors of several types at once. Gloo would convert them to the first's."""
+    if len({tensor.dtype for tensor in inputs}) > 1:
+        outputs, inputs = (
+            [tensor.detach().view(-1).view(torch.uint8) for tensor in tensors]
+            for tensors in (outputs, inputs)
+        )
+    return original(group, outputs, inputs, *options)
+
+
 def _cuda_type_name(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     result = original(*args, **kwargs)
     return "torch.cuda." + result.rpartition(".")[2] if isinstance(result, str) else result
@@ -107,9 +165,15 @@ def _to_device(_: Function, tensor: torch.Tensor, /, *__: object, **___: object)
     return tensor.to(_CPU, copy=True)
 
 
-def _on_cpu(value: object) -> object:
-    is_cuda = isinstance(value, str | torch.device) and str(value).startswith("cuda")
-    return _CPU if is_cuda else value
+def _with_devices_on_cpu(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A mode is off inside the functions that it handles, and `backward` is one of them."""
+    with _DevicesToCpu():
+        return original(*args, **kwargs)
+
+
+def _is_cuda(value: object) -> bool:
+    kind = type(value)
+    return (kind is str or kind is torch.device) and str(value).startswith("cuda")
 
 
 class _DevicesToCpu(TorchFunctionMode):
@@ -120,8 +184,15 @@ class _DevicesToCpu(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if func is torch.device and args and _on_cpu(args[0]) is _CPU:
+        if func is torch.device and args and (_is_cuda(args[0]) or type(args[0]) is int):
             return _CPU
-        options = {key: _on_cpu(value) for key, value in (kwargs or {}).items()}
-        options.pop("pin_memory", None)
-        return func(*map(_on_cpu, args), **options)
+        if func is torch.Tensor.to and len(args) > 1 and type(args[1]) is int:
+            args = (args[0], _CPU, *args[2:])
+        if any(map(_is_cuda, args)):
+            args = [_CPU if _is_cuda(value) else value for value in args]
+        if not kwargs:
+            return func(*args)
+        options = {key: value for key, value in kwargs.items() if key != "pin_memory"}
+        if _is_cuda(device := options.get("device")) or type(device) is int:
+            options["device"] = _CPU
+        return func(*args, **options)

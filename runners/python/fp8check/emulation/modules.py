@@ -1,0 +1,80 @@
+"""Assembles the modules that stand in for the compiled one and for the Triton kernels."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import inspect
+from collections.abc import Iterable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import NoReturn
+
+from fp8check.emulation import (
+    activations,
+    attention,
+    enums,
+    gemm,
+    machine,
+    norms,
+    optimizers,
+    quantize,
+    softmax,
+)
+from fp8check.emulation.kernel import as_kernel, lacking
+from fp8check.emulation.recipes import block, mxfp8, nvfp4, per_tensor
+
+# Each lists in `__all__` what it provides, under the names of the real module.
+_COMPILED_PARTS = (
+    *(enums, machine, quantize, per_tensor, block, mxfp8, nvfp4, gemm),
+    *(norms, activations, softmax, attention, optimizers),
+)
+_TRITON_PARTS: dict[str, tuple[ModuleType, ...]] = {
+    "cross_entropy": (),
+    "grouped_dbias_dscales": (),
+    "mhc": (),
+    "pad": (),
+    "permutation": (),
+}
+
+# TransformerEngine looks these up to learn whether a vendor's plug-in is loaded.
+_PLUGIN_HOOKS = ("flash_attention", "get_attention_backend")
+
+
+class StandIn(ModuleType):
+    """Any name exists, so that every import succeeds. Calling one that is lacking says so."""
+
+    def __init__(self, name: str, parts: Iterable[ModuleType]) -> None:
+        super().__init__(name)
+        self.__spec__ = ModuleSpec(name, None)
+        provided = {key: getattr(part, key) for part in parts for key in part.__all__}
+        for key, value in provided.items():
+            setattr(self, key, as_kernel(value) if inspect.isfunction(value) else value)
+        self.__all__ = sorted(provided)
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("_") or name in _PLUGIN_HOOKS:
+            raise AttributeError(name)
+        path = f"{self.__name__}.{name}"
+
+        def refuse(*_: object, **__: object) -> NoReturn:
+            raise lacking(path)
+
+        return type(name, (), {"__init__": refuse}) if name[0].isupper() else refuse
+
+
+def stand_ins(front_end: str) -> list[ModuleType]:
+    compiled = StandIn(enums.COMPILED, _COMPILED_PARTS)
+    major, minor, *_ = importlib.metadata.version("transformer_engine").split(".")
+    versioned = enums.of_release((int(major), int(minor)))
+    vars(compiled).update(versioned)
+    compiled.__all__ += versioned
+
+    triton = StandIn(f"{front_end}.triton", ())
+    triton.__path__ = []
+    launchers = {
+        name: StandIn(f"{triton.__name__}.{name}", parts) for name, parts in _TRITON_PARTS.items()
+    }
+    vars(triton).update(launchers)
+
+    onnx = StandIn(f"{front_end}.onnx_extensions", ())  # training never calls it, so needs no ONNX
+    return [compiled, triton, *launchers.values(), onnx]
