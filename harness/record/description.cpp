@@ -127,13 +127,16 @@ Role Role::cast(bool columnwise) const {
 Description default_description(const std::string& name, const Role& role) {
   // A `scales` line has no role: its names say which operand of a module each quantizer casts.
   Role model = role;
-  if (role == Role::kAmax && name.ends_with(kInputSuffix)) model = Role::kActivationFp8;
-  if (role == Role::kAmax && name.ends_with(kGradOutputSuffix)) model = Role::kGradientFp8;
+  // An expert's number may follow.
+  const std::string stem =
+      role == Role::kAmax ? name.substr(0, name.find_last_not_of(".0123456789") + 1) : name;
+  if (role == Role::kAmax && stem.ends_with("input")) model = Role::kActivationFp8;
+  if (role == Role::kAmax && stem.ends_with("grad_output")) model = Role::kGradientFp8;
   const RoleTraits& traits = model.traits();
   return {.kind = traits.kind,
           .pass = traits.pass,
           .stage = traits.stage,
-          .module = name.substr(0, name.rfind('.')),
+          .module = stem.substr(0, stem.rfind('.')),
           .per_microbatch = traits.per_microbatch};
 }
 

@@ -119,10 +119,6 @@ struct Description {
   bool local = false;  // ranks may hold different values
 };
 
-// How the names of a module's input and of its output's gradient end.
-constexpr std::string_view kInputSuffix = ".input";
-constexpr std::string_view kGradOutputSuffix = ".grad_output";
-
 // What the role and the name imply.
 Description default_description(const std::string& name, const Role& role);
 // With what a `tensor` line states.

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "harness/base/text.h"
-
 namespace fp8check {
 namespace {
 
@@ -16,13 +14,14 @@ struct DtypeRow {
   int64_t width;
 };
 
-constexpr std::array<DtypeRow, 11> kDtypes{{
+constexpr std::array<DtypeRow, 12> kDtypes{{
     {"F64", "F64", Dtype::kF64, 8},
     {"F32", "F32", Dtype::kF32, 4},
     {"BF16", "BF16", Dtype::kBf16, 2},
     {"F16", "F16", Dtype::kF16, 2},
     {"F8_E4M3", "E4M3", Dtype::kE4M3, 1},
     {"F8_E5M2", "E5M2", Dtype::kE5M2, 1},
+    {"", "E2M1", Dtype::kE2M1, 1},
     {"F8_E8M0", "E8M0", Dtype::kE8M0, 1},
     {"I64", "I64", Dtype::kI64, 8},
     {"I32", "I32", Dtype::kI32, 4},
@@ -45,16 +44,22 @@ float finite_magnitude(unsigned magnitude, unsigned mantissa_bits, int bias) {
 
 Dtype dtype_named(std::string_view name) {
   for (const DtypeRow& row : kDtypes) {
-    if (row.stored_name == name) return row.dtype;
+    if (!name.empty() && row.stored_name == name) return row.dtype;
   }
   return name == "BOOL" ? Dtype::kU8 : Dtype::kOther;
 }
 
-std::optional<Dtype> fp8_format_named(std::string_view name) {
-  const std::string word = lower(name);
-  if (word == "e4m3") return Dtype::kE4M3;
-  if (word == "e5m2") return Dtype::kE5M2;
+std::optional<Dtype> code_format_named(std::string_view name) {
+  for (const CodeFormat& format : kCodeFormats) {
+    if (lower(format.name) == lower(name)) return format.dtype;
+  }
   return std::nullopt;
+}
+
+Strings code_format_names() {
+  Strings names;
+  for (const CodeFormat& format : kCodeFormats) names.emplace_back(format.name);
+  return names;
 }
 
 std::string_view name_of(Dtype dtype) {
@@ -73,13 +78,17 @@ float decode_f16(uint16_t bits) {
 }
 
 float decode_fp8(uint8_t code, Dtype format) {
-  if (format == Dtype::kE5M2) return decode_f16(static_cast<uint16_t>(code << 8U));
   if (format == Dtype::kE8M0) {
     return code == 0xFF ? kFloatNan : code == 0 ? 0x1p-127F : std::bit_cast<float>(code << 23);
   }
+  const CodeFormat& row = code_format(format);
   const unsigned magnitude = code & 0x7FU;
-  if (magnitude == 0x7F) return kFloatNan;
-  const float value = finite_magnitude(magnitude, 3, 7);
+  float value = kFloatInfinity;
+  if (magnitude <= encode_fp8(row.largest, row)) {
+    value = finite_magnitude(magnitude, row.mantissa_bits, row.bias);
+  } else if (format != Dtype::kE5M2 || magnitude != 0x7C) {
+    return kFloatNan;
+  }
   return code == magnitude ? value : -value;
 }
 

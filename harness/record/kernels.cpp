@@ -1,6 +1,7 @@
 #include "harness/record/kernels.h"
 
 #include <cstring>
+#include <map>
 #include <numeric>
 
 // On x86 each loop is also built for AVX2, and the loader picks.
@@ -39,9 +40,12 @@ CodeValues values_of_codes(Dtype format) {
 }
 
 const CodeValues& code_table(Dtype format) {
-  static const std::array<CodeValues, 3> tables{
-      values_of_codes(Dtype::kE4M3), values_of_codes(Dtype::kE5M2), values_of_codes(Dtype::kE8M0)};
-  return tables[format == Dtype::kE4M3 ? 0 : format == Dtype::kE5M2 ? 1 : 2];
+  static const std::map<Dtype, CodeValues> tables = [] {
+    std::map<Dtype, CodeValues> all{{Dtype::kE8M0, values_of_codes(Dtype::kE8M0)}};
+    for (const CodeFormat& row : kCodeFormats) all[row.dtype] = values_of_codes(row.dtype);
+    return all;
+  }();
+  return tables.at(format);
 }
 
 }  // namespace
@@ -88,11 +92,8 @@ FP8CHECK_VECTORIZED void round_in_place(double* values, int64_t count, Dtype via
 
 FP8CHECK_VECTORIZED void cast_to_fp8(const float* singles, const float* scales, int64_t count,
                                      Dtype format, uint8_t* codes) {
-  if (format == Dtype::kE4M3) {
-    for (int64_t i = 0; i < count; ++i) codes[i] = encode_fp8(singles[i] * scales[i], Dtype::kE4M3);
-  } else {
-    for (int64_t i = 0; i < count; ++i) codes[i] = encode_fp8(singles[i] * scales[i], Dtype::kE5M2);
-  }
+  const CodeFormat row = code_format(format);  // a copy, which `codes` cannot alias
+  for (int64_t i = 0; i < count; ++i) codes[i] = encode_fp8(singles[i] * scales[i], row);
 }
 
 FP8CHECK_VECTORIZED void fill(float value, int64_t count, float* singles) {

@@ -148,11 +148,19 @@ class RankReader {
   void read_scales(const Fields& line) {
     QuantizerEntry entry{.step = step_of(line), .rank = rank_};
     entry.group = static_cast<uint32_t>(stable_hash(line.text("group", "")));
+    entry.ranks = static_cast<uint32_t>(stable_hash(line.text("ranks", "")));
+    if (line.has("amax_is")) {
+      entry.source = line.choice("amax_is", {"decoded", "carried"}) == "decoded"
+                         ? QuantizerEntry::Source::kDecoded
+                         : QuantizerEntry::Source::kCarried;
+    }
     for (const auto& [name, state] : line.object("quantizers")) {
       const bool shaped = state.is_array() && state.size() >= 3 && state[0].is_string();
-      const auto format = fp8_format_named(shaped ? state[0].get<std::string>() : "");
-      if (!format)
-        line.refuse(fmt::format("`{}` must be [\"E4M3\" or \"E5M2\", amax, scale]", name));
+      const auto format = code_format_named(shaped ? state[0].get<std::string>() : "");
+      if (!format) {
+        line.refuse(fmt::format("`{}` must be [format, amax, scale]", name),
+                    "the formats are " + join(code_format_names(), ", "));
+      }
       entry.format = *format;
       entry.amax = static_cast<float>(line.number_in(state[1], name));
       entry.has_scale = !state[2].is_null();
@@ -165,6 +173,9 @@ class RankReader {
     StatedStatistics stated{
         {step_of(line), line.text("name"), Role::named(line.text("role"))}, rank_, via_field(line)};
     if (line.has("block")) stated.block = tile_field(line, "block");
+    if (line.has("computed_in")) {
+      stated.computed_in = dtype_named(line.choice("computed_in", {"BF16", "F16", "F32"}));
+    }
     for (const auto& [name, value] : line.object("values")) {
       stated.values[name] = line.number_in(value, name);
     }

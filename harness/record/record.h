@@ -49,14 +49,23 @@ struct PhaseRecord {
 
 // One entry of a `scales` line.
 struct QuantizerEntry {
+  // What the amax was taken over.
+  enum class Source : uint8_t {
+    kValues,   // that were cast in this step
+    kDecoded,  // the codes times `scale_inv`
+    kCarried,  // also the casts of the step before that came after its last update
+  };
+
   int step = 0;
   int turn = 0;  // from 0, among this rank's entries in the step
   int rank = 0;
   uint32_t group = 0;  // a hash of its name
+  uint32_t ranks = 0;  // a hash of those over which the trainer says that it reduced the amax
   float amax = 0;
   float scale = 0;
   bool has_scale = false;
   Dtype format = Dtype::kE4M3;
+  Source source = Source::kValues;
 };
 
 using QuantizerEntries = std::vector<QuantizerEntry>;  // by step, then turn, then rank
@@ -66,6 +75,7 @@ struct StatedStatistics {
   int rank = 0;
   Dtype via = Dtype::kF32;
   Tile block{1, 32};
+  Dtype computed_in = Dtype::kF32;
   std::map<std::string, double> values;
 };
 

@@ -9,18 +9,18 @@
 namespace fp8check {
 namespace {
 
-std::vector<float> load_scales(const StoredScales& wanted, const StoredScales& other,
-                               int64_t count) {
-  const StoredScales& stored = wanted.data != nullptr ? wanted : other;
+std::vector<float> load_scales(const StoredScales& stored, int64_t count) {
   std::vector<float> scales(count);
   Chunk<double> values;
   for_each_chunk(count, [&](int64_t first, int64_t length) {
     widen(stored.dtype, stored.data + first * width_of(stored.dtype), length, values.data());
     narrow(values.data(), length, Dtype::kF32, scales.data() + first);
   });
-  if (wanted.data == nullptr) {
-    for (float& scale : scales) scale = std::min(1 / scale, std::numeric_limits<float>::max());
-  }
+  return scales;
+}
+
+std::vector<float> reciprocals(std::vector<float> scales) {
+  for (float& scale : scales) scale = std::min(1 / scale, std::numeric_limits<float>::max());
   return scales;
 }
 
@@ -50,11 +50,16 @@ RowId Piece::row_id(int64_t row_in_box) const {
 }
 
 std::vector<float> Piece::scales() const {
-  return load_scales(scale, scale_inv, tiles.count());
+  return scale.data != nullptr ? load_scales(scale, tiles.count()) : reciprocals(inverse_scales());
 }
 
 std::vector<float> Piece::inverse_scales() const {
-  return load_scales(scale_inv, scale, tiles.count());
+  if (scale_inv.data == nullptr) return reciprocals(scales());
+  std::vector<float> inverses = load_scales(scale_inv, tiles.count());
+  if (tensor_scale) {
+    for (float& inverse : inverses) inverse *= 1 / *tensor_scale;
+  }
+  return inverses;
 }
 
 void Tensor::survey(bool by_codes) {

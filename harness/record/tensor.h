@@ -30,9 +30,13 @@ struct Piece {
   // Of an FP8 piece.
   Dtype via = Dtype::kF32;
   std::string group;  // of pieces that share an amax; may be empty
+  // Where a group was cast as one matrix: this piece's first row in it.
+  std::optional<int64_t> group_row;
+  bool is_master = false;  // no copy in higher precision is kept, so its source is its own value
   TileGrid tiles;
   StoredScales scale;
   StoredScales scale_inv;
+  std::optional<float> tensor_scale;  // a second level, by which each `scale_inv` is divided
 
   // I64 [rows of the piece's box, 2]; null where the line has no `rows`.
   const uint8_t* rows = nullptr;
@@ -40,6 +44,7 @@ struct Piece {
   RowId row_id(int64_t row_in_box) const;
   const uint8_t* at(int64_t local) const { return data + local * width_of(dtype); }
   // For each tile. Each is the reciprocal of the other where the piece does not name it.
+  // Both levels are in them.
   std::vector<float> scales() const;
   std::vector<float> inverse_scales() const;
 };

@@ -2,11 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <cstring>
+
 namespace fp8check {
 namespace {
 
 // Of one tensor. Pieces in different places are compared pair by pair.
 constexpr size_t kMostPieces = size_t{1} << 16U;
+constexpr int64_t kMostGroupRows = int64_t{1} << 24U;
 constexpr size_t kManyFiles = 2048;
 constexpr size_t kSmallFile = size_t{64} << 10U;
 constexpr size_t kLargeFile = size_t{16} << 20U;
@@ -93,18 +96,45 @@ void read_quantization(const Fields& line, const StoredArrays& arrays, Piece& pi
   piece.tiles = TileGrid(piece.place.size, tile, inset);
   piece.scale = scales_named(line, "scale", arrays, piece.tiles);
   piece.scale_inv = scales_named(line, "scale_inv", arrays, piece.tiles);
+  piece.is_master = line.has("is_master") && line.is_on("is_master");
+  if (line.has("group_row")) {
+    if (piece.group.empty() || piece.place.size.empty() ||
+        piece.place.count != product(piece.place.size)) {
+      line.refuse("`group_row` needs a `group`, and a piece that fills its box");
+    }
+    piece.group_row = line.integer("group_row", 0, kMostGroupRows);
+  }
+  if (line.has("tensor_scale")) {
+    const StoredArray& array = array_named(line, "tensor_scale", arrays);
+    if (array.dtype != Dtype::kF32 || array.count != 1 || line.has("scale")) {
+      line.refuse("`tensor_scale` must be one F32 number, beside `scale_inv` and no `scale`");
+    }
+    std::memcpy(&piece.tensor_scale.emplace(), array.data, sizeof(float));
+  }
+}
+
+// Safetensors has no type for unpacked 4-bit codes, so the line names theirs.
+Dtype dtype_of(const Fields& line, const StoredArray& array) {
+  if (!line.has("format")) return array.dtype;
+  const Dtype format = *code_format_named(line.choice("format", code_format_names()));
+  if (array.dtype != Dtype::kU8 && array.dtype != format) {
+    line.refuse(fmt::format("`format` is {}, but `{}` is {}", name_of(format), line.text("key"),
+                            name_of(array.dtype)),
+                "store one code in each byte, as U8");
+  }
+  return format;
 }
 
 Piece piece_of(const Fields& line, const Role& role, int rank, const StoredArrays& arrays) {
   const StoredArray& array = array_named(line, "key", arrays);
-  Piece piece{rank, placement_of(line, array), array.dtype, array.data};
+  Piece piece{rank, placement_of(line, array), dtype_of(line, array), array.data};
   if (array.count == 0) return piece;
   const bool is_cast = role.is_cast();
   const TensorKind kind = role.traits().kind;
   const bool may_be_integer =
       kind == TensorKind::kBuffer || kind == TensorKind::kInput || kind == TensorKind::kOther;
-  if (is_cast != is_fp8(array.dtype) || array.dtype == Dtype::kE8M0 ||
-      (is_integer(array.dtype) && !may_be_integer)) {
+  if (is_cast != is_fp8(piece.dtype) || array.dtype == Dtype::kE8M0 ||
+      (is_integer(piece.dtype) && !may_be_integer)) {
     line.refuse(fmt::format("the role `{}` cannot have the type of `{}`", role, line.text("key")),
                 "store FP8 roles as F8_E4M3 or F8_E5M2, and the others as F64, F32, BF16 or F16");
   }

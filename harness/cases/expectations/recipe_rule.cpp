@@ -38,7 +38,7 @@ constexpr FieldRow<RecipeRule> kRecipeFields[]{
      [](const Node& node, auto& rule) { rule.scaling = choice_of(node, scaling_names()); }},
     {"format",
      [](const Node& node, auto& rule) {
-       rule.format = choice_of(node, {"E4M3", "E5M2"});
+       rule.format = choice_of(node, {"E4M3", "E5M2", "E2M1"});
      }},
     {"tile", [](const Node& node, auto& rule) { rule.tile = tile_of(node); }},
     {"columnwise_tile", [](const Node& node, auto& rule) { rule.columnwise_tile = tile_of(node); }},
@@ -46,9 +46,13 @@ constexpr FieldRow<RecipeRule> kRecipeFields[]{
     {"epsilon", [](const Node& node, auto& rule) { rule.epsilon = node.as_real(); }},
     {"amax_over",
      [](const Node& node, auto& rule) {
-       rule.amax_per_piece = choice_of(node, {"tensor", "piece"}) == "piece";
+       const std::string word = choice_of(node, {"tensor", "piece", "ranks"});
+       rule.amax_over = word == "tensor"  ? AmaxOver::kTensor
+                        : word == "piece" ? AmaxOver::kPiece
+                                          : AmaxOver::kRanks;
      }},
-    {"margin", [](const Node& node, auto& rule) { rule.margin = integer_of(node, -100, 100); }},
+    {"local_experts", [](const Node& node, auto& rule) { rule.local_experts = integer_of(node, 0); }},
+    {"margin", [](const Node& node, auto& rule) { rule.margin = integer_of(node, -127, 127); }},
     {"history", [](const Node& node, auto& rule) { rule.history = integer_of(node, 1); }},
     {"algorithm",
      [](const Node& node, auto& rule) {
@@ -97,7 +101,7 @@ std::vector<RecipeRule> parse_recipe(const Node& node) {
 }
 
 Strings scaling_names() {
-  return {"any", "none", "delayed", "current", "block", "mxfp8", "torchao", "rowwise"};
+  return {"any", "none", "delayed", "current", "block", "mxfp8", "nvfp4", "torchao", "rowwise"};
 }
 
 }  // namespace fp8check

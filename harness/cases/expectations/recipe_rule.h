@@ -12,6 +12,13 @@
 
 namespace fp8check {
 
+// Who shares an amax.
+enum class AmaxOver : uint8_t {
+  kTensor,  // every holder of the tensor or tile
+  kPiece,   // each piece or `group` has its own; delayed scaling still reduces over all ranks
+  kRanks,   // as kPiece, and delayed scaling reduces over the `ranks` that a `scales` line states
+};
+
 // What is absent stays as the earlier rules left it.
 struct RecipeRule {
   bool selects(const std::string& name) const;
@@ -29,7 +36,8 @@ struct RecipeRule {
   std::optional<std::array<int64_t, 2>> columnwise_tile;
   std::optional<bool> power_of_two;
   std::optional<double> epsilon;
-  std::optional<bool> amax_per_piece;
+  std::optional<AmaxOver> amax_over;
+  std::optional<int> local_experts;
   std::optional<int> margin;
   std::optional<int> history;
   std::optional<bool> most_recent;

@@ -10,46 +10,82 @@
 namespace fp8check {
 namespace {
 
-// The scales that the rule gives: for each tile of the tensor or, under `amax_over: piece`, of the
-// piece's box.
+// The scales that the rule gives: for each tile of the tensor, of the piece's box, or of the matrix
+// that the piece's group was cast as.
 struct ExpectedScales {
   TileGrid tiles;
+  std::optional<int64_t> box_start;  // among the tiles' elements; absent if they are the tensor's
   std::vector<float> amax;
   std::vector<float> scales;
+  std::vector<float> inverses;
+  float tensor_amax = 0;  // these two with two levels of scales
+  std::optional<float> tensor_scale;
+
+  // Raises the amaxes by `region`, whose box starts at the tiles' element `start`.
+  void fold(const Tensor& source, const Region& region, int64_t start, Dtype via) {
+    amax.resize(tiles.count());
+    if (tiles.count() == 1 && region.count == source.count()) {
+      amax[0] = static_cast<float>(max_or_nan(amax[0], round_via(source.largest, via)));
+      return;
+    }
+    TensorReader reader(source);
+    Chunk<float> singles;
+    region.for_each_stretch(kChunk, [&](const Stretch& part) {
+      reader.singles(part.global, part.length, via, singles.data());
+      tiles.fold(singles.data(), start + region.first + part.local, part.length, amax);
+    });
+  }
+
+  void apply(const Quantization& rule, Dtype format) {
+    if (rule.scaling->tile_inverse == nullptr) {
+      for (const float value : amax) {
+        scales.push_back(rule.scale_for(value, format));
+        inverses.push_back(1 / scales.back());
+      }
+      return;
+    }
+    tensor_amax = largest_magnitude(amax.data(), std::ssize(amax));
+    tensor_scale = rule.scale_for(tensor_amax, format);
+    for (const float value : amax) {
+      inverses.push_back(rule.scaling->tile_inverse(value, *tensor_scale, largest_of(format)));
+    }
+  }
 };
 
-// The regions over which the amax of `piece` is taken.
-std::set<Region> amax_regions(const Tensor& cast, const Piece& piece, bool one_tile,
-                              const Quantization& rule) {
-  if (!rule.amax_per_piece) return {Region::whole(cast.shape)};
+ExpectedScales amax_of_tensor(const Piece& piece, const Tensor& source, Tile tile) {
+  ExpectedScales expected{TileGrid(source.shape, tile)};
+  expected.fold(source, Region::whole(source.shape), 0, piece.via);
+  return expected;
+}
+
+ExpectedScales amax_of_piece(const Tensor& cast, const Piece& piece, const Tensor& source,
+                             Tile tile) {
   std::set<Region> regions{piece.place};
-  if (piece.group.empty()) return regions;
   for (const Piece& other : cast.pieces) {
     const bool same_box =
         other.place.offset == piece.place.offset && other.place.size == piece.place.size;
-    if (other.group == piece.group && (one_tile || same_box)) regions.insert(other.place);
+    if (!piece.group.empty() && other.group == piece.group && (tile == Tile{0, 0} || same_box))
+      regions.insert(other.place);
   }
-  return regions;
+  ExpectedScales expected{TileGrid(piece.place.size, tile), 0};
+  for (const Region& region : regions) expected.fold(source, region, 0, piece.via);
+  return expected;
 }
 
-ExpectedScales expected_scales(const Tensor& cast, const Piece& piece, const Tensor& source,
-                               Tile tile, const Quantization& rule) {
-  ExpectedScales expected{TileGrid(rule.amax_per_piece ? piece.place.size : cast.shape, tile)};
-  expected.amax.resize(expected.tiles.count());
-  TensorReader reader(source);
-  Chunk<float> singles;
-  for (const Region& region : amax_regions(cast, piece, tile == Tile{0, 0}, rule)) {
-    if (expected.tiles.count() == 1 && region.count == source.count()) {
-      expected.amax[0] = round_via(source.largest, piece.via);
-      continue;
-    }
-    region.for_each_stretch(kChunk, [&](const Stretch& part) {
-      reader.singles(part.global, part.length, piece.via, singles.data());
-      expected.tiles.fold(singles.data(), region.first + part.local, part.length, expected.amax);
-    });
+// Under `amax_over: tensor`, a single scale is that of all the members' whole tensors.
+ExpectedScales amax_of_group(const Piece& piece, std::span<const CastGroups::Member> group,
+                             Tile tile, const Quantization& rule) {
+  const int64_t columns = piece.place.size.back();
+  int64_t rows = 0;
+  for (const auto& [other, source] : group) {
+    rows = std::max(rows, *other->group_row + (other->place.count + columns - 1) / columns);
   }
-  expected.scales = expected.amax;
-  for (float& scale : expected.scales) scale = rule.scale_for(scale, piece.dtype);
+  ExpectedScales expected{TileGrid({rows, columns}, tile), *piece.group_row * columns};
+  const bool whole = tile == Tile{0, 0} && !rule.amax_per_piece();
+  for (const auto& [other, source] : group) {
+    expected.fold(*source, whole ? Region::whole(source->shape) : other->place,
+                  *other->group_row * columns, piece.via);
+  }
   return expected;
 }
 
@@ -73,7 +109,9 @@ std::string misfit_of_inverse(const Piece& piece) {
   for (size_t tile = 0; tile < scales.size(); ++tile) {
     const float scale = scales[tile];
     const float inverse = inverses[tile];
-    const bool usable = scale > 0 && inverse > 0 && std::isfinite(scale * inverse);
+    // A tile's own level rounds to 0 where the tile is far smaller than the tensor.
+    const bool usable = scale > 0 && (inverse > 0 || (inverse == 0 && piece.tensor_scale)) &&
+                        std::isfinite(scale * inverse);
     if (usable && (piece.scale.data == nullptr || inverse == 1 / scale)) continue;
     // A flat fragment names the tiles of its whole box, but may not know those that it lacks.
     if (held.empty()) held = held_tiles(piece);
@@ -87,15 +125,19 @@ std::string misfit_of_inverse(const Piece& piece) {
   return "";
 }
 
-std::string misfit_of_scales(const Piece& piece, const ExpectedScales& expected,
-                             const Quantization& rule) {
+std::string misfit_of_levels(const Piece& piece, const ExpectedScales& expected) {
+  if (piece.tensor_scale == expected.tensor_scale) return "";
+  if (!expected.tensor_scale) return "there is a `tensor_scale`, but it has one level of scales";
+  if (!piece.tensor_scale) return "there is no `tensor_scale`, but it has two levels of scales";
+  return fmt::format("tensor_scale is {}, but the amax of {} gives {}", *piece.tensor_scale,
+                     expected.tensor_amax, *expected.tensor_scale);
+}
+
+std::string misfit_of_scales(const Piece& piece, const ExpectedScales& expected) {
+  if (std::string misfit = misfit_of_levels(piece, expected); !misfit.empty()) return misfit;
   const bool by_inverse = piece.scale.data == nullptr;
   const std::vector<float> stored = by_inverse ? piece.inverse_scales() : piece.scales();
-  std::vector<float> inverted;
-  if (by_inverse) {
-    for (const float scale : expected.scales) inverted.push_back(1 / scale);
-  }
-  const std::vector<float>& wanted = by_inverse ? inverted : expected.scales;
+  const std::vector<float>& wanted = by_inverse ? expected.inverses : expected.scales;
   if (piece.tiles.count() == 1 && wanted == stored) return "";
   std::string misfit;
   Chunk<float> ours;
@@ -103,21 +145,19 @@ std::string misfit_of_scales(const Piece& piece, const ExpectedScales& expected,
   piece.place.for_each_stretch(kChunk, [&](const Stretch& part) {
     if (!misfit.empty()) return;
     const int64_t in_box = piece.place.first + part.local;
-    const int64_t in_region = rule.amax_per_piece ? in_box : part.global;
+    const int64_t in_region = expected.box_start ? *expected.box_start + in_box : part.global;
     piece.tiles.expand(stored, in_box, part.length, theirs.data());
     expected.tiles.expand(wanted, in_region, part.length, ours.data());
     if (std::memcmp(ours.data(), theirs.data(), part.length * sizeof(float)) == 0) return;
     int64_t i = 0;
     while (i + 1 < part.length && ours[i] == theirs[i]) ++i;
-    misfit = fmt::format(
-        "the scale does not follow the recipe `{}`\nat {}: {} is {}, but the {}'s amax of {} gives "
-        "{}",
-        rule.scaling->name, position_text(piece.place.shape, part.global + i),
-        by_inverse ? "scale_inv" : "scale", theirs[i],
-        expected.tiles.count() > 1 ? "tile"
-        : rule.amax_per_piece      ? "piece"
-                                   : "whole tensor",
-        expected.amax[expected.tiles.tile_of(in_region + i)], ours[i]);
+    misfit = fmt::format("at {}: {} is {}, but the {}'s amax of {} gives {}",
+                         position_text(piece.place.shape, part.global + i),
+                         by_inverse ? "scale_inv" : "scale", theirs[i],
+                         expected.tiles.count() > 1 ? "tile"
+                         : expected.box_start       ? "piece"
+                                                    : "whole tensor",
+                         expected.amax[expected.tiles.tile_of(in_region + i)], ours[i]);
   });
   return misfit;
 }
@@ -165,7 +205,7 @@ std::string misfit_of_bytes(const Piece& piece, const Tensor& source, std::strin
 
 bool repeats(const Piece& piece, const Piece& other) {
   return piece.place == other.place && piece.dtype == other.dtype && piece.via == other.via &&
-         piece.tiles == other.tiles &&
+         piece.tiles == other.tiles && piece.tensor_scale == other.tensor_scale &&
          std::memcmp(piece.data, other.data, piece.place.count) == 0 &&
          piece.scales() == other.scales() && piece.inverse_scales() == other.inverse_scales();
 }
@@ -175,6 +215,27 @@ std::string copy_label(const TensorKey& key) {
 }
 
 }  // namespace
+
+CastGroups::CastGroups(const Record& record) {
+  for (const auto& [key, cast] : record.tensors) {
+    if (!cast.holds_fp8()) continue;
+    const Tensor* source = record.whole_tensor(key.in_role(key.role.source()));
+    if (source == nullptr || source->shape != cast.shape) continue;
+    for (const size_t index : cast.distinct) {
+      const Piece& piece = cast.pieces[index];
+      if (!piece.group_row) continue;
+      groups_[{key.step, piece.group, key.role, key.microbatch}].push_back({&piece, source});
+    }
+  }
+}
+
+std::span<const CastGroups::Member> CastGroups::of(const TensorKey& key, const Piece& piece) const {
+  const auto found = groups_.find({key.step, piece.group, key.role, key.microbatch});
+  if (found == groups_.end()) return {};
+  const auto is_it = [&](const Member& member) { return member.piece == &piece; };
+  if (std::none_of(found->second.begin(), found->second.end(), is_it)) return {};
+  return found->second;
+}
 
 bool check_inverses(const TensorKey& key, const Tensor& cast, Findings& findings) {
   for (const Piece& piece : cast.pieces) {
@@ -187,7 +248,7 @@ bool check_inverses(const TensorKey& key, const Tensor& cast, Findings& findings
 }
 
 void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& source,
-                const Quantization& rule, Findings& findings) {
+                const CastGroups& groups, const Quantization& rule, Findings& findings) {
   const std::string source_name =
       cast.description.per_microbatch ? key.role.source().name() : "master weight";
   std::optional<ExpectedScales> expected;
@@ -200,12 +261,25 @@ void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& source,
     BytePicture picture(cast.shape);
     std::string misfit = misfit_of_bytes(piece, source, source_name, picture);
     if (!misfit.empty()) return findings.add(key, piece.rank, misfit + copy_label(key), &picture);
-    if (!rule.is(Scaling::Kind::kFromAmax)) continue;
-    if (!expected || rule.amax_per_piece) {
-      expected = expected_scales(cast, piece, source, rule.tile_for(key.role), rule);
+    if (!rule.is(Scaling::Kind::kFromAmax) || piece.is_master) continue;
+    if (!expected || expected->box_start || piece.group_row) {
+      const Tile tile = rule.tile_for(key.role);
+      const std::span<const CastGroups::Member> group = groups.of(key, piece);
+      const auto is_foreign = [&](const auto& member) { return member.source != &source; };
+      if (rule.amax_per_piece() ? !group.empty()
+                                : std::any_of(group.begin(), group.end(), is_foreign)) {
+        expected = amax_of_group(piece, group, tile, rule);
+      } else {
+        expected = rule.amax_per_piece() ? amax_of_piece(cast, piece, source, tile)
+                                         : amax_of_tensor(piece, source, tile);
+      }
+      expected->apply(rule, piece.dtype);
     }
-    misfit = misfit_of_scales(piece, *expected, rule);
-    if (!misfit.empty()) return findings.add(key, piece.rank, misfit + copy_label(key));
+    misfit = misfit_of_scales(piece, *expected);
+    if (misfit.empty()) continue;
+    return findings.add(key, piece.rank,
+                        fmt::format("the scale does not follow the recipe `{}`\n{}{}",
+                                    rule.scaling->name, misfit, copy_label(key)));
   }
 }
 

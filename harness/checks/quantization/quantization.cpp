@@ -12,8 +12,8 @@ namespace fp8check {
 namespace {
 
 // Whether it could be judged.
-bool check_fp8_tensor(const TensorKey& key, const Tensor& cast, const Quantization& rule,
-                      const CheckInput& input) {
+bool check_fp8_tensor(const TensorKey& key, const Tensor& cast, const CastGroups& groups,
+                      const Quantization& rule, const CheckInput& input) {
   Findings& findings = input.findings;
   const int rank = cast.pieces[0].rank;
   if (rule.is(Scaling::Kind::kNone) || is_in(key.role.name(), rule.forbid)) {
@@ -36,7 +36,7 @@ bool check_fp8_tensor(const TensorKey& key, const Tensor& cast, const Quantizati
   const TensorKey source_key = key.in_role(key.role.source());
   const Tensor* source = input.record.whole_tensor(source_key);
   if (source != nullptr && source->shape == cast.shape) {
-    check_cast(key, cast, *source, rule, findings);
+    check_cast(key, cast, *source, groups, rule, findings);
     return true;
   }
   if (source != nullptr) {
@@ -69,6 +69,16 @@ void require_entries(const std::string& name, const CheckInput& input) {
   }
 }
 
+// `operand` is `input` or `grad_output`. Where a module has several weights, such as `fc1_weight`
+// or `weight.3`, it stands in the place of `weight`.
+std::string quantizer_beside(std::string weight, const std::string& operand, const Record& record) {
+  constexpr std::string_view kWeight = "weight";
+  std::string of_module = record.describe({0, weight, Role::kMaster}).module + "." + operand;
+  const size_t at = weight.rfind(kWeight);
+  if (at == std::string::npos || record.quantizers.contains(of_module)) return of_module;
+  return weight.replace(at, kWeight.size(), operand);
+}
+
 void require_evidence_for(const std::string& name, const std::set<int>& captured, Recipe& recipe,
                           const CheckInput& input) {
   const Quantization& rule = recipe.of(name);
@@ -76,9 +86,7 @@ void require_evidence_for(const std::string& name, const std::set<int>& captured
   for (const std::string& wanted : rule.require) {
     if (!wanted.starts_with("fp8")) {
       const std::string quantizer =
-          wanted == "scales"
-              ? name
-              : input.record.describe({0, name, Role::kMaster}).module + "." + wanted;
+          wanted == "scales" ? name : quantizer_beside(name, wanted, input.record);
       if (!recipe.of(quantizer).is(Scaling::Kind::kNone)) require_entries(quantizer, input);
       continue;
     }
@@ -137,18 +145,20 @@ CheckSummary check_quantization(const CheckInput& input) {
   const Record& record = input.record;
   Recipe recipe(input.spec.recipe);
   const std::set<int> captured = record.captured_steps();
+  const CastGroups groups(record);
   int casts = 0;
   int unruled = 0;  // casts whose scaling is `any`
   for (const auto& [key, tensor] : record.tensors) {
     if (!tensor.holds_fp8()) continue;
     const Quantization& rule = recipe.of(key.name);
-    if (!check_fp8_tensor(key, tensor, rule, input)) continue;
+    if (!check_fp8_tensor(key, tensor, groups, rule, input)) continue;
     ++casts;
     if (rule.is(Scaling::Kind::kAny)) ++unruled;
   }
   bool scales = false;
   for (const auto& [name, entries] : record.quantizers) {
-    scales = check_quantizer(name, record, captured, recipe.of(name), input.findings) || scales;
+    scales =
+        check_quantizer(name, record, captured, groups, recipe.of(name), input.findings) || scales;
   }
   require_evidence(captured, recipe, input);
   const bool statistics = check_statistics(record, captured, input.spec.exact, input.findings);

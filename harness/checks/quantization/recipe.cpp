@@ -16,12 +16,13 @@ const Scaling& scaling_named(const std::string& name) {
 
 void apply_rule(const RecipeRule& rule, Quantization& quantization) {
   if (rule.scaling) quantization.use(scaling_named(*rule.scaling));
-  if (rule.format) quantization.format = fp8_format_named(*rule.format);
+  if (rule.format) quantization.format = code_format_named(*rule.format);
   if (rule.tile) quantization.tile = *rule.tile;
   if (rule.columnwise_tile) quantization.columnwise_tile = rule.columnwise_tile;
   if (rule.power_of_two) quantization.power_of_two = *rule.power_of_two;
   if (rule.epsilon) quantization.epsilon = *rule.epsilon;
-  if (rule.amax_per_piece) quantization.amax_per_piece = *rule.amax_per_piece;
+  if (rule.amax_over) quantization.amax_over = *rule.amax_over;
+  if (rule.local_experts) quantization.local_experts = *rule.local_experts;
   if (rule.margin) quantization.margin = *rule.margin;
   if (rule.history) quantization.history = *rule.history;
   if (rule.most_recent) quantization.most_recent = *rule.most_recent;

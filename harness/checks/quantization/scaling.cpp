@@ -28,6 +28,16 @@ float mxfp8_scale(float amax, float largest, double /*epsilon*/) {
   return std::ldexp(1.0F, -std::clamp(exponent, -127, 127));
 }
 
+// The largest tile then has E4M3's largest scale.
+float nvfp4_tensor_scale(float amax, float largest, double /*epsilon*/) {
+  return current_scale(amax, largest * largest_of(Dtype::kE4M3), 0);
+}
+
+float nvfp4_tile_inverse(float amax, float tensor_scale, float largest) {
+  const uint8_t code = encode_fp8(amax * (tensor_scale * (1 / largest)), Dtype::kE4M3);
+  return decode_fp8(code, Dtype::kE4M3) * (1 / tensor_scale);
+}
+
 using ScalingKind = Scaling::Kind;
 
 // The first is the default.
@@ -38,6 +48,13 @@ constexpr std::array kScalings{
     Scaling{"current", ScalingKind::kFromAmax, {0, 0}, false, 0, current_scale},
     Scaling{"block", ScalingKind::kFromAmax, {128, 128}, true, 0, current_scale},
     Scaling{"mxfp8", ScalingKind::kFromAmax, {1, 32}, false, 0, mxfp8_scale},
+    Scaling{"nvfp4",
+            ScalingKind::kFromAmax,
+            {16, 16},
+            false,
+            0,
+            nvfp4_tensor_scale,
+            nvfp4_tile_inverse},
     Scaling{"torchao", ScalingKind::kFromAmax, {0, 0}, false, 1e-12, torchao_scale},
     Scaling{"rowwise", ScalingKind::kFromAmax, {1, 0}, true, 1e-12, torchao_scale},
 };

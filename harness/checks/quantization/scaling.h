@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "harness/cases/expectations/recipe_rule.h"
 #include "harness/record/description.h"
 #include "harness/record/formats.h"
 #include "harness/record/geometry.h"
@@ -17,6 +18,7 @@ struct Quantization;
 
 struct Scaling {
   enum class Kind { kNone, kAny, kFromAmax, kDelayed };
+  using TileScale = float (*)(float amax, float tensor_scale, float largest);
 
   const char* name;
   Kind kind;
@@ -26,6 +28,8 @@ struct Scaling {
   double epsilon = 0;
   // For kFromAmax. `largest` is the format's.
   float (*formula)(float amax, float largest, double epsilon) = nullptr;
+  // With two levels, `formula` gives the tensor's scale, and this gives each tile's `scale_inv`.
+  TileScale tile_inverse = nullptr;
 };
 
 std::span<const Scaling> scalings();
@@ -36,6 +40,7 @@ struct Quantization {
   void use(const Scaling& other);
 
   bool is(Scaling::Kind kind) const { return scaling->kind == kind; }
+  bool amax_per_piece() const { return amax_over != AmaxOver::kTensor; }
   Tile tile_for(const Role& role) const;
   float scale_for(float amax, Dtype actual_format) const;
 
@@ -45,7 +50,8 @@ struct Quantization {
   std::optional<Tile> columnwise_tile;
   bool power_of_two = false;
   double epsilon = 0;
-  bool amax_per_piece = false;
+  AmaxOver amax_over = AmaxOver::kTensor;
+  int64_t local_experts = 0;  // experts this many apart share a delayed amax; 0 for none
   int margin = 0;
   size_t history = 1024;
   bool most_recent = false;

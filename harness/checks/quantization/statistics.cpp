@@ -183,7 +183,7 @@ std::string misfit_of_statistic(const std::string& name, double stated, const Re
 bool check_statistics(const Record& record, const std::set<int>& captured, bool exact,
                       Findings& findings) {
   // Trainers compute statistics in fp32, or in `exact` from fp32 values.
-  const double tolerance = exact ? 1e-5 : 1e-3;
+  const double least_tolerance = exact ? 1e-5 : 1e-3;
   // Every rank may state the same line.
   std::set<std::tuple<TensorKey, Dtype, Tile, std::map<std::string, double>>> checked;
   bool compared = false;
@@ -195,6 +195,10 @@ bool check_statistics(const Record& record, const std::set<int>& captured, bool 
         !checked.emplace(stated.tensor, stated.via, stated.block, stated.values).second)
       continue;
     const RecomputedValues own = at_capture ? recompute(stated, record) : RecomputedValues();
+    // In a narrow type, the terms, their sum and what is made of it are each rounded.
+    const double tolerance = stated.computed_in == Dtype::kBf16  ? 3 * 0x1p-8
+                             : stated.computed_in == Dtype::kF16 ? 3 * 0x1p-11
+                                                                 : least_tolerance;
     Strings misfits;
     for (const auto& [name, value] : stated.values) {
       misfits.push_back(misfit_of_statistic(name, value, at_capture ? &own : nullptr, tolerance));
