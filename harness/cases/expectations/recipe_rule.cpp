@@ -51,7 +51,8 @@ constexpr FieldRow<RecipeRule> kRecipeFields[]{
                         : word == "piece" ? AmaxOver::kPiece
                                           : AmaxOver::kRanks;
      }},
-    {"local_experts", [](const Node& node, auto& rule) { rule.local_experts = integer_of(node, 0); }},
+    {"local_experts",
+     [](const Node& node, auto& rule) { rule.local_experts = integer_of(node, 0); }},
     {"margin", [](const Node& node, auto& rule) { rule.margin = integer_of(node, -127, 127); }},
     {"history", [](const Node& node, auto& rule) { rule.history = integer_of(node, 1); }},
     {"algorithm",

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "harness/checks/check.h"
 
@@ -141,6 +142,13 @@ std::string note_on_scales(const Recipe& recipe, int unruled, int casts) {
 
 }  // namespace
 
+bool overflowed(const TensorKey& key, const Record& record) {
+  const TensorKey source_key = key.in_role(key.role.source());
+  const Tensor* source = record.whole_tensor(source_key);
+  return source != nullptr && !std::isfinite(source->largest) &&
+         record.excuses_non_finite(source_key, *source);
+}
+
 CheckSummary check_quantization(const CheckInput& input) {
   const Record& record = input.record;
   Recipe recipe(input.spec.recipe);
@@ -148,23 +156,46 @@ CheckSummary check_quantization(const CheckInput& input) {
   const CastGroups groups(record);
   int casts = 0;
   int unruled = 0;  // casts whose scaling is `any`
+  int masters = 0;  // casts that are their own source
   for (const auto& [key, tensor] : record.tensors) {
-    if (!tensor.holds_fp8()) continue;
+    if (!tensor.holds_fp8() || overflowed(key, record)) continue;
     const Quantization& rule = recipe.of(key.name);
     if (!check_fp8_tensor(key, tensor, groups, rule, input)) continue;
     ++casts;
     if (rule.is(Scaling::Kind::kAny)) ++unruled;
+    if (tensor.pieces[0].is_master) ++masters;
   }
-  bool scales = false;
+  int scales = 0;
+  int unreplayed = 0;
   for (const auto& [name, entries] : record.quantizers) {
-    scales =
-        check_quantizer(name, record, captured, groups, recipe.of(name), input.findings) || scales;
+    const Quantization& rule = recipe.of(name);
+    if (check_quantizer(name, record, captured, groups, rule, input.findings)) {
+      ++scales;
+    } else if (rule.is(Scaling::Kind::kDelayed) && !entries.empty()) {
+      ++unreplayed;
+    }
   }
   require_evidence(captured, recipe, input);
   const bool statistics = check_statistics(record, captured, input.spec.exact, input.findings);
 
-  if (casts > 0) return {.basis = "bitwise", .note = note_on_scales(recipe, unruled, casts)};
-  if (scales) return {.basis = "bitwise", .note = "only scales were recorded, and no FP8 weights"};
+  if (casts > 0 || scales > 0) {
+    CheckSummary summary{.basis = "bitwise",
+                         .note = casts > 0 ? note_on_scales(recipe, unruled, casts)
+                                           : "only scales were recorded, and no FP8 weights",
+                         .compared = counted(casts, "FP8 tensor")};
+    if (scales > 0) summary.compared += "; the scales of " + counted(scales, "quantizer");
+    if (statistics) summary.compared += "; statistics";
+    if (masters > 0) {
+      summary.not_compared.push_back(fmt::format(
+          "the casts of {}: no copy in higher precision is kept", counted(masters, "FP8 tensor")));
+    }
+    if (unreplayed > 0) {
+      summary.not_compared.push_back(
+          fmt::format("the delayed scales of {}: the run began at a checkpoint",
+                      counted(unreplayed, "quantizer")));
+    }
+    return summary;
+  }
   if (asks_for_fp8(recipe, record)) {
     input.findings.add({.message = "the recipe asks for FP8, but the record has no FP8 tensors"});
   }

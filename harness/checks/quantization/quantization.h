@@ -24,6 +24,9 @@ class CastGroups {
   std::map<TensorKey, std::vector<Member>> groups_;  // by the group's name for the tensor's
 };
 
+// Whether this is the cast of a gradient that is not finite, at a step that loss scaling skipped.
+bool overflowed(const TensorKey& key, const Record& record);
+
 // Whether each `scale_inv` of `cast` is a usable number, and fits its scale.
 bool check_inverses(const TensorKey& key, const Tensor& cast, Findings& findings);
 

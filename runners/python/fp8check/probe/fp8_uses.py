@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -21,34 +22,41 @@ class Fp8Use:
     boxes: Boxes
     codes: torch.Tensor
     scaling: Scaling
-    may_be_recast: bool = False  # the recipe may pick a new scale for each microbatch
+    may_be_recast: bool = False  # the weight is cast for each microbatch, with a scale that moves
 
     def pieces(self) -> Iterator[tuple[Piece, Scaling]]:
         row = 0
         for piece in pieces(self.codes, self.boxes):
-            yield piece, _scaling_of_rows(self.scaling, row, len(piece.data))
-            row += len(piece.data)
+            rows = math.prod(piece.data.shape[:-1])
+            scaling = _scaling_of_rows(self.scaling, row, rows)
+            if len(self.boxes) > 1:  # they were cast as one matrix, and so share their amaxes
+                group = f"{self.boxes[0].name} at {list(self.boxes[0].origin)}"
+                scaling = replace(scaling, group=group, fields={**scaling.fields, "group_row": row})
+            yield piece, scaling
+            row += rows
 
 
 class Fp8Uses:
     """Keeps a step's first use of each weight, to tell whether later microbatches agree."""
 
     def __init__(self) -> None:
-        self._first: dict[tuple[str, int], tuple[torch.Tensor, torch.Tensor]] = {}
-        self._disagreed: set[tuple[str, int]] = set()
+        self._first: dict[tuple[object, ...], tuple[torch.Tensor, torch.Tensor]] = {}
+        self._disagreed: set[tuple[object, ...]] = set()
 
     def is_news(self, use: Fp8Use) -> bool:
         """True for a first use, and for the first that contradicts it: the checks judge both."""
-        key = (use.role, id(use.boxes))
+        key = (use.role, *((box.name, box.origin) for box in use.boxes))
         codes = use.codes.view(torch.uint8)
         scales = use.scaling.scale_inv if use.scaling.scale is None else use.scaling.scale
         assert scales is not None
+        scales = scales.float()
         if key not in self._first:
             self._first[key] = (codes.clone(), scales.clone())
             return True
         first_codes, first_scales = self._first[key]
-        same = {torch.equal(codes, first_codes), torch.equal(scales, first_scales)}
-        if same == {True} or (same == {False} and use.may_be_recast) or key in self._disagreed:
+        same_scales = torch.equal(scales, first_scales)
+        is_expected = torch.equal(codes, first_codes) if same_scales else use.may_be_recast
+        if is_expected or key in self._disagreed:
             return False
         self._disagreed.add(key)
         return True

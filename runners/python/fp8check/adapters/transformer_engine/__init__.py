@@ -1,22 +1,92 @@
-"""TransformerEngine: its quantized tensors, as its GEMMs receive them."""
+"""TransformerEngine, over its real kernels or our emulation of them."""
 
 from __future__ import annotations
 
-import torch
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from fp8check.adapters.transformer_engine.gemms import GemmCapture
-from fp8check.probe.adapter import Adapter
+import torch
+from torch.distributed.tensor import DTensor
+
+from fp8check import emulation
+from fp8check.adapters.transformer_engine import features, optimizers
+from fp8check.adapters.transformer_engine.gemms import Gemms
+from fp8check.adapters.transformer_engine.layers import Layers, is_delayed, stores_codes
+from fp8check.adapters.transformer_engine.operands import inherits, members_of
+from fp8check.adapters.transformer_engine.scales import Scales
+from fp8check.adapters.transformer_engine.statistics import Statistics
+from fp8check.probe.adapter import Adapter, OptimizerState, library_class
 from fp8check.probe.source import Source
+
+if TYPE_CHECKING:
+    from fp8check.probe.session import Probe
 
 
 class TransformerEngine(Adapter):
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._layers = Layers(probe)
+        self._scales = Scales(probe, self._layers)
+
+    def prepare(self) -> None:
+        if self.settings.exact or self.settings.cpu_for_cuda:
+            emulation.install()
+
+    def widen(self) -> None:
+        emulation.widen()
+
     def install(self) -> None:
-        GemmCapture(self.probe).install()
+        self._layers.install()
+        self._scales.install()
+        Gemms(self.probe, self._layers, self._scales).install()
+        Statistics(self.probe, self._layers).install()
+        features.install(self.probe, self._layers)
 
     def adopt(self, source: Source) -> None:
-        if self.settings.exact:
+        if emulation.is_active():
+            self.probe.note("TransformerEngine's kernels were emulated")
+        elif self.settings.exact:  # it was imported before the probe started
             source.refuse_kernels("transformer_engine", "TransformerEngine")
+        self._layers.adopt(source)
+
+    def end_step(self) -> None:
+        self._scales.write()
+
+    def read_optimizer(
+        self, optimizer: torch.optim.Optimizer, group: Mapping[str, Any], tensor: torch.Tensor
+    ) -> OptimizerState | None:
+        kind = library_class(optimizer, "transformer_engine")
+        if stores_codes(tensor) and not getattr(optimizer, "master_weights", False):
+            # Each of its in-place operators rounds the weight again.
+            return OptimizerState({"algorithm": f"{type(optimizer).__name__} on quantized weights"})
+        if kind is not None and inherits(optimizer, "FusedAdam"):
+            return optimizers.read_adam(optimizer, group, tensor)
+        if kind is not None and inherits(optimizer, "FusedSGD"):
+            return optimizers.read_sgd(optimizer, group, tensor)
+        return None
 
     def dequantize(self, parameter: torch.Tensor) -> torch.Tensor | None:
-        is_quantized = any(base.__name__ == "QuantizedTensor" for base in type(parameter).__mro__)
-        return parameter.dequantize() if is_quantized else None
+        if isinstance(parameter, DTensor):
+            values = self.dequantize(parameter._local_tensor)
+            if values is None:
+                return None
+            return DTensor.from_local(
+                values,
+                parameter.device_mesh,
+                parameter.placements,
+                shape=parameter.shape,
+                stride=parameter.stride(),
+            )
+        if inherits(parameter, "GroupedTensor"):
+            members = members_of(parameter)
+            if stores_codes(parameter):
+                members = [member.dequantize(dtype=parameter.dtype) for member in members]
+            return torch.stack(members)
+        return parameter.dequantize() if stores_codes(parameter) else None
+
+    def quantize_into(self, parameter: torch.Tensor, values: torch.Tensor) -> None:
+        local, values = (getattr(each, "_local_tensor", each) for each in (parameter, values))
+        if is_delayed(quantizer := getattr(local, "_quantizer", None)):
+            assert quantizer is not None
+            quantizer.amax.zero_()  # it holds that of the weights that are replaced
+        local.copy_(values)

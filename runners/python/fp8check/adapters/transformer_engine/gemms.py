@@ -1,68 +1,135 @@
-"""Captures the weight operands of TransformerEngine's FP8 GEMMs.
-
-Written against the source of TransformerEngine 2.20, and tested only against stand-ins.
-"""
+"""Records the operands of TransformerEngine's GEMMs, as each GEMM receives them."""
 
 from __future__ import annotations
 
 import functools
+import inspect
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from fp8check.adapters.transformer_engine.tensors import read_operand, scale_addresses
-from fp8check.patching import Arguments, Function, defines, observe, when_imported, wrap
-from fp8check.probe.fp8_uses import UNKNOWN_WEIGHT, Fp8Use
+from fp8check.adapters.transformer_engine.layers import Layer, Layers, Operand, Slot, is_delayed
+from fp8check.adapters.transformer_engine.operands import (
+    inherits,
+    members_of,
+    quantized_part,
+    read_cast,
+)
+from fp8check.adapters.transformer_engine.scales import Scales
+from fp8check.patching import Arguments, Function, defines, when_imported, wrap
+from fp8check.probe.fp8_uses import Fp8Use
 from fp8check.probe.session import Probe
+from fp8check.record import Scaling
 
-_ROLES = {"TN": "fp8", "NN": "fp8_columnwise"}  # by GEMM layout; wgrad, NT, has no weight
+_GEMMS = ("general_gemm", "general_grouped_gemm", "general_grouped_gemm_for_grouped_tensor")
+# By a GEMM's layout: its name, and its operands A and B.
+_LAYOUTS: dict[str, tuple[str, Operand, Operand]] = {
+    "TN": ("fprop", "weight", "input"),
+    "NN": ("dgrad", "weight", "grad_output"),
+    "NT": ("wgrad", "input", "grad_output"),
+}
 
 
-class GemmCapture:
-    def __init__(self, probe: Probe) -> None:
+class Gemms:
+    def __init__(self, probe: Probe, layers: Layers, scales: Scales) -> None:
         self._probe = probe
-        # Backward may get another Python object for the same weight, but with the same scales.
-        self._weight_at: dict[int, torch.Tensor] = {}
+        self._layers = layers
+        self._scales = scales
 
     def install(self) -> None:
-        when_imported("transformer_engine.pytorch.module.base", self._patch_weight_cast)
-        when_imported("transformer_engine.pytorch.cpp_extensions.gemm", self._patch_gemms)
+        when_imported("transformer_engine.pytorch.cpp_extensions.gemm", self._patch)
 
-    def _patch_weight_cast(self, base: ModuleType) -> None:
-        older = "TransformerEngineBaseModule.get_weight_workspace"
-        wrap(base, older if defines(base, older) else "quantize_weight", self._cast_weight)
+    def _patch(self, module: ModuleType) -> None:
+        for name in _GEMMS:
+            if name == _GEMMS[0] or defines(module, name):
+                signature = inspect.signature(getattr(module, name))
+                wrap(module, name, functools.partial(self._gemm, signature))
 
-    def _patch_gemms(self, gemm: ModuleType) -> None:
-        observe(gemm, "general_gemm", self._before_gemm)
-        observe(gemm, "general_grouped_gemm", self._before_gemm)
-
-    def _cast_weight(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def _gemm(
+        self, signature: inspect.Signature, original: Function, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        # An overlapped all-gather fills its operand only while the GEMM runs.
         result = original(*args, **kwargs)
-        operand = result[0] if isinstance(result, tuple) else result
-        for address in scale_addresses(operand):
-            self._weight_at[address] = kwargs["tensor"]
+        call = signature.bind(*args, **kwargs).arguments
+        if call.get("ub") is not None:
+            for feature in ("overlap.tp", "tp", "sp"):
+                self._probe.count(feature)
+        with self._probe.working():
+            is_quantized = self._read(call)
+        if is_quantized:
+            self._probe.count("fp8")
+            self._probe.count(f"fp8.{_LAYOUTS[call.get('layout', 'TN')][0]}")
         return result
 
-    def _before_gemm(self, call: Arguments) -> None:
-        if call.get("ub") is not None:
-            self._probe.count("overlap.tp")
-        for operand in call["A"] if isinstance(call["A"], list | tuple) else [call["A"]]:
-            if addresses := scale_addresses(operand):
-                self._probe.count("fp8")
-                if call["layout"] in _ROLES and self._probe.is_capturing:
-                    self._capture(_ROLES[call["layout"]], operand, addresses)
+    def _read(self, call: Arguments) -> bool:
+        """Whether any operand is quantized."""
+        layout = call.get("layout", "TN")
+        _, first, second = _LAYOUTS[layout]
+        a_columnwise, b_columnwise = layout[0] == "N", layout[1] == "T"
+        a_side = list(self._matrices(call["A"], columnwise=a_columnwise))
+        b_side = list(self._matrices(call["B"], columnwise=b_columnwise))
+        for index, (tensor, layer) in enumerate(a_side):
+            if tensor is not None and first == "weight":
+                self._weight(tensor, layer, columnwise=a_columnwise)
+            if tensor is not None and layer is not None:
+                self._scales.add_use(Slot(layer, first), tensor, columnwise=a_columnwise)
+            # An operand may come quantized from the module before, with that one's quantizer.
+            other, own = b_side[index] if index < len(b_side) else (None, None)
+            if other is not None and (owner := layer or own) is not None:
+                self._scales.add_use(Slot(owner, second), other, columnwise=b_columnwise)
+        return any(tensor is not None for tensor, _ in a_side + b_side)
 
-    def _capture(self, role: str, operand: Any, addresses: list[int]) -> None:
-        assert self._probe.source is not None
-        weight = next((self._weight_at[key] for key in addresses if key in self._weight_at), None)
-        if weight in self._probe.source.layout:
-            self._probe.capture_fp8(functools.partial(self._use, role, weight, operand))
+    def _matrices(self, operand: Any, *, columnwise: bool) -> Iterator[tuple[Any, Layer | None]]:
+        """Each matrix of an operand, or None for one in high precision, and its layer."""
+        if isinstance(operand, list | tuple):
+            for member in operand:
+                yield from self._matrices(member, columnwise=columnwise)
+        elif inherits(operand, "GroupedTensorStorage"):
+            slot = self._layers.slot_of(operand)
+            layers = [slot.layer, *slot.layer.others] if slot else [None] * operand.num_tensors
+            members = (quantized_part(each, columnwise=columnwise) for each in members_of(operand))
+            yield from zip(members, layers, strict=True)
         else:
-            self._probe.note(UNKNOWN_WEIGHT)
+            tensor = quantized_part(operand, columnwise=columnwise)
+            slot = self._layers.slot_of(tensor)
+            yield tensor, slot.layer if slot else None
 
-    def _use(self, role: str, weight: torch.Tensor, operand: Any) -> Fp8Use:
-        assert self._probe.source is not None
-        # A master reaches FP8 through the model's dtype, also with FP8 parameters.
-        codes, scaling = read_operand(operand, weight, columnwise=role == "fp8_columnwise")
-        return Fp8Use(role, self._probe.source.layout[weight], codes, scaling, may_be_recast=True)
+    def _weight(self, tensor: Any, layer: Layer | None, *, columnwise: bool) -> None:
+        if not self._probe.is_capturing:
+            return
+        if layer is None:
+            self._probe.refuse(
+                "a TransformerEngine GEMM got an FP8 weight that none of its modules or ops had "
+                "cast, so the probe cannot name it: run it through te.Linear or te.ops, outside "
+                "torch.compile"
+            )
+        if not layer.boxes:
+            self._probe.refuse(
+                f"the FP8 weight {layer.label} is in no model that the probe follows: pass every "
+                "model that runs in FP8 to fp8check.attach"
+            )
+        self._probe.capture_fp8(functools.partial(self._use, tensor, layer, columnwise))
+
+    def _use(self, tensor: Any, layer: Layer, columnwise: bool) -> Fp8Use:
+        cast = read_cast(tensor, columnwise=columnwise)
+        source = self._probe.source
+        assert source is not None
+        via, fields = layer.dtype, dict[str, object]()
+        stored = layer.stored() if layer.stored else None
+        if stored is not None and any(master.weight is stored for master in source.masters):
+            # FusedAdam casts its own master straight to FP8. Other optimizers keep none.
+            states = (optimizer.state.get(stored, {}) for optimizer in source.optimizers)
+            via = torch.float32
+            if not any("master_param" in state for state in states):
+                fields["is_master"] = True
+        if cast.tensor_scale is not None:
+            fields |= {"format": cast.format, "tensor_scale": cast.tensor_scale}
+        return Fp8Use(
+            "fp8_columnwise" if columnwise else "fp8",
+            layer.boxes,
+            cast.codes.reshape(-1, *layer.boxes[0].size[1:]),
+            Scaling(scale_inv=cast.scale_inv, block=cast.block, via=via, fields=fields),
+            may_be_recast=layer.stored is None and is_delayed(tensor._quantizer),
+        )

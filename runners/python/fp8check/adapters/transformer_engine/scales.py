@@ -1,0 +1,117 @@
+"""Each quantizer's format, amax and scale, for the record's `scales` lines."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from fp8check.adapters.transformer_engine.layers import Layers, Slot, is_delayed
+from fp8check.adapters.transformer_engine.operands import decoded_range, format_of
+from fp8check.patching import when_imported
+from fp8check.probe.session import Probe
+from fp8check.record import ScaleEntry
+
+
+@dataclass(frozen=True)
+class _Entries:
+    slots: list[Slot]
+    # The amaxes, then the scales unless there are tiles. They stay on the GPU until the step ends.
+    numbers: torch.Tensor
+    format: str | None = None  # None under delayed scaling, whose GEMMs tell it
+
+
+class Scales:
+    """Under delayed scaling an entry is what an update found. Otherwise it is a GEMM's operand."""
+
+    def __init__(self, probe: Probe, layers: Layers) -> None:
+        self._probe = probe
+        self._layers = layers
+        self._entries: list[_Entries] = []
+        self._used: set[Slot] = set()  # in this step
+        self._formats: dict[Slot, str] = {}  # of the delayed quantizers that have reached a GEMM
+
+    def install(self) -> None:
+        def patch(base: ModuleType) -> None:
+            # The class has moved between modules, and all versions import it here.
+            manager = base.FP8GlobalStateManager
+            update = manager.reduce_and_update_fp8_tensors.__func__
+
+            def updating(cls: type, forward: bool = True) -> None:
+                self._before_update(forward)
+                update(cls, forward)
+
+            manager.reduce_and_update_fp8_tensors = classmethod(updating)
+
+        when_imported("transformer_engine.pytorch.module.base", patch)
+
+    def add_use(self, slot: Slot, tensor: Any, *, columnwise: bool) -> None:
+        if slot.layer.is_evaluating:
+            return
+        is_first = slot not in self._used
+        self._used.add(slot)
+        if slot in self._layers.delayed and is_delayed(tensor._quantizer):
+            self._formats[slot] = format_of(tensor._fp8_dtype)
+        elif is_first or not (columnwise or slot.operand == "weight"):
+            name, *numbers = decoded_range(tensor, columnwise=columnwise)
+            known = [number.float() for number in numbers if number is not None]
+            self._entries.append(_Entries([slot], torch.cat(known), name))
+
+    def write(self) -> None:
+        """Adds the step's lines, with one wait for the GPU."""
+        self._add_idle_updates()
+        if not self._entries:
+            return
+        device = self._entries[0].numbers.device
+        numbers = iter(torch.cat([each.numbers.to(device) for each in self._entries]).tolist())
+        # A line holds one entry of each quantizer, whose lines must keep their order.
+        lines: dict[tuple[int, str | None, str | None], dict[str, ScaleEntry]] = {}
+        turns: Counter[str] = Counter()
+        for each in self._entries:
+            amaxes = [next(numbers) for _ in each.slots]
+            has_scales = len(each.numbers) > len(each.slots)
+            scales = [next(numbers) if has_scales else None for _ in each.slots]
+            for slot, amax, scale in zip(each.slots, amaxes, scales, strict=True):
+                if (code_format := each.format or self._formats.get(slot)) is None:
+                    continue  # its GEMMs have all run in high precision
+                amax_is: str | None = "decoded"
+                ranks = None
+                if each.format is None:
+                    is_carried = slot.operand == "weight" and slot.layer.is_recast_in_backward
+                    amax_is, ranks = "carried" if is_carried else None, slot.layer.amax_ranks
+                for name in slot.names():
+                    line = lines.setdefault((turns[name], amax_is, ranks), {})
+                    line[name] = (code_format, amax, scale)
+                    turns[name] += 1
+        for key in sorted(lines, key=lambda key: key[0]):
+            self._probe.record.scales(lines[key], amax_is=key[1], ranks=key[2])
+        self._entries, self._used = [], set()
+
+    def _before_update(self, forward: bool) -> None:
+        """Before the reduction, so that the harness can repeat it."""
+        slots = [
+            slot for slot in self._layers.delayed if (slot.operand != "grad_output") == forward
+        ]
+        with self._probe.working():
+            self._add_state(slots)
+
+    def _add_state(self, slots: list[Slot], *, idle: bool = False) -> None:
+        if slots:
+            quantizers = [self._layers.delayed[slot] for slot in slots]
+            amaxes = torch.cat([quantizer.amax.reshape(1) for quantizer in quantizers])
+            scales = torch.cat([quantizer.scale.reshape(1) for quantizer in quantizers])
+            numbers = torch.cat([torch.zeros_like(amaxes) if idle else amaxes, scales])
+            self._entries.append(_Entries(slots, numbers.float()))
+
+    def _add_idle_updates(self) -> None:
+        """States the scales that were used, but that no update has shown."""
+        used = [slot for slot in self._layers.delayed if slot in self._used]
+        updated = {slot for each in self._entries for slot in each.slots}
+        # The replay then expects the scale to move, and finds that it did not.
+        self._add_state([slot for slot in used if slot not in updated])
+        # FSDP2 casts a weight again for backward, after forward's update.
+        recast = [s for s in used if s.operand == "weight" and s.layer.is_recast_in_backward]
+        self._add_state(recast, idle=True)

@@ -1,0 +1,62 @@
+"""Runs train.py with the case's `fault` put into the real library."""
+
+import dataclasses
+
+import train
+import transformer_engine_torch as tex
+from transformer_engine.common.recipe import Format
+from transformer_engine.pytorch.module import base
+
+
+def amax_not_reduced():
+    base.FP8GlobalStateManager.reduce_tensor_across_group_op_max = lambda tensor, group: None
+
+
+def margin_of_4():
+    update = tex.fused_amax_and_scale_update_after_reduction
+    tex.fused_amax_and_scale_update_after_reduction = lambda *given: update(*given[:-1], 4.0)
+
+
+def gradients_in_e4m3():
+    create = base.RecipeState.create
+
+    def create_in_e4m3(recipe, **options):
+        return create(dataclasses.replace(recipe, fp8_format=Format.E4M3), **options)
+
+    base.RecipeState.create = create_in_e4m3
+
+
+def gradient_scales_stand_still():
+    update = base.FP8GlobalStateManager.reduce_and_update_fp8_tensors
+    base.FP8GlobalStateManager.reduce_and_update_fp8_tensors = lambda forward: forward and update()
+
+
+def history_not_loaded():
+    base.TransformerEngineBaseModule.set_extra_state = lambda module, state: None
+
+
+def cached_weight_spoilt():
+    def spoil(module, arguments):
+        if not arguments[1]:
+            module.first._fp8_workspaces["weight"]._data[0, 0] ^= 1
+            module.first._fp8_workspaces["weight"]._scale_inv *= 2
+
+    make = train.MODELS["modules"]
+
+    def make_spoilt():
+        model = make()
+        model.register_forward_pre_hook(spoil)
+        return model
+
+    train.MODELS["modules"] = make_spoilt
+
+
+def model_out_of_sight():
+    forward = train.Modules.forward
+    hidden = train.te.Linear(train.WIDTH, train.WIDTH, **train.BF16)
+    train.Modules.forward = lambda model, x, cache: hidden(forward(model, x, cache))
+
+
+if train.case.fault != "none":
+    globals()[train.case.fault]()
+train.main()

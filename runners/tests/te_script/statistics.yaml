@@ -1,0 +1,12 @@
+statistics:
+  enabled: true
+  layers: {layer_name_regex_pattern: .*}
+  transformer_engine:
+    LogTensorStats:
+      enabled: true
+      tensors: [weight, activation, gradient]
+      stats: [min, max, mean, std, l1_norm, l2_norm, cur_amax, dynamic_range]
+    LogFp8TensorStats:
+      enabled: true
+      tensors: [weight, activation, gradient]
+      stats: [underflows%, mse]
