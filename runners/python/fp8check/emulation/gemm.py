@@ -94,7 +94,7 @@ def generic_gemm(
 ) -> list[Any]:
     """Returns the result, the bias's gradient, the GELU's input and `extra_output`."""
     if comm_overlap is not None:
-        B = comm_overlap.before_gemm(B, comm_type, bulk_overlap, extra_output)
+        comm_overlap.before_gemm(B, comm_type, bulk_overlap, extra_output)
     dtype = stored_as(A.dtype if output_dtype is None else output_dtype)
     result = product(A, transA, B, transB)
     if alpha != 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import struct
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -40,6 +41,29 @@ def as_kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
 
     uncompiled: Callable[_Arguments, _Result] = torch.compiler.disable(kernel)
     return uncompiled
+
+
+def added_later(*names: str) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:
+    """Names the positional parameters that older releases do not pass, oldest first.
+
+    A call that is k arguments short gets None for the last k of them.
+    """
+
+    def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:
+        parameters = list(inspect.signature(function).parameters)
+
+        @functools.wraps(function, assigned=("__module__", "__name__", "__doc__"))
+        def filled(*args: Any) -> _Result:
+            arguments, short = list(args), len(parameters) - len(args)
+            if 0 < short <= len(names):
+                for position in sorted(map(parameters.index, names[-short:])):
+                    arguments.insert(position, None)
+            return function(*arguments)
+
+        del filled.__wrapped__  # its signature is not the function's
+        return filled
+
+    return decorate
 
 
 def lacking(what: str) -> UnsupportedError:

@@ -12,28 +12,37 @@ from typing import NoReturn
 from fp8check.emulation import (
     activations,
     attention,
+    cross_entropy,
+    dropout,
     enums,
     gemm,
     machine,
     norms,
     optimizers,
+    packed_sequences,
+    padding,
+    permutation,
     quantize,
+    rope,
+    router,
     softmax,
+    user_buffers,
 )
 from fp8check.emulation.kernel import as_kernel, lacking
-from fp8check.emulation.recipes import block, mxfp8, nvfp4, per_tensor
+from fp8check.emulation.recipes import block, mxfp8, nvfp4_fragments, per_tensor
 
-# Each lists in `__all__` what it provides, under the names of the real module.
+# Each lists in `__all__` what it provides, under the real names.
 _COMPILED_PARTS = (
-    *(enums, machine, quantize, per_tensor, block, mxfp8, nvfp4, gemm),
-    *(norms, activations, softmax, attention, optimizers),
+    *(enums, machine, quantize, per_tensor, block, mxfp8, nvfp4_fragments, gemm, user_buffers),
+    *(norms, activations, dropout, softmax, rope, attention, packed_sequences),
+    *(router, permutation, padding, optimizers),
 )
-_TRITON_PARTS: dict[str, tuple[ModuleType, ...]] = {
-    "cross_entropy": (),
+_TRITON_PARTS = {
+    "cross_entropy": (cross_entropy,),
     "grouped_dbias_dscales": (),
     "mhc": (),
-    "pad": (),
-    "permutation": (),
+    "pad": (padding,),
+    "permutation": (permutation,),
 }
 
 # TransformerEngine looks these up to learn whether a vendor's plug-in is loaded.

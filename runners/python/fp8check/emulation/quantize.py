@@ -100,12 +100,14 @@ def create_empty_quantized_tensor(
     arguments = {name: arguments[name] for name in arguments.keys() & _parameters(storage_class)}
     if quantizer.internal:
         return storage_class(**arguments)
-    return tensor_class(shape=tuple(shape), dtype=dtype, device=device, **arguments)
+    if "device" in _parameters(tensor_class.__bases__[1]):
+        arguments["device"] = device
+    return tensor_class(shape=tuple(shape), dtype=dtype, **arguments)
 
 
 @functools.cache
-def _parameters(storage_class: type) -> frozenset[str]:
-    return frozenset(inspect.signature(storage_class.__new__).parameters)
+def _parameters(kind: type) -> frozenset[str]:
+    return frozenset(inspect.signature(kind.__new__).parameters)
 
 
 def _refit(tensor: Any, quantizer: Any, device: torch.device) -> None:

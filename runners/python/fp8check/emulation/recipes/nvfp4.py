@@ -44,8 +44,6 @@ from fp8check.emulation.recipes.base import (
 )
 from fp8check.probe.settings import read_settings
 
-__all__: list[str] = []
-
 BLOCK = 16
 E4M3 = 7
 _ROW = (1, BLOCK)
