@@ -32,6 +32,8 @@ constexpr RoleTraits kActivationRole{Role::kActivation, "activation", TensorKind
                                      Pass::kForward, Stage::kForward, Presence::kEither, true};
 constexpr RoleTraits kGradientRole{Role::kGradient, "gradient", TensorKind::kGradient,
                                    Pass::kBackward, Stage::kBackward, Presence::kEither, true};
+constexpr RoleTraits kInspectedRole{Role::kInspected, "inspected", TensorKind::kOther,
+                                    Pass::kBackward, Stage::kBackward, Presence::kOwnRun, true};
 
 constexpr std::array<RoleTraits, Role::kOther + 1> kRoles{{
     {Role::kInitial, "initial", TensorKind::kWeight, Pass::kForward, Stage::kBefore, Presence::kOwnRun},
@@ -49,6 +51,9 @@ constexpr std::array<RoleTraits, Role::kOther + 1> kRoles{{
     kGradientRole,
     operand_role(Role::kGradientFp8, "gradient_fp8", kGradientRole, false),
     operand_role(Role::kGradientFp8Columnwise, "gradient_fp8_columnwise", kGradientRole, true),
+    kInspectedRole,
+    operand_role(Role::kInspectedFp8, "inspected_fp8", kInspectedRole, false),
+    operand_role(Role::kInspectedFp8Columnwise, "inspected_fp8_columnwise", kInspectedRole, true),
     {Role::kGrad, "grad", TensorKind::kGradient, Pass::kBackward, Stage::kBackward, Presence::kBoth, false, true},
     {Role::kUpdated, "updated", TensorKind::kWeight, Pass::kUpdate, Stage::kAfter},
     {Role::kBuffer, "buffer", TensorKind::kBuffer, Pass::kUpdate, Stage::kAfter, Presence::kIfTheirs},

@@ -60,6 +60,9 @@ class Role {
     kGradient,
     kGradientFp8,
     kGradientFp8Columnwise,
+    kInspected,  // what a trainer took statistics of, as each rank held it
+    kInspectedFp8,
+    kInspectedFp8Columnwise,
     kGrad,
     kUpdated,
     kBuffer,

@@ -173,6 +173,13 @@ class RankReader {
     StatedStatistics stated{
         {step_of(line), line.text("name"), Role::named(line.text("role"))}, rank_, via_field(line)};
     if (line.has("block")) stated.block = tile_field(line, "block");
+    if (line.has("ranks")) {
+      if (!line.at("ranks").is_array()) line.refuse("`ranks` must be a list of ranks");
+      for (const Json& rank : line.at("ranks")) {
+        if (!rank.is_number_unsigned()) line.refuse("`ranks` must be a list of ranks");
+        stated.ranks.insert(rank.get<int>());
+      }
+    }
     if (line.has("computed_in")) {
       stated.computed_in = dtype_named(line.choice("computed_in", {"BF16", "F16", "F32"}));
     }

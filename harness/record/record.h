@@ -76,6 +76,7 @@ struct StatedStatistics {
   Dtype via = Dtype::kF32;
   Tile block{1, 32};
   Dtype computed_in = Dtype::kF32;
+  std::set<int> ranks;  // whose microbatches count; empty for all
   std::map<std::string, double> values;
 };
 

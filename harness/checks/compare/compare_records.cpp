@@ -238,6 +238,7 @@ void Comparison::statistics(const Record& ours, const Record& theirs) {
     their_values[line.tensor].insert(line.values.begin(), line.values.end());
   }
   for (const StatedStatistics& line : ours.statistics) {
+    if (line.tensor.role.traits().presence == Presence::kOwnRun) continue;
     const std::map<std::string, double>& other = their_values[line.tensor];
     for (const auto& [name, value] : line.values) {
       // These hang on elements that are 0 but for noise, or on a sum that may cancel.

@@ -159,6 +159,10 @@ CheckSummary check_quantization(const CheckInput& input) {
   int masters = 0;  // casts that are their own source
   for (const auto& [key, tensor] : record.tensors) {
     if (!tensor.holds_fp8() || overflowed(key, record)) continue;
+    if (key.role.source() == Role::kInspected) {  // its name is the trainer's own, and in no rule
+      check_fp8_tensor(key, tensor, groups, Quantization(scalings().front()), input);
+      continue;
+    }
     const Quantization& rule = recipe.of(key.name);
     if (!check_fp8_tensor(key, tensor, groups, rule, input)) continue;
     ++casts;

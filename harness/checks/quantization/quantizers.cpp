@@ -214,7 +214,8 @@ void tie_to_casts(int step, const std::string& name, const Record& record, const
   for (auto at = record.tensors.lower_bound({step, name});
        at != record.tensors.end() && at->first.step == step && at->first.name == name; ++at) {
     const auto& [key, cast] = *at;
-    if (!cast.holds_fp8() || overflowed(key, record)) continue;
+    if (!cast.holds_fp8() || overflowed(key, record) || key.role.source() == Role::kInspected)
+      continue;
     if (!rule.is(Scaling::Kind::kDelayed) ||
         tie_delayed_scale(key, cast, {first, last}, findings)) {
       tie_amax(key, cast, {first, last}, record, groups, findings);

@@ -24,12 +24,16 @@ using Microbatches = std::vector<std::pair<TensorKey, const Tensor*>>;
 constexpr double kNoMinimum = std::numeric_limits<double>::infinity();
 
 // Empty unless all are there and whole.
-Microbatches microbatches_of(const Record& record, const TensorKey& key) {
+Microbatches microbatches_of(const Record& record, const StatedStatistics& stated) {
+  const TensorKey& key = stated.tensor;
   Microbatches parts;
   for (auto part = record.tensors.lower_bound(key);
        part != record.tensors.end() && part->first.step == key.step &&
        part->first.name == key.name && part->first.role == key.role;
        ++part) {
+    const auto counts = [&](const Piece& piece) { return stated.ranks.contains(piece.rank); };
+    const std::vector<Piece>& pieces = part->second.pieces;
+    if (!stated.ranks.empty() && std::none_of(pieces.begin(), pieces.end(), counts)) continue;
     if (part->second.gap) return {};
     parts.emplace_back(part->first, &part->second);
   }
@@ -103,8 +107,8 @@ void recompute_plain(const Microbatches& parts, const StatedStatistics& stated,
   }
 }
 
-void recompute_fp8(const Microbatches& parts, const Record& record, Dtype via, bool columnwise,
-                   RecomputedValues& values) {
+void recompute_fp8(const Microbatches& parts, const Record& record, const StatedStatistics& stated,
+                   bool columnwise, RecomputedValues& values) {
   // An element at the very limit overflows or not by the rounding of the comparison.
   constexpr double kEdge = 1e-6;
   double count = 0, lost = 0, surely_over = 0, maybe_over = 0, errors = 0, squares = 0;
@@ -116,7 +120,7 @@ void recompute_fp8(const Microbatches& parts, const Record& record, Dtype via, b
     Chunk<uint8_t> codes;
     Chunk<float> inverses;
     const int64_t elements = source->count();
-    for_each_value(*source, via, [&, cast](int64_t at, double value) {
+    for_each_value(*source, stated.via, [&, cast](int64_t at, double value) {
       if (at % kChunk == 0)
         reader.codes(at, std::min(kChunk, elements - at), codes.data(), inverses.data());
       const Dtype format = cast->pieces[0].dtype;
@@ -126,7 +130,10 @@ void recompute_fp8(const Microbatches& parts, const Record& record, Dtype via, b
       lost += static_cast<int>(value != 0) - static_cast<int>(code != 0);
       surely_over += static_cast<int>(std::abs(value) > largest_of(format) * inverse * (1 + kEdge));
       maybe_over += static_cast<int>(std::abs(value) > largest_of(format) * inverse * (1 - kEdge));
-      errors += (value - code * inverse) * (value - code * inverse);
+      const bool is_narrow = stated.computed_in != Dtype::kF32;
+      const double error =
+          value - (is_narrow ? round_via(code * inverse, stated.computed_in) : code * inverse);
+      errors += error * error;
       squares += value * value;
       inverse_range.add(inverse);
     });
@@ -156,10 +163,10 @@ bool is_known_statistic(std::string_view name) {
 
 RecomputedValues recompute(const StatedStatistics& stated, const Record& record) {
   RecomputedValues values;
-  const Microbatches parts = microbatches_of(record, stated.tensor);
+  const Microbatches parts = microbatches_of(record, stated);
   recompute_plain(parts, stated, values);
   for (const bool columnwise : {false, true})
-    recompute_fp8(parts, record, stated.via, columnwise, values);
+    recompute_fp8(parts, record, stated, columnwise, values);
   return values;
 }
 
@@ -185,14 +192,20 @@ bool check_statistics(const Record& record, const std::set<int>& captured, bool 
   // Trainers compute statistics in fp32, or in `exact` from fp32 values.
   const double least_tolerance = exact ? 1e-5 : 1e-3;
   // Every rank may state the same line.
-  std::set<std::tuple<TensorKey, Dtype, Tile, std::map<std::string, double>>> checked;
+  std::set<std::tuple<TensorKey, Dtype, Tile, std::set<int>, std::map<std::string, double>>>
+      checked;
   bool compared = false;
   for (const StatedStatistics& stated : record.statistics) {
+    // A gradient that overflowed has no finite statistics.
+    if (record.skipped.contains(stated.tensor.step) &&
+        stated.tensor.role.traits().stage == Stage::kBackward)
+      continue;
     const auto finite = [](const auto& entry) { return std::isfinite(entry.second); };
     const bool at_capture = captured.contains(stated.tensor.step) &&
                             std::all_of(stated.values.begin(), stated.values.end(), finite);
     if (at_capture &&
-        !checked.emplace(stated.tensor, stated.via, stated.block, stated.values).second)
+        !checked.emplace(stated.tensor, stated.via, stated.block, stated.ranks, stated.values)
+             .second)
       continue;
     const RecomputedValues own = at_capture ? recompute(stated, record) : RecomputedValues();
     // In a narrow type, the terms, their sum and what is made of it are each rounded.
