@@ -2,10 +2,13 @@
 
 import dataclasses
 
+import torch
 import train
 import transformer_engine_torch as tex
 from transformer_engine.common.recipe import Format
 from transformer_engine.pytorch.module import base
+
+from fp8check.adapters.transformer_engine import gemms, layers, scales
 
 
 def amax_not_reduced():
@@ -55,6 +58,34 @@ def model_out_of_sight():
     forward = train.Modules.forward
     hidden = train.te.Linear(train.WIDTH, train.WIDTH, **train.BF16)
     train.Modules.forward = lambda model, x, cache: hidden(forward(model, x, cache))
+
+
+def adapter_off():
+    gemms.Gemms._read = scales.Scales._before_update = layers.Layers._update = lambda *_: None
+
+
+def waiting_forbidden():
+    """For a GPU: between captured steps, any wait of the adapter's inside a step is an error."""
+
+    def strictly(method):
+        def call(part, *arguments):
+            torch.cuda.set_sync_debug_mode(0 if part._probe.is_capturing else "error")
+            result = method(part, *arguments)
+            torch.cuda.set_sync_debug_mode(0)
+            return result
+
+        return call
+
+    gemms.Gemms._read = strictly(gemms.Gemms._read)
+    scales.Scales._before_update = strictly(scales.Scales._before_update)
+    layers.Layers._update = strictly(layers.Layers._update)
+
+
+def statistic_of_half():
+    from transformer_engine.debug.features.utils.stats_computation import STATS
+
+    compute, combine = STATS["l1_norm"]
+    STATS["l1_norm"] = (compute, lambda buffers: combine(buffers[:1]))
 
 
 if train.case.fault != "none":

@@ -25,6 +25,8 @@ keys:
   inspect: {type: enum, values: [off, statistics, overrides], default: off}
   resume_at: {type: int, default: 0}
   fault: {type: string, default: none}
+requires:
+  - {when: "device == cuda and fp8 in [mxfp8, nvfp4]", compute_capability: "10.0"}
 features:
   fp8: on
   recompute: recompute
