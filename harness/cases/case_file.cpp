@@ -22,6 +22,7 @@ void read_config(const Node& node, CaseFile& file) {
     file.config[key] = value;
     file.keys.add_undeclared(key);
   }
+  for (const Node& entry : node.entries()) file.places[entry.key] = entry.key_where;
 }
 
 void read_matrix(const Node& node, CaseFile& file) {
@@ -32,6 +33,7 @@ void read_matrix(const Node& node, CaseFile& file) {
     problems.attempt([&] {
       const Axis& axis =
           file.axes.emplace_back(read_axis(entry, file.trainer.keys, file.path.parent_path()));
+      for (const auto& [key, where] : axis.places) file.places[key] = where;
       for (const auto& [name, preset] : axis.presets) {
         file.keys.keys[axis.name].type = Key::Type::kEnum;
         file.keys.keys[axis.name].values.push_back(name);
@@ -65,8 +67,10 @@ void read_exclude(const Node& node, CaseFile& file) {
 void read_include(const Node& node, CaseFile& file) {
   for (const Node& row : node.items()) {
     file.include.push_back({read_settings(row, file.keys), row.where});
-    for (const auto& setting : file.include.back().settings)
-      file.keys.add_undeclared(setting.first);
+    for (const Node& entry : row.entries()) {
+      file.keys.add_undeclared(entry.key);
+      file.places.emplace(entry.key, entry.key_where);
+    }
   }
 }
 
@@ -151,29 +155,6 @@ void check_expressions(const CaseFile& file) {
   problems.throw_if_any();
 }
 
-// A manifest may reset keys that a file does not set, so with no declared keys a misspelt one is no
-// error. But the axis that was meant is then compared with nothing.
-Strings misspelt_resets(const CaseFile& file) {
-  Strings doubts;
-  for (const auto& [role, rules] :
-       {std::pair("baseline", &file.trainer.baseline), std::pair("twin", &file.trainer.twin)}) {
-    Strings reset, kept;
-    for (const ResetRule& rule : *rules) std::ranges::copy(rule.set.keys(), back_inserter(reset));
-    for (const Axis& axis : file.axes) {
-      if (!is_in(axis.name, reset)) kept.push_back(axis.name);
-    }
-    for (const std::string& key : reset) {
-      // Any two names such as `cp` and `ep` look alike.
-      if (file.keys.find(key) != nullptr || key.size() <= 2) continue;
-      const auto meant = nearest(key, kept);
-      if (!meant) continue;
-      doubts.push_back(fmt::format("`{}` resets `{}`, which no case has, and not the axis `{}`",
-                                   role, key, *meant));
-    }
-  }
-  return doubts;
-}
-
 }  // namespace
 
 Strings tier_names() {
@@ -191,19 +172,40 @@ bool CaseFile::is_preset_axis(const std::string& name) const {
   return axis != nullptr && !axis->presets.empty();
 }
 
+std::vector<Json> CaseFile::values_of(const std::string& key) const {
+  std::vector<Json> values;
+  const auto add = [&](const Json& value) {
+    if (!is_in(value, values)) values.push_back(value);
+  };
+  for (const Axis& axis : axes) {
+    if (axis.name == key) std::ranges::for_each(axis.values, add);
+    for (const auto& [name, preset] : axis.presets) {
+      if (preset.contains(key)) add(preset[key]);
+    }
+  }
+  if (config.contains(key)) add(config[key]);
+  for (const IncludedRow& row : include) {
+    for (const auto& [name, value] : row.settings) {
+      if (name == key) add(value);
+    }
+  }
+  return values;
+}
+
+bool CaseFile::varies(const std::string& key) const {
+  const auto on_axis = [&](const Axis& axis) { return axis.places.contains(key); };
+  const auto in_row = [&](const IncludedRow& row) {
+    return std::ranges::any_of(row.settings, [&](const auto& each) { return each.first == key; });
+  };
+  return std::ranges::any_of(axes, on_axis) || std::ranges::any_of(include, in_row);
+}
+
 Json CaseFile::read_setting(const std::string& key, const std::string& text,
                             const Location& where) const {
   // Text alone cannot tell an undeclared `true` from `on`, or "1" from 1: go by the file's values.
   const Key* declared = keys.find(key);
   if (declared != nullptr && declared->type == Key::Type::kUndeclared) {
-    const Axis* axis = find_axis(key);
-    std::vector<Json> known = axis != nullptr ? axis->values : std::vector<Json>();
-    if (config.contains(key)) known.push_back(config[key]);
-    for (const IncludedRow& row : include) {
-      for (const auto& [name, value] : row.settings) {
-        if (name == key) known.push_back(value);
-      }
-    }
+    const std::vector<Json> known = values_of(key);
     for (const Json& value : known) {
       if (value_text(value) == text) return value;
     }
@@ -245,6 +247,7 @@ std::shared_ptr<const CaseFile> load_case_file(const Path& path, const Path& hom
   for (const CaseFileField& field : kCaseFileFields) names.emplace_back(field.name);
   problems.attempt([&] { root.allow_only(names, "a case file"); });
   problems.attempt([&] { file->trainer = read_trainer(root.at("trainer"), file->path, home); });
+  file->trainer.keys.passed_as_text = file->trainer.names_in_launch();
   file->keys = file->trainer.keys;
   file->config = file->keys.defaults();
   for (const CaseFileField& field : kCaseFileFields) {
@@ -260,7 +263,7 @@ std::shared_ptr<const CaseFile> load_case_file(const Path& path, const Path& hom
     for (const std::string& key : more_keys) file->keys.add_undeclared(key);
   }
   check_expressions(*file);
-  file->doubts = misspelt_resets(*file);
+  refuse_misspelt_keys(*file);
   return file;
 }
 

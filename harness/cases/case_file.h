@@ -14,7 +14,8 @@ namespace fp8check {
 struct Axis {
   std::string name;
   std::vector<Json> values;
-  std::map<std::string, Config> presets;  // by name; empty for an axis that is a key
+  std::map<std::string, Config> presets;   // by name; empty for an axis that is a key
+  std::map<std::string, Location> places;  // of the keys that it sets
 };
 
 struct IncludedRow {
@@ -46,11 +47,15 @@ struct CaseFile {
   bool golden = true;
   bool compares = true;  // else a crash test, with no baseline, twin or golden
   double timeout = 600;
-  std::optional<double> stall;  // 0: off; absent: by the run's own pace
-  Strings doubts;               // what is allowed, but looks like a mistake
+  std::optional<double> stall;             // 0: off; absent: by the run's own pace
+  std::map<std::string, Location> places;  // of each key that the file sets
 
   const Axis* find_axis(const std::string& name) const;
   bool is_preset_axis(const std::string& name) const;
+  // The distinct values that the file's rows can give a key.
+  std::vector<Json> values_of(const std::string& key) const;
+  // Whether the matrix, a preset or an `include` row sets it.
+  bool varies(const std::string& key) const;
   // A value typed on the command line or in an id.
   Json read_setting(const std::string& key, const std::string& text, const Location& where) const;
   // `golden` beside the nearest folder named `cases`, or else beside the file.
@@ -58,6 +63,10 @@ struct CaseFile {
 };
 
 Strings tier_names();
+
+// Refuses a key that looks like a misspelling, with which a case would be judged less closely or
+// compared with nothing.
+void refuse_misspelt_keys(const CaseFile& file);
 
 // `home` holds the shipped runners/. `more_keys` are those that ids and --set will add.
 std::shared_ptr<const CaseFile> load_case_file(const Path& path, const Path& home,

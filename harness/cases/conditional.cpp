@@ -79,6 +79,15 @@ void Words::check(const KeyTable& keys) const {
   }
 }
 
+std::set<std::string> Words::names() const {
+  std::set<std::string> result;
+  for (const Word& word : words_) {
+    result.merge(word.text.names());
+    for (const Expression& condition : word.conditions) result.merge(condition.names());
+  }
+  return result;
+}
+
 Structure Structure::parse(const Node& written) {
   const Node node = as_typed(written);
   Structure structure;
@@ -120,6 +129,13 @@ void Structure::check(const KeyTable& keys) const {
   for (const Structure& child : children_) child.check(keys);
 }
 
+std::set<std::string> Structure::names() const {
+  std::set<std::string> result = when_.names();
+  if (text_) result.merge(text_->names());
+  for (const Structure& child : children_) result.merge(child.names());
+  return result;
+}
+
 Overrides Overrides::parse(const Node& node, const KeyTable& keys) {
   Overrides overrides;
   Problems problems;
@@ -146,6 +162,10 @@ std::set<std::string> Overrides::sources_of(const std::string& key) const {
     if (entry.node.key == key && entry.text) return entry.text->names();
   }
   return {};
+}
+
+const Overrides::Entry& Overrides::entry(const std::string& key) const {
+  return *std::ranges::find_if(entries_, [&](const Entry& each) { return each.node.key == key; });
 }
 
 Settings Overrides::resolve(const TemplateScope& scope, const KeyTable& keys) const {

@@ -21,6 +21,8 @@ class Words {
   std::optional<std::string> first(const TemplateScope& scope) const;
 
   void check(const KeyTable& keys) const;
+  // In its conditions and placeholders.
+  std::set<std::string> names() const;
   const Location& where() const { return where_; }
 
  private:
@@ -51,6 +53,8 @@ class Structure {
   // that holds a template.
   Node without_templates() const;
   void check(const KeyTable& keys) const;
+  std::set<std::string> names() const;
+  const Location& where() const { return literal_.where; }
 
  private:
   Expression when_;
@@ -69,6 +73,9 @@ class Overrides {
   Strings keys() const;
   // The names that the value of `key` is made from.
   std::set<std::string> sources_of(const std::string& key) const;
+  // These take one of keys(). The value is null where it is a template.
+  const Json& literal_of(const std::string& key) const { return entry(key).literal; }
+  const Location& place_of(const std::string& key) const { return entry(key).node.key_where; }
 
  private:
   struct Entry {
@@ -76,6 +83,8 @@ class Overrides {
     Json literal;
     std::optional<Template> text;
   };
+
+  const Entry& entry(const std::string& key) const;
 
   std::vector<Entry> entries_;
 };

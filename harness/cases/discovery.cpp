@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 namespace fp8check {
 namespace {
@@ -14,14 +15,32 @@ bool has_yaml_extension(const Path& path) {
   return extension == ".yaml" || extension == ".yml";
 }
 
-std::vector<Path> yaml_files_in(const Path& folder, bool recursive) {
+// Follows links, and enters each folder once: links may form a cycle, or lead to a sibling.
+std::vector<Path> yaml_files_in(const Path& root, bool recursive) {
   std::vector<Path> files;
-  if (!fs::is_directory(folder)) return files;
-  for (auto entry = fs::recursive_directory_iterator(folder); entry != fs::end(entry); ++entry) {
-    const bool hidden = entry->path().filename().string().find_first_of("._") == 0;
-    if (hidden || !recursive) entry.disable_recursion_pending();
-    if (!hidden && !entry->is_directory() && has_yaml_extension(entry->path())) {
-      files.push_back(entry->path());
+  if (!fs::is_directory(root)) return files;
+  std::set<Path> entered;
+  // Real folders come first, so that a file keeps its plain path.
+  std::set<std::pair<bool, Path>> waiting{{false, root}};
+  while (!waiting.empty()) {
+    const auto [is_linked, folder] = waiting.extract(waiting.begin()).value();
+    const Path real = fs::canonical(folder);
+    const bool holds_root =
+        is_linked && *fs::canonical(root).lexically_relative(real).begin() != "..";
+    if (holds_root || !entered.insert(real).second) continue;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+      if (entry.path().filename().string().find_first_of("._") == 0) continue;
+      std::error_code dangling;
+      if (!entry.is_directory(dangling)) {
+        if (has_yaml_extension(entry.path())) files.push_back(entry.path());
+      } else if (recursive) {
+        waiting.emplace(is_linked || entry.is_symlink(), entry.path());
+      }
+      if (recursive && entry.is_symlink() && !entry.exists(dangling)) {
+        throw InputError({display_path(entry.path())},
+                         "this link leads nowhere, and may hide cases",
+                         "restore what it links to, or remove it");
+      }
     }
   }
   std::sort(files.begin(), files.end());

@@ -1,6 +1,7 @@
 // The expression language of `exclude`, `expect`, --filter and manifests; see docs/cases.md.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <set>
 #include <string>
@@ -23,6 +24,9 @@ struct Scope {
   const Json* find(const std::string& name) const;
 };
 
+// The values that a name may still take: one where it is settled, none where they are unknown.
+using Candidates = std::function<std::vector<Json>(const std::string& name)>;
+
 class Expression {
  public:
   // Always holds: an absent `when`.
@@ -37,6 +41,9 @@ class Expression {
   Json evaluate(const Scope& scope) const;
   bool holds(const Scope& scope) const;
   int64_t integer(const Scope& scope) const;
+
+  // Whether it holds whichever candidates its names take. False where that cannot be shown.
+  bool surely_holds(const Candidates& candidates, const KeyTable& keys) const;
 
   // Finds unknown keys and values also in the branches that an evaluation would skip.
   void check(const KeyTable& keys) const;

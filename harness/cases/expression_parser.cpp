@@ -2,6 +2,7 @@
 
 #include <cctype>
 #include <cmath>
+#include <map>
 
 #include "harness/base/text.h"
 #include "harness/cases/expression_term.h"
@@ -192,15 +193,22 @@ class ExpressionParser {
   }
 
   Term call(const std::string& function) {
-    if (function != "min" && function != "max" && function != "if") {
-      refuse(fmt::format("unknown function `{}`", function), "use min, max or if");
+    const std::map<std::string, Kind> functions{{"min", Kind::kMin},
+                                                {"max", Kind::kMax},
+                                                {"if", Kind::kIf},
+                                                {"largest_number", Kind::kLargestNumber}};
+    if (!functions.contains(function)) {
+      refuse(fmt::format("unknown function `{}`", function), "use min, max, if or largest_number");
     }
-    const Kind kind = function == "if" ? Kind::kIf : function == "min" ? Kind::kMin : Kind::kMax;
+    const Kind kind = functions.at(function);
     Term term = apply(kind, disjunction());
     while (take(",")) term.operands.push_back(disjunction());
     expect(")");
     if (kind == Kind::kIf && term.operands.size() != 3) {
       refuse("`if` takes three arguments", "write if(condition, a, b)");
+    }
+    if (kind == Kind::kLargestNumber && term.operands.size() != 1) {
+      refuse("`largest_number` takes one argument", "write largest_number(key)");
     }
     return term;
   }

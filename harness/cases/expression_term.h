@@ -25,6 +25,7 @@ struct Term {
     kMin,
     kMax,
     kIf,
+    kLargestNumber,  // among the parts of a text, such as layers.3+layers.1
   };
 
   Kind kind = Kind::kLiteral;

@@ -49,7 +49,7 @@ Key::Type type_named(const Node& node) {
 
 Key declare_key(const Node& node, int position) {
   refuse_reserved(node);
-  node.allow_only({"type", "values", "default", "min", "max", "size", "aliases", "help"},
+  node.allow_only({"type", "values", "default", "min", "max", "size", "pattern", "aliases", "help"},
                   fmt::format("the declaration of `{}`", node.key));
   Key key{.name = node.key, .type = type_named(node.at("type"))};
   if (key.has_choices()) key.values = node.at("values").scalars();
@@ -60,6 +60,14 @@ Key declare_key(const Node& node, int position) {
       throw InputError(size->where, "only a whole number can be a size", "give it `type: int`");
     }
     key.size_order = position;
+  }
+  if (const Node* pattern = node.find("pattern")) {
+    if (key.type != Key::Type::kString) {
+      throw InputError(pattern->where, "only text can have a pattern", "give it `type: string`");
+    }
+    key.pattern = std::make_shared<Regex>("^(?:" + pattern->scalar() + ")$", pattern->where);
+    const Node* help = node.find("help");
+    key.help = help != nullptr ? help->scalar() : "it must match " + pattern->text;
   }
   if (const Node* aliases = node.find("aliases")) key.aliases = aliases->scalars();
   if (const Node* value = node.find("default")) key.default_value = key.read(*value);
@@ -114,6 +122,14 @@ Json read_choice(const Key& key, const Node& node) {
             : suggest(text, key.values));
 }
 
+Json read_string(const Key& key, const Node& node) {
+  if (key.pattern == nullptr) return node.scalar();
+  const std::optional<bool> as_switch = parse_switch(node.scalar());
+  const std::string text = as_switch ? value_text(*as_switch) : node.text;
+  if (key.pattern->search(text)) return text;
+  throw InputError(node.where, fmt::format("`{}` cannot be `{}`", key.name, text), key.help);
+}
+
 // "all", or ascending steps joined by "+", which an id can hold.
 Json read_steps(const Key& key, const Node& node) {
   if (node.is_scalar() && lower(node.text) == "all") return "all";
@@ -128,7 +144,20 @@ Json read_steps(const Key& key, const Node& node) {
   return fmt::format("{}", fmt::join(steps, "+"));
 }
 
-Json read_undeclared(const Node& node) {
+// Whether a number would lose digits that can carry meaning: 2.10 is not release 2.1, nor 007
+// commit 7. But 0.10 is more often a rate, so it is kept only where a command takes it as text.
+bool needs_its_digits(std::string_view text, bool passed_as_text) {
+  const Strings parts = split(text, '.');
+  const auto is_digits = [](const std::string& part) {
+    return !part.empty() && part.find_first_not_of("0123456789") == std::string::npos;
+  };
+  if (parts.size() > 2 || !std::ranges::all_of(parts, is_digits)) return false;
+  if (parts[0].size() > 1 && parts[0].starts_with('0')) return true;
+  return parts.size() == 2 && parts[1].ends_with('0') && !parts[1].starts_with('0') &&
+         (parts[0] != "0" || passed_as_text);
+}
+
+Json read_undeclared(const Node& node, bool passed_as_text) {
   if (node.is_map() || node.is_null()) {
     throw InputError(
         node.where,
@@ -136,7 +165,7 @@ Json read_undeclared(const Node& node) {
                     node.is_map() ? "is a mapping, but a config is flat" : "has no value"),
         "give it a number, a word or a list");
   }
-  return node.to_json();
+  return needs_its_digits(node.text, passed_as_text) ? Json(node.text) : node.to_json();
 }
 
 // "--tensor-model-parallel-size" and "model.tensor_model_parallel_size" are one name.
@@ -160,6 +189,48 @@ std::string remedy_for_unknown(const KeyTable& table, const std::string& name) {
 
 }  // namespace
 
+Strings harness_keys() {
+  return {"steps", "numerics", "capture", "environment"};
+}
+
+std::string parallel_axis_named(const std::string& name) {
+  using Spelling = std::pair<std::string_view, std::string_view>;
+  constexpr std::array kSpellings{Spelling{"tp", "tp"},
+                                  Spelling{"tensor", "tp"},
+                                  Spelling{"model", "tp"},
+                                  Spelling{"pp", "pp"},
+                                  Spelling{"pipeline", "pp"},
+                                  Spelling{"pipe", "pp"},
+                                  Spelling{"dp", "dp"},
+                                  Spelling{"data", "dp"},
+                                  Spelling{"fsdp", "dp"},
+                                  Spelling{"hsdp", "dp"},
+                                  Spelling{"cp", "cp"},
+                                  Spelling{"context", "cp"},
+                                  Spelling{"sequence", "cp"},
+                                  Spelling{"ep", "ep"},
+                                  Spelling{"expert", "ep"},
+                                  Spelling{"etp", "ep"},
+                                  Spelling{"expert_tensor", "ep"},
+                                  Spelling{"vpp", "vpp"},
+                                  Spelling{"vp", "vpp"},
+                                  Spelling{"virtual_pipeline", "vpp"}};
+  const Strings fillers{"size", "degree", "shard", "replicate", "world", "num", "stages", "moe"};
+  Strings words = split(plain_name(name), '_');
+  std::erase_if(words, [&](const std::string& word) { return is_in(word, fillers); });
+  // Only an abbreviation stands without "parallel": `context_size` is no axis.
+  if (words.size() > 1 && words.back().starts_with("parallel")) {
+    words.pop_back();
+    if (words.size() > 1 && words.back() == "model") words.pop_back();
+  } else if (words.size() != 1 || !words[0].ends_with('p')) {
+    return "";
+  }
+  for (const auto& [spelling, axis] : kSpellings) {
+    if (spelling == join(words, "_")) return std::string(axis);
+  }
+  return "";
+}
+
 std::optional<std::string> Key::spelled(std::string_view text) const {
   return type == Type::kFlags ? flags_value(values, text) : enum_value(values, text);
 }
@@ -173,6 +244,7 @@ Json Key::read(const Node& node) const {
     case Type::kFloat:
       return within_bounds(*this, node.as_real(), node);
     case Type::kString:
+      return read_string(*this, node);
     case Type::kPath:
       return node.scalar();
     case Type::kEnum:
@@ -183,7 +255,7 @@ Json Key::read(const Node& node) const {
     case Type::kUndeclared:
       break;
   }
-  return read_undeclared(node);
+  return read_undeclared(node, false);
 }
 
 KeyTable KeyTable::declared_by(const Node* declarations) {
@@ -216,12 +288,13 @@ const Key* KeyTable::find(const std::string& name) const {
 
 Json KeyTable::read(const Node& entry) const {
   refuse_reserved(entry);
-  if (const Key* key = find(entry.key)) return key->read(entry);
+  const Key* key = find(entry.key);
+  if (key != nullptr && key->type != Key::Type::kUndeclared) return key->read(entry);
   if (entry.is_null() && entry.key.find(':') != std::string::npos) {
     throw InputError(entry.key_where, fmt::format("`{}` is one word to YAML", entry.key),
                      "put a space after the colon");
   }
-  if (open) return read_undeclared(entry);
+  if (open || key != nullptr) return read_undeclared(entry, passed_as_text.contains(entry.key));
   throw InputError(entry.key_where, fmt::format("unknown key `{}` for this trainer", entry.key),
                    remedy_for_unknown(*this, entry.key));
 }

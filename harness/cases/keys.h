@@ -2,9 +2,12 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
+#include "harness/base/regex.h"
 #include "harness/cases/config.h"
 #include "harness/cases/yaml.h"
 
@@ -21,7 +24,9 @@ struct Key {
   std::optional<double> min;
   std::optional<double> max;
   Strings aliases;
-  int size_order = 0;  // from 1, among the keys that are declared as sizes
+  std::shared_ptr<const Regex> pattern;  // that the whole of a string must match
+  std::string help;                      // the remedy where it does not
+  int size_order = 0;                    // from 1, among the keys that are declared as sizes
 
   bool has_choices() const { return type == Type::kEnum || type == Type::kFlags; }
   // The value in its one canonical form, so that equal settings compare equal.
@@ -30,9 +35,16 @@ struct Key {
   std::optional<std::string> spelled(std::string_view text) const;
 };
 
+// `steps`, `numerics` and `capture`, and `environment`, which only tells goldens apart.
+Strings harness_keys();
+// "tp" for `tp`, `tp_size` or `tensor_model_parallel_size`, and likewise "pp", "dp", "cp", "ep" and
+// "vpp". Empty for a name that is no size of a parallel axis.
+std::string parallel_axis_named(const std::string& name);
+
 struct KeyTable {
   std::map<std::string, Key> keys;
-  bool open = true;  // other keys are allowed, and follow YAML 1.2
+  bool open = true;                      // other keys are allowed, and follow YAML 1.2
+  std::set<std::string> passed_as_text;  // keys that the manifest writes into a command
 
   // Holds the keys that the harness itself reads, and those that a manifest's `keys` declares.
   static KeyTable declared_by(const Node* declarations);

@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "harness/base/regex.h"
+
 namespace fp8check {
 namespace {
 
@@ -105,8 +107,8 @@ void read_requirements(const Node& node, Manifest& manifest) {
     }
     if (const Node* packages = item.find("packages")) {
       for (const Node& package : packages->entries()) {
-        requirement.packages[package.key] =
-            VersionRange::parse(package.is_null() ? "" : package.scalar(), package.where);
+        const std::string range(package.is_null() ? "" : trim(package.scalar()));
+        requirement.packages[package.key] = {range == "*" ? "" : range, package.where};
       }
     }
     return requirement;
@@ -141,6 +143,7 @@ void read_features(const Node& node, Manifest& manifest) {
     }
     entry.allow_only({"when", "ran", "count", "pattern"}, "a feature");
     const Node* pattern = entry.find("pattern");
+    if (pattern != nullptr) compile_regex(pattern->scalar(), pattern->where);
     manifest.features.push_back({entry.key, Expression::condition_of(entry),
                                  expression_in(entry, "ran"), expression_in(entry, "count"),
                                  pattern != nullptr ? pattern->scalar() : ""});

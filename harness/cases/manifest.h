@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "harness/cases/conditional.h"
-#include "harness/cases/version.h"
 
 namespace fp8check {
 
@@ -29,6 +28,12 @@ struct Transport {
   Strings devices;
   Expression is_default;
   bool one_gpu = false;
+};
+
+// As pip takes it: ">=0.15,<0.21". Empty for any version.
+struct VersionRange {
+  std::string text;
+  Location where;
 };
 
 struct Requirement {
@@ -95,6 +100,13 @@ struct Manifest {
   Words checks;
 
   Path folder() const { return path.parent_path(); }
+  // The names that `command` and the phases' `args` use; those that anything which is started
+  // depends on; and those of every expression and template.
+  std::set<std::string> names_in_arguments() const;
+  std::set<std::string> names_in_launch() const;
+  std::set<std::string> names() const;
+  // Those of `baseline` and `twin`.
+  std::vector<const ResetRule*> rules_that_reset(const std::string& key) const;
 };
 
 // `node` is the whole of the file `path`, or the `trainer` of that case file.

@@ -1,3 +1,4 @@
+// The names that a manifest uses, and whether its case file has them.
 #include <algorithm>
 
 #include "harness/cases/expectations/optimizer.h"
@@ -6,6 +7,54 @@
 #include "harness/cases/manifest.h"
 
 namespace fp8check {
+
+namespace {
+
+void add_names(std::set<std::string>& names, const auto&... parts) {
+  (names.merge(parts.names()), ...);
+}
+
+}  // namespace
+
+std::set<std::string> Manifest::names_in_arguments() const {
+  std::set<std::string> result = command.names();
+  for (const Phase& phase : phases) add_names(result, phase.args);
+  return result;
+}
+
+std::set<std::string> Manifest::names_in_launch() const {
+  std::set<std::string> result = names_in_arguments();
+  add_names(result, cwd, launch, probe, install, install_missing);
+  for (const auto& variable : env) add_names(result, variable.second);
+  for (const Phase& phase : phases) {
+    add_names(result, phase.when);
+    for (const std::string& key : phase.set.keys()) result.merge(phase.set.sources_of(key));
+  }
+  return result;
+}
+
+std::set<std::string> Manifest::names() const {
+  std::set<std::string> result = names_in_launch();
+  add_names(result, worker, ranks, cores, metrics, optimizer, tolerance, recipe, checks);
+  for (const Transport& transport : transports) add_names(result, transport.is_default);
+  for (const Phase& phase : phases) add_names(result, phase.first_step, phase.last_step);
+  for (const InvalidRule& rule : invalid) add_names(result, rule.when);
+  for (const Requirement& need : requirements) add_names(result, need.when, need.gpus);
+  for (const ResetRule& rule : baseline) add_names(result, rule.when);
+  for (const ResetRule& rule : twin) add_names(result, rule.when);
+  for (const Feature& rule : features) add_names(result, rule.when, rule.ran, rule.count);
+  return result;
+}
+
+std::vector<const ResetRule*> Manifest::rules_that_reset(const std::string& key) const {
+  std::vector<const ResetRule*> found;
+  for (const std::vector<ResetRule>* rules : {&baseline, &twin}) {
+    for (const ResetRule& rule : *rules) {
+      if (is_in(key, rule.set.keys())) found.push_back(&rule);
+    }
+  }
+  return found;
+}
 
 KeyTable with_placement_names(KeyTable keys, const Manifest& manifest) {
   Key transport{.name = "transport", .type = Key::Type::kString};

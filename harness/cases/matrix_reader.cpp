@@ -60,6 +60,8 @@ void read_presets(const Node& entry, const KeyTable& keys, const Path& folder, A
     Config& config = axis.presets[preset.key] = Config::object();
     problems.attempt([&] {
       for (const auto& [key, value] : read_settings(preset, keys)) config[key] = value;
+      for (const Node& setting : preset.entries())
+        axis.places.emplace(setting.key, setting.key_where);
     });
   }
   problems.throw_if_any();
@@ -87,6 +89,11 @@ void read_axis_values(const Node& entry, const KeyTable& keys, Axis& axis) {
     });
   }
   problems.throw_if_any();
+  // Beside 2.10, the release 2.1 is text too, or `te == 2.10` would hold for it.
+  for (Json& value : axis.values) {
+    if (value.is_number_float() && seen.contains(value_text(value) + "0"))
+      value = value_text(value);
+  }
 }
 
 }  // namespace
@@ -107,6 +114,7 @@ Axis read_axis(const Node& entry, const KeyTable& keys, const Path& folder) {
     read_presets(entry, keys, folder, axis);
   } else {
     read_axis_values(entry, keys, axis);
+    axis.places[axis.name] = entry.key_where;
   }
   if (axis.values.empty()) {
     throw InputError(entry.where, fmt::format("the axis `{}` has no value", axis.name),

@@ -3,7 +3,6 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 #include <sstream>
@@ -76,6 +75,15 @@ class TreeBuilder : public YAML::EventHandler {
       problems_.add(place(mark),
                     fmt::format("YAML takes `{}` for a tag, and fp8check has none", tag),
                     "negate with `not`, and quote text that starts with `!`");
+    }
+  }
+
+  // As text from a web page has them. They would become part of the key.
+  void refuse_invisible(const Node& key) {
+    for (const char* odd : {"\u00A0", "\u200B", "\uFEFF"}) {
+      if (key.text.find(odd) == std::string::npos) continue;
+      problems_.add(key.where, "this key holds a no-break or invisible space",
+                    "type the line again, with plain spaces");
     }
   }
 
@@ -156,6 +164,7 @@ class TreeBuilder : public YAML::EventHandler {
         problems_.add(key.where, "a key must be a word", "quote it if it starts with `{` or `[`");
         continue;
       }
+      refuse_invisible(key);
       value.key = key.text;
       value.key_where = key.where;
       if (value.is_null()) value.where = key.where;
@@ -205,28 +214,6 @@ class TreeBuilder : public YAML::EventHandler {
   size_t bytes_ = 0;
 };
 
-// Text that was pasted from a web page has no-break spaces where YAML needs plain ones, and
-// invisible characters that would become part of a key. So has one that was joined from two files.
-std::string with_plain_spaces(std::string_view text) {
-  using Replacement = std::pair<std::string_view, std::string_view>;
-  constexpr std::array kOddSpaces{Replacement{"\u00A0", " "}, Replacement{"\u200B", ""},
-                                  Replacement{"\uFEFF", ""}};
-  std::string plain;
-  while (!text.empty()) {
-    Replacement next{text.substr(0, 1), text.substr(0, 1)};
-    for (const Replacement& odd : kOddSpaces) {
-      if (text.starts_with(odd.first) &&
-          (plain.empty() ||
-           std::string_view("\n :,-").find(plain.back()) != std::string_view::npos)) {
-        next = odd;
-      }
-    }
-    plain += next.second;
-    text.remove_prefix(next.first.size());
-  }
-  return plain;
-}
-
 // YAML forbids tabs in indentation, but editors insert them. Where a file indents with tabs alone
 // its meaning is plain; a mix with spaces depends on the tab width, so it is refused.
 std::string without_tab_indents(const std::string& text, const std::string& file) {
@@ -262,7 +249,7 @@ Node parse_yaml(const std::string& text, const std::string& file, DuplicateKeys 
     throw InputError({file, static_cast<int>(line) + 1}, "the file is not text: it has a NUL byte",
                      "save it as UTF-8");
   }
-  const std::string source = without_tab_indents(with_plain_spaces(text), file);
+  const std::string source = without_tab_indents(text, file);
   std::istringstream stream(source);
   TreeBuilder builder(source, file, duplicates);
   try {

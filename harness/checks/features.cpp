@@ -1,6 +1,8 @@
 // `features`: what the case asked for really ran, and nothing that it turned off.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "harness/checks/check.h"
 #include "harness/record/log_lines.h"
 
@@ -51,9 +53,23 @@ std::string breach_of(const FeatureRule& rule, int64_t count) {
                      with_commas(rule.count.value_or(0)));
 }
 
+void require_config_opened(const CheckInput& input) {
+  const Strings& keys = input.spec.keys_in_config_file;
+  const std::vector<PhaseOutcome>& phases = input.outcome.phases;
+  if (keys.empty() || std::ranges::any_of(phases, &PhaseOutcome::opened_config)) return;
+  input.findings.add(
+      {.message = fmt::format(
+           "`{}` never reached the trainer\n"
+           "its command and variables do not depend on it, and it did not open $FP8CHECK_CONFIG\n"
+           "pass `{{{}}}` in the manifest's `command` or `env`, or remove the key; if the file is "
+           "read on another host, add `reads_config: on`",
+           join(keys, "`, `"), keys.front())});
+}
+
 }  // namespace
 
 CheckSummary check_features(const CheckInput& input) {
+  require_config_opened(input);
   if (input.spec.features.empty())
     return CheckSummary::no_evidence("the manifest lists no features");
   CheckSummary answer = CheckSummary::no_evidence(kNeedsPattern);

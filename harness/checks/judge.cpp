@@ -53,13 +53,10 @@ CheckResult run_check(const CheckRow& check, const FinishedRun& finished,
 void validate_expectations(const RunSpec& spec) {
   Problems problems;
   problems.attempt([&] { std::ignore = Reader(spec.metrics, spec.manifest); });
-  for (const FeatureRule& feature : spec.features) {
-    problems.attempt([&] { compile_regex(feature.log_pattern, spec.manifest); });
-  }
   const Strings known = check_names();
   for (const std::string& name : spec.required_checks) {
     if (!is_in(name, known)) {
-      problems.add(spec.manifest, fmt::format("there is no check `{}`", name),
+      problems.add(spec.checks_at, fmt::format("there is no check `{}`", name),
                    suggest(name, known));
     }
   }
@@ -79,7 +76,8 @@ FinishedRun examine(RunSpec spec, RunOutcome outcome) {
   verdict.notes = record->notes;
   verdict.environment = record->environment;
   for (const CheckRow& check : check_table()) {
-    if (!check.traits.compares()) verdict.checks.push_back(run_check(check, finished, {}, verdict));
+    if (check.traits.reference == Reference::kItself)
+      verdict.checks.push_back(run_check(check, finished, {}, verdict));
   }
   return finished;
 }

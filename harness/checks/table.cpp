@@ -22,6 +22,8 @@ constexpr std::array kChecks{
     CheckRow{FP8CHECK_CHECK(baseline), {.reference = Reference::kBaseline, .judges_numbers = true}},
     CheckRow{FP8CHECK_CHECK(twin), {.reference = Reference::kTwin, .judges_numbers = true}},
     CheckRow{FP8CHECK_CHECK(golden), {.reference = Reference::kGolden}},
+    // Only under --repeat, by check_repeats().
+    CheckRow{"repeat", nullptr, {.reference = Reference::kRepeat, .judges_numbers = true}},
 };
 
 std::span<const CheckRow> check_table() {

@@ -10,7 +10,7 @@
 namespace fp8check {
 
 // What a check holds a run against.
-enum class Reference : uint8_t { kItself, kBaseline, kTwin, kGolden };
+enum class Reference : uint8_t { kItself, kRepeat, kBaseline, kTwin, kGolden };
 
 struct CheckTraits {
   Reference reference = Reference::kItself;
@@ -18,7 +18,8 @@ struct CheckTraits {
   bool judges_numbers = false;  // one wrong number can show in any of these first
   bool needs_tensors = false;   // it is n/a for a trainer that records none
 
-  bool compares() const { return reference != Reference::kItself; }
+  // A repeat shows only that a run equals itself.
+  bool compares() const { return reference > Reference::kRepeat; }
   bool compares_runs() const { return compares() && reference != Reference::kGolden; }
 };
 

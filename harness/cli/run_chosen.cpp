@@ -6,6 +6,7 @@
 #include "harness/diagnose/pinpoint.h"
 #include "harness/plan/case_id.h"
 #include "harness/run/carry_over.h"
+#include "harness/run/case_results.h"
 #include "harness/run/origin.h"
 #include "harness/run/out_folder.h"
 
@@ -38,7 +39,22 @@ Results results_header(const Chosen& chosen, const RunFlags& flags, const RunOpt
     results.labels.insert(parse_assignment(label, "--label"));
   for (const ExpansionSummary& file : chosen.listing.files)
     results.invalid_rows += file.invalid_rows();
+  results.origin["inputs"] = digest_of_inputs(chosen.listing.cases);
+  for (const CaseFile* file : chosen.compared_in_other_shards) {
+    FileResult& entry = results.files[display_path(file->path)] = describe_file(*file);
+    entry.compared_in_other_shards = true;
+  }
   return results;
+}
+
+void refuse_axes_that_nothing_compares(const std::vector<Case>& cases, const RunOptions& options) {
+  Problems problems;
+  for (const Case& subject : cases) {
+    const bool has_goldens = subject.file->golden;
+    if (has_goldens && options.goldens != GoldenMode::kOff) continue;
+    problems.attempt([&] { require_parallel_axes_reset(subject, has_goldens); });
+  }
+  problems.throw_if_any();
 }
 
 }  // namespace
@@ -51,12 +67,23 @@ Chosen choose_cases(const RunFlags& flags, const RunOptions& options, const Host
                     : select_cases(flags.selection, host.machine, host.environment.home)};
   std::vector<Case>& cases = chosen.listing.cases;
   chosen.shard = {shard.index, shard.count, selection_digest(cases, options.durations)};
+  if (shard.count == 1) return chosen;
+  std::map<const CaseFile*, int> elsewhere;  // cases that have a baseline or twin
+  for (const Case& subject : cases)
+    elsewhere[subject.file.get()] += may_be_compared(subject) ? 1 : 0;
   cases = take_shard(std::move(cases), shard, options.durations);
+  for (const Case& subject : cases)
+    elsewhere[subject.file.get()] -= may_be_compared(subject) ? 1 : 0;
+  for (const Case& subject : cases) {
+    if (elsewhere[subject.file.get()] > 0)
+      chosen.compared_in_other_shards.insert(subject.file.get());
+  }
   return chosen;
 }
 
 Finished run_chosen(const Chosen& chosen, const RunFlags& flags, RunOptions options,
                     const Host& host, const Invocation& invocation) {
+  refuse_axes_that_nothing_compares(chosen.listing.cases, options);
   Results results = results_header(chosen, flags, options, host, invocation);
   std::optional<Path> wanted = flags.out_folder();
   std::vector<Case> undone;

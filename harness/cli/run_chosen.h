@@ -8,6 +8,7 @@ namespace fp8check {
 struct Chosen {
   Listing listing;  // this shard's cases
   Shard shard;
+  std::set<const CaseFile*> compared_in_other_shards;
 };
 
 Chosen choose_cases(const RunFlags& flags, const RunOptions& options, const Host& host);

@@ -88,7 +88,8 @@ std::optional<std::string> nothing_to_shrink(const CaseResult& result) {
   if (result.outcome == Outcome::kUnsupported || result.verdict.passed() || is_blocked(result))
     return case_summary(result);
   const Failure failure = leading_failure(result);
-  return lacks_golden(failure) ? std::optional(one_line(failure)) : std::nullopt;
+  return lacks_golden(failure) || !failure.outside.empty() ? std::optional(one_line(failure))
+                                                           : std::nullopt;
 }
 
 ExitCode shrink(const RunFlags& flags, size_t budget, const Invocation& invocation) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/checks/traits.h"
 #include "harness/report/blame.h"
 #include "harness/report/findings.h"
 
@@ -45,25 +46,24 @@ Recurrence recurrence_of(const CaseResult& known, const CaseResult& result) {
   const auto found = std::find_if(failed.begin(), failed.end(),
                                   [&](const CheckResult* each) { return each->check == check; });
   if (found == failed.end()) {
-    if (!failed.empty() && failed[0]->check == "completed") return Recurrence::kUnknown;
-    const auto finds_numbers = [&](const CheckResult* each) {
-      return !lacks_relative(*each, result.verdict) &&
-             failure_kind(first_failure(*each)) == "numbers";
+    if (!failed.empty() && traits_of(failed[0]->check).judges_ending) return Recurrence::kUnknown;
+    const auto shows_numbers = [&](const CheckResult* each) {
+      return !lacks_other_run(*each, result.verdict) && finds_numbers(first_failure(*each));
     };
     // A NaN is a wrong number too, and it names its tensor or metric.
     const Failure failure = leading_failure(known);
-    const bool was_numbers = failure_kind(failure) == "numbers" || !failure.role.empty();
-    return was_numbers && std::any_of(failed.begin(), failed.end(), finds_numbers)
+    const bool was_numbers = finds_numbers(failure) || !failure.role.empty();
+    return was_numbers && std::any_of(failed.begin(), failed.end(), shows_numbers)
                ? Recurrence::kElsewhere
                : Recurrence::kFree;
   }
-  const bool same = !lacks_relative(**found, result.verdict) &&
+  const bool same = !lacks_other_run(**found, result.verdict) &&
                     failure_kind(first_failure(**found)) == failure_kind(leading_failure(known));
   return same ? Recurrence::kSame : Recurrence::kUnknown;
 }
 
 GoldenMode goldens_to_chase(const CaseResult& known) {
-  return leading_failure(known).check == "golden" ? GoldenMode::kCheck : GoldenMode::kOff;
+  return is_against_golden(leading_failure(known)) ? GoldenMode::kCheck : GoldenMode::kOff;
 }
 
 }  // namespace fp8check

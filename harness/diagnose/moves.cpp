@@ -1,7 +1,6 @@
 #include "harness/diagnose/moves.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <set>
 
@@ -11,32 +10,26 @@ namespace {
 constexpr size_t kMostRepairs = 3;
 constexpr int64_t kLargestCountedDown = 12;
 
-// A whole number whose name holds one of these is a size, and may go below its default.
-constexpr std::array<std::string_view, 8> kSizeWords = {"steps", "layers", "batch", "seq",
-                                                        "heads", "hidden", "ffn",   "vocab"};
-
 bool sets_ranks(const CaseFile& file, const std::string& key) {
   return rank_sources(file.trainer).contains(key);
 }
 
-// The first two choose how a run is judged, and a preset is changed key by key.
+// The harness's keys choose how a run is judged, and a preset is changed key by key.
 bool is_fixed(const Case& subject, const std::string& key) {
-  return key == "numerics" || key == "capture" || subject.file->is_preset_axis(key);
+  return (key != "steps" && is_in(key, harness_keys())) || subject.file->is_preset_axis(key);
 }
 
-// Where a size is among the words, its place: the order in which sizes are reduced.
+// Of a size, which may go below its default: its place in the order in which sizes are reduced.
 std::optional<size_t> size_order(const Case& subject, const std::string& key) {
-  const Key* declared = subject.file->keys.find(key);
   if (!subject.config[key].is_number_integer() || sets_ranks(*subject.file, key))
     return std::nullopt;
-  if (key != "steps" && (declared == nullptr || !declared->min)) return std::nullopt;
-  // One that is at its least by default, such as a count of bf16 layers, is an option.
-  if (declared != nullptr && declared->min && declared->default_value == Json(*declared->min))
-    return std::nullopt;
-  for (size_t i = 0; i < kSizeWords.size(); ++i) {
-    if (key.find(kSizeWords[i]) != std::string::npos) return i;
-  }
-  return declared->default_value ? std::nullopt : std::optional(kSizeWords.size());
+  if (key == "steps") return 0;
+  const Key* declared = subject.file->keys.find(key);
+  if (declared == nullptr) return std::nullopt;
+  if (declared->size_order > 0) return declared->size_order;
+  // With no default, its least value is the only plain one that it has.
+  return declared->min && !declared->default_value ? std::optional(subject.file->keys.keys.size())
+                                                   : std::nullopt;
 }
 
 // The value with which an option does nothing, as far as the manifest and the file tell.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "harness/checks/traits.h"
 #include "harness/diagnose/experiment.h"
 #include "harness/report/blame.h"
 #include "harness/report/findings.h"
@@ -19,12 +20,11 @@ constexpr size_t kMostGroupsPinpointed = 8;
 // A trainer that records no tensors would show nothing new.
 bool can_be_pinpointed(const CaseResult& result) {
   const auto saw_tensors = [](const CheckResult& check) {
-    return (check.check == "replicas" || check.check == "quantization") &&
-           check.status != Status::kNotApplicable;
+    return traits_of(check.check).needs_tensors && check.status != Status::kNotApplicable;
   };
   const std::vector<CheckResult>& checks = result.verdict.checks;
   const Failure failure = leading_failure(result);
-  return failure_kind(failure) == "numbers" && failure.step &&
+  return finds_numbers(failure) && failure.step &&
          (result.verdict.evidence.contains("divergence") ||
           std::any_of(checks.begin(), checks.end(), saw_tensors));
 }

@@ -148,10 +148,9 @@ RunOptions options_like(const CaseResult& theirs, const Json& origin, const Case
   if (!options.golden_folder && golden.is_string() && fs::is_directory(value_text(golden))) {
     options.golden_folder = fs::absolute(value_text(golden));
   }
-  // A run that is not deterministic fails `twin`, and only when it is repeated.
+  // A run that is not deterministic fails only when it is repeated.
   const Json repeat = part_of(origin, "/options/repeat");
-  if (options.repeat == 1 && repeat.is_number_integer() &&
-      leading_failure(theirs).check == "twin") {
+  if (options.repeat == 1 && repeat.is_number_integer() && finds_numbers(leading_failure(theirs))) {
     options.repeat = static_cast<int>(std::clamp<int64_t>(repeat, 1, kMostRepeats));
   }
 

@@ -7,6 +7,7 @@
 #include "harness/base/secrets.h"
 #include "harness/cases/case_file.h"
 #include "harness/launch/locks.h"
+#include "harness/launch/open_watch.h"
 #include "harness/launch/run_folder.h"
 #include "harness/launch/stall_watch.h"
 #include "harness/launch/supervise.h"
@@ -21,7 +22,7 @@ Variables inherited_variables(const Environment& environment) {
   Variables variables = environment.variables;
   for (const char* name :
        {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK", "TORCHELASTIC_RUN_ID",
-        "TORCHELASTIC_USE_AGENT_STORE", "FP8CHECK_PROBE"}) {
+        "TORCHELASTIC_USE_AGENT_STORE", "FP8CHECK_PROBE", "FP8CHECK_PROBE_CONFIG"}) {
     variables.erase(name);
   }
   return variables;
@@ -43,7 +44,9 @@ TaskSpec task_for(const LaunchedProcess& launched, const Path& folder,
                             command.cwd}};
   if (!command.worker.empty()) {
     task.worker = {command.worker, overlaid(inherited, command.variables), command.cwd};
-    for (const char* name : {"FP8CHECK_OUT", "FP8CHECK_CONFIG", "FP8CHECK_PROBE"}) {
+    for (const char* name :
+         {"FP8CHECK_OUT", "FP8CHECK_CONFIG", "FP8CHECK_PROBE", "FP8CHECK_PROBE_CONFIG",
+          "FP8CHECK_FIRST_STEP", "FP8CHECK_LAST_STEP"}) {
       task.worker->variables.erase(name);
     }
   }
@@ -79,6 +82,11 @@ void run_phase(const Executor& executor, const LaunchRequest& request, PhaseOutc
   const LaunchSite& site = request.site;
   std::filesystem::create_directories(site.out);
   write_json(site.config_file, trainer_config(request.spec, request.phase, site));
+  std::optional<OpenWatch> watch;
+  if (!request.spec.keys_in_config_file.empty()) {
+    std::filesystem::copy_file(site.config_file, site.probe_config_file());
+    watch.emplace(site.config_file);
+  }
   std::vector<TaskSpec> tasks;
   for (const LaunchedProcess& process : processes_for(request)) {
     tasks.push_back(task_for(process, site.config_file.parent_path(), executor.environment));
@@ -89,6 +97,7 @@ void run_phase(const Executor& executor, const LaunchRequest& request, PhaseOutc
             {executor.fork_server, file.timeout, file.stall, writes_record(request.spec),
              executor.stop, executor.workers},
             outcome);
+  outcome.opened_config = watch && watch->was_opened();
   const Secrets secrets(executor.environment);
   for (const TaskSpec& task : tasks) secrets.scrub_file(task.log);
   for (std::string& word : outcome.command) word = secrets.scrub(word);

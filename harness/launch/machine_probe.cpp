@@ -116,6 +116,42 @@ for name in sys.argv[1:]:
   return versions;
 }
 
+// Asks `packaging`, which pip and setuptools each carry a copy of.
+std::optional<bool> range_admits(const std::string& range, const std::string& version,
+                                 ForkServer& fork_server, const Environment& environment,
+                                 const LaunchOptions& launch) {
+  constexpr const char* kProgram = R"(
+import contextlib, importlib, sys
+for home in ("", "pip._vendor.", "setuptools._vendor."):
+    with contextlib.suppress(ImportError):
+        library = importlib.import_module(home + "packaging.specifiers")
+        break
+else:
+    sys.exit("it has neither `packaging` nor pip")
+wanted, version = sys.argv[1:]
+try:
+    wanted = library.SpecifierSet("==" + wanted if wanted[0].isdigit() else wanted)
+except ValueError:
+    print("fp8check-range invalid")
+else:
+    try:
+        print("fp8check-range", wanted.contains(version, prereleases=True))
+    except ValueError:
+        print("fp8check-range False")
+)";
+  const std::string host = launch.hosts.empty() ? "localhost" : launch.hosts.front();
+  const Strings command{environment.python(), "-c", kProgram, range, version};
+  const Captured answer =
+      capture_output(fork_server, behind_prefix(launch.prefix, host, command), environment);
+  if (!answer.succeeded) {
+    throw InputError({environment.python()},
+                     "this Python cannot compare versions: " + std::string(trim(answer.output)),
+                     "install `packaging` in it");
+  }
+  if (answer.output.find("fp8check-range invalid") != std::string::npos) return std::nullopt;
+  return answer.output.find("fp8check-range True") != std::string::npos;
+}
+
 }  // namespace
 
 Machine probe_machine(const std::shared_ptr<ForkServer>& fork_server,
@@ -124,6 +160,13 @@ Machine probe_machine(const std::shared_ptr<ForkServer>& fork_server,
   find_gpus(machine, *fork_server, environment);
   machine.packages = [fork_server, environment, launch](const Strings& names) {
     return installed_packages(names, *fork_server, environment, launch);
+  };
+  using Answers = std::map<std::pair<std::string, std::string>, std::optional<bool>>;
+  machine.admits = [fork_server, environment, launch, known = std::make_shared<Answers>()](
+                       const std::string& range, const std::string& version) {
+    if (!known->contains({range, version}))
+      (*known)[{range, version}] = range_admits(range, version, *fork_server, environment, launch);
+    return known->at({range, version});
   };
   machine.install = [fork_server, environment, launch](const std::string& pin) {
     return pip_install(pin, *fork_server, environment, launch);

@@ -29,6 +29,7 @@ struct PhaseOutcome {
   Ending ending = Ending::kExited;
   std::string detail;                     // a sentence on any other ending
   std::vector<ProcessOutcome> processes;  // in the order in which they ended
+  bool opened_config = false;             // watched only where the spec has `keys_in_config_file`
 
   bool succeeded() const;
 };

@@ -63,6 +63,10 @@ Command render_command(const RunSpec& spec, const PhaseSpec& phase, const Launch
   }
   command.variables["FP8CHECK_OUT"] = site.out.string();
   command.variables["FP8CHECK_CONFIG"] = site.config_file.string();
+  command.variables["FP8CHECK_FIRST_STEP"] = std::to_string(phase.first_step);
+  command.variables["FP8CHECK_LAST_STEP"] = std::to_string(phase.last_step);
+  if (!spec.keys_in_config_file.empty())
+    command.variables["FP8CHECK_PROBE_CONFIG"] = site.probe_config_file().string();
   if (!spec.packages.empty()) {
     command.variables["PYTHONPATH"] =
         python_path(spec.packages, python_path_of(command, environment));

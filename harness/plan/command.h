@@ -16,6 +16,9 @@ struct LaunchSite {
   Path config_file;
   int port = 0;
   std::optional<int> rank;  // absent where one command stands for several ranks
+
+  // The probe reads a copy where it matters whether the trainer itself opens the config.
+  Path probe_config_file() const { return config_file.parent_path() / "probe-config.json"; }
 };
 
 struct Command {

@@ -60,11 +60,16 @@ std::optional<std::string> shortfall(const Requirement& need, const Scope& scope
   for (const auto& [name, range] : need.packages) {
     const auto found = installed.find(name);
     if (found == installed.end()) {
-      return fmt::format("needs the Python package {}{}, which is not installed", name,
-                         range.text());
+      return fmt::format("needs the Python package {}{}, which is not installed", name, range.text);
     }
-    if (!range.contains(found->second)) {
-      return fmt::format("needs {}{}, and {} is installed", name, range.text(), found->second);
+    const std::optional<bool> fits =
+        range.text.empty() ? true : machine.admits(range.text, found->second);
+    if (!fits) {
+      throw InputError(range.where, fmt::format("`{}` is no version range", range.text),
+                       "write it as pip does, such as \">=1.10,<2\"");
+    }
+    if (!*fits) {
+      return fmt::format("needs {}{}, and {} is installed", name, range.text, found->second);
     }
   }
   if (machine.remote) return std::nullopt;

@@ -12,6 +12,8 @@ namespace {
 
 constexpr int kMostMatrixRows = 1'000'000;
 constexpr int kMostCombinations = 5'000'000;
+// A rule over more rows than this is also judged while some of its axes are open.
+constexpr int kMostRowsTried = 4096;
 
 class Expander {
  public:
@@ -95,15 +97,7 @@ class Expander {
                                    combinations, with_commas(kMostCombinations)),
                        "lower `cover`, or split the file");
     }
-    std::vector<Constraint> constraints;
-    for (const InvalidRule& rule : file_.trainer.invalid) {
-      constraints.push_back(constraint_against(rule.when, true));
-    }
-    for (const Expression& rule : file_.exclude) {
-      constraints.push_back(constraint_against(rule, false));
-    }
-    RowSpace space(sizes_, std::move(constraints));
-    const Cover cover = covering_array(space, file_.strength);
+    const Cover cover = build_cover();
     for (const Row& row : cover.rows) add_row(row);
     if (cases_.size() - first_ != cover.rows.size()) {
       throw std::logic_error("the covering array of " + file_.stem +
@@ -114,6 +108,53 @@ class Expander {
     summary_.covered = cover.covered;
     summary_.impossible = cover.impossible;
     summary_.possible = static_cast<int64_t>(combinations) - cover.impossible;
+  }
+
+  Cover build_cover() const {
+    std::vector<const Expression*> rules;
+    std::vector<Constraint> constraints;
+    for (const InvalidRule& rule : file_.trainer.invalid) {
+      rules.push_back(&rule.when);
+      constraints.push_back(constraint_against(rule.when, true));
+    }
+    for (const Expression& rule : file_.exclude) {
+      rules.push_back(&rule);
+      constraints.push_back(constraint_against(rule, false));
+    }
+    try {
+      RowSpace space(sizes_, std::move(constraints));
+      return covering_array(space, file_.strength);
+    } catch (const SearchTooLong& search) {
+      throw InputError(rules.at(search.constraint)->where(),
+                       "this rule ties too many axes together for a cover to be found",
+                       "split it into rules over fewer axes, or list the rows as presets");
+    }
+  }
+
+  // The values that `name` has in the rows that complete `row`, and perhaps more.
+  std::vector<Json> candidates_in(const Row& row, const std::string& name) const {
+    for (const auto& [key, value] : overrides_) {
+      if (key == name) return std::vector<Json>(1, value);
+    }
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      if (axes_[i]->name != name) continue;
+      return row[i] == kOpen ? axes_[i]->values : std::vector<Json>(1, axes_[i]->values[row[i]]);
+    }
+    // Of the presets that set it, the last axis's wins.
+    std::vector<Json> values;
+    if (file_.config.contains(name)) values.push_back(file_.config[name]);
+    for (const Axis& axis : file_.axes) {
+      if (!axis.places.contains(name)) continue;
+      const std::vector<Json> presets = candidates_in(row, axis.name);
+      std::vector<Json> own;
+      for (const Json& preset : presets) {
+        const Config& settings = axis.presets.at(value_text(preset));
+        if (settings.contains(name)) own.push_back(settings[name]);
+      }
+      if (own.size() == presets.size()) values.clear();
+      values.insert(values.end(), own.begin(), own.end());
+    }
+    return values;
   }
 
   Constraint constraint_against(const Expression& rule, bool in_each_phase) const {
@@ -131,7 +172,15 @@ class Expander {
         return true;  // an earlier rule may guard this one; if none does, add_row reports it
       }
     };
-    return {axes_behind(sources_of(rule, in_each_phase)), allows};
+    Constraint constraint{axes_behind(sources_of(rule, in_each_phase)), allows};
+    double rows = 1;
+    for (const int axis : constraint.axes) rows *= sizes_[axis];
+    if (rows <= kMostRowsTried) return constraint;
+    constraint.rules_out = [this, &rule](const Row& row) {
+      return rule.surely_holds([&](const std::string& name) { return candidates_in(row, name); },
+                               file_.keys);
+    };
+    return constraint;
   }
 
   std::set<std::string> sources_of(const Expression& rule, bool in_each_phase) const {

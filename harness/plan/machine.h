@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -37,6 +38,8 @@ struct Machine {
   // A scheduler or other hosts place the ranks, so this machine's GPUs say nothing.
   bool remote = false;
   std::function<PackageVersions(const Strings&)> packages;
+  // Whether a version lies in a range, by PEP 440. Absent if that is no range.
+  std::function<std::optional<bool>(const std::string& range, const std::string& version)> admits;
   // From NAME==VERSION to the folder that then holds it. Throws InstallFailed.
   std::function<Path(const std::string&)> install;
 };

@@ -32,7 +32,11 @@ class Planner {
  public:
   Planner(const std::vector<Case>& cases, const PlanOptions& options, const Machine& machine,
           const Environment& environment)
-      : options_(options), machine_(machine), environment_(environment), installer_(machine) {
+      : options_(options),
+        machine_(machine),
+        environment_(environment),
+        installer_(machine),
+        routes_(environment) {
     const Strings packages = required_packages(cases);
     if (!packages.empty()) installed_ = machine.packages(packages);
   }
@@ -43,13 +47,14 @@ class Planner {
         plan_.cases.emplace_back(PlannedCase{subject, own.device_choice, own.unsupported});
     if (!own.unsupported.empty()) return;
 
+    planned.keys = compared_keys(subject, own.device_choice, routes_);
     const Manifest& manifest = subject.file->trainer;
     // Bits may differ between transports, so a twin takes the case's own.
     const DeviceRequest same{own.device_choice.device, own.device_choice.transport};
     const DeviceRequest any{same.device, options_.device_choice.transport};
-    const auto baseline = relative(own, manifest.baseline, any, "baseline");
+    const auto baseline = reference_run(own, manifest.baseline, any, "baseline");
     const auto evaluator = evaluating_baseline(own, baseline, any);
-    const auto twin = relative(own, manifest.twin, same, "twin");
+    const auto twin = reference_run(own, manifest.twin, same, "twin");
     for (const auto* other : {&baseline, &twin, &evaluator}) {
       if (*other && !(*other)->unsupported.empty()) planned.unsupported = (*other)->unsupported;
     }
@@ -90,6 +95,9 @@ class Planner {
       }
       if (!options_.goldens) result.spec.golden_folder.reset();
       result.unsupported = options_.vet(result.spec);
+      if (result.unsupported.empty())
+        result.spec.keys_in_config_file =
+            routes_.keys_in_config_file(subject, result.device_choice);
     } catch (const MissingVariable& missing) {
       result.unsupported = missing.what();
     } catch (const InstallFailed& failure) {
@@ -98,15 +106,15 @@ class Planner {
     return result;
   }
 
-  std::optional<Candidate> relative(const Candidate& own, const std::vector<ResetRule>& rules,
-                                    const DeviceRequest& request, const std::string& role,
-                                    const Strings& kept = {}) {
+  std::optional<Candidate> reference_run(const Candidate& own, const std::vector<ResetRule>& rules,
+                                         const DeviceRequest& request, const std::string& role,
+                                         const Strings& kept = {}) {
     if (rules.empty()) return std::nullopt;
     const Case reset = reset_case(own.subject, rules, own.device_choice, kept);
     if (reset.config == own.subject.config) return std::nullopt;
     if (reset.invalid) {
       throw InputError(
-          own.subject.file->trainer.where,
+          rules.front().where,
           fmt::format("the {} of {} is invalid: {}", role, own.subject.id, reset.invalid->cause),
           fmt::format("make the manifest's `{}` rules reset the keys that depend on "
                       "each other together",
@@ -126,7 +134,7 @@ class Planner {
       return own.subject.config.value(key, Json()) != baseline->subject.config.value(key, Json());
     };
     if (!baseline || std::ranges::none_of(manifest.evaluation_keys, was_reset)) return std::nullopt;
-    return relative(own, manifest.baseline, request, "baseline", manifest.evaluation_keys);
+    return reference_run(own, manifest.baseline, request, "baseline", manifest.evaluation_keys);
   }
 
   RunUse use(const Candidate& wanted, bool is_case) {
@@ -152,6 +160,7 @@ class Planner {
   const Machine& machine_;
   const Environment& environment_;
   Installer installer_;
+  KeyRoutes routes_;
   PackageVersions installed_;
   std::unordered_map<std::string, size_t> run_numbers_;
   Plan plan_;

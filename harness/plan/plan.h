@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "harness/base/environment.h"
-#include "harness/plan/device_choice.h"
+#include "harness/plan/compared_keys.h"
 #include "harness/plan/run_spec.h"
 
 namespace fp8check {
@@ -33,6 +33,7 @@ struct PlannedCase {
   std::optional<RunUse> evaluator;  // the baseline with the case's evaluations, if neither is that
   std::vector<size_t> noise;        // the baseline with moved weights
   std::vector<size_t> repeats;      // the case again
+  ComparedKeys keys;
 
   // With no run twice.
   std::vector<size_t> runs() const;

@@ -134,7 +134,8 @@ void resolve_expectations(RunSpec& spec, const Manifest& manifest, const Templat
   spec.features = features_of(manifest, scope.values);
   const Strings checks = manifest.checks.all(scope);
   spec.required_checks = {checks.begin(), checks.end()};
-  spec.manifest = manifest.where;
+  spec.manifest = manifest.metrics.where();
+  spec.checks_at = manifest.checks.where();
 }
 
 }  // namespace

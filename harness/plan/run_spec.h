@@ -59,6 +59,7 @@ struct RunSpec {
   std::vector<int> capture;  // steps whose tensors are wanted, ascending
   std::vector<PhaseSpec> phases;
   std::vector<InstalledPackage> packages;
+  std::vector<std::string> keys_in_config_file;  // lost unless the trainer opens FP8CHECK_CONFIG
 
   // From the manifest, with conditions and templates resolved.
   Json metrics = "record";         // a reader's name, or an object with `reader`
@@ -67,7 +68,8 @@ struct RunSpec {
   Tolerances tolerance;
   std::vector<FeatureRule> features;
   std::set<std::string> required_checks;  // these fail where they find no evidence
-  Location manifest;                      // for errors in `metrics`, `features` and `checks`
+  Location manifest;                      // of `metrics`
+  Location checks_at;
 
   // The config less its default values, with input files replaced by digests of their content.
   Config golden_key;

@@ -76,6 +76,7 @@ std::string github_annotations(const Overview& overview, const Environment& envi
          &example});
   }
   for (const Remark& remark : overview.remarks) {
+    if (remark.is_fact) continue;
     (remark.fails_run ? errors : warnings).push_back({remark.title, join(remark.items, "\n")});
   }
   if (errors.empty() && exit_code(overview.results) != kExitPassed)

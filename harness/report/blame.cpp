@@ -5,6 +5,7 @@
 #include <set>
 #include <tuple>
 
+#include "harness/checks/traits.h"
 #include "harness/report/blame/rules.h"
 #include "harness/report/findings.h"
 
@@ -19,11 +20,11 @@ bool is_blamed(const CaseResult& result) {
 bool is_free_of(const CaseResult& result, const std::set<std::string>& checks) {
   if (result.outcome == Outcome::kPass || result.outcome == Outcome::kXpass) return true;
   if (!is_blamed(result) || result.verdict.checks.empty()) return false;
-  return std::none_of(result.verdict.checks.begin(), result.verdict.checks.end(),
-                      [&](const CheckResult& check) {
-                        return check.status == Status::kFail &&
-                               (check.check == "completed" || checks.contains(check.check));
-                      });
+  return std::none_of(
+      result.verdict.checks.begin(), result.verdict.checks.end(), [&](const CheckResult& check) {
+        return check.status == Status::kFail &&
+               (traits_of(check.check).judges_ending || checks.contains(check.check));
+      });
 }
 
 Examples examples_of(const std::vector<CaseResult>& cases, const CaseSet& failing) {
@@ -99,9 +100,11 @@ Group group_for(const Cause& cause, const std::vector<Atom>& atoms, const Exampl
 
 std::vector<Group> groups_of(const std::vector<CaseResult>& cases, const std::vector<Atom>& atoms,
                              const Examples& examples) {
-  std::vector<Rule> rules = find_rules(atoms, examples);
-  // Goldens that are missing have one remedy, however many conditions it would take to list them.
   const Failure first = leading_failure(cases[examples.failing.indices().front()]);
+  // A limit of the machine goes with many ranks, and an abort at exit strikes by chance.
+  std::vector<Rule> rules =
+      first.outside.empty() ? find_rules(atoms, examples) : std::vector<Rule>();
+  // Goldens that are missing have one remedy, however many conditions it would take to list them.
   if (lacks_golden(first) && rules.size() > 1) rules.clear();
   CaseSet unexplained = examples.failing;
   for (const Rule& rule : rules) unexplained = unexplained - rule.cases;
@@ -129,12 +132,15 @@ std::vector<Group> groups_of(const std::vector<CaseResult>& cases, const std::ve
 
 }  // namespace
 
+bool finds_numbers(const Failure& failure) {
+  return failure.signature.empty() && traits_of(failure.check).judges_numbers;
+}
+
 std::string failure_kind(const Failure& failure) {
   if (lacks_golden(failure)) return "no golden";
+  if (!failure.outside.empty()) return failure.outside + " " + failure.signature;
   if (!failure.signature.empty()) return "crash " + failure.signature;
-  // One wrong number can show in any of these first, depending on the layout.
-  const std::set<std::string> numeric = {"replicas", "quantization", "update", "baseline", "twin"};
-  return numeric.contains(failure.check) ? "numbers" : failure.check;
+  return finds_numbers(failure) ? "numbers" : failure.check;
 }
 
 std::vector<Group> blame(const Results& results) {

@@ -23,6 +23,8 @@ struct Group {
 // Largest first. Cases that fail only because their baseline or twin did are in no group.
 std::vector<Group> blame(const Results& results);
 
+// Whether it is a wrong number, which can show in any of several checks first.
+bool finds_numbers(const Failure& failure);
 // Equal for failures that one fault could cause: crashes with one signature, or wrong numbers.
 std::string failure_kind(const Failure& failure);
 

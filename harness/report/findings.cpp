@@ -6,12 +6,17 @@
 #include <cmath>
 #include <limits>
 
+#include "harness/checks/traits.h"
+
 namespace fp8check {
 
-bool lacks_relative(const CheckResult& check, const Verdict& verdict) {
-  const bool compares =
-      check.check == "baseline" || check.check == "twin" || check.check == "golden";
-  return compares && !verdict.blocked_by.empty() && !first_failure(check).step;
+bool lacks_other_run(const CheckResult& check, const Verdict& verdict) {
+  return traits_of(check.check).compares() && !verdict.blocked_by.empty() &&
+         !first_failure(check).step;
+}
+
+bool is_against_golden(const Failure& failure) {
+  return traits_of(failure.check).reference == Reference::kGolden;
 }
 
 Failure first_failure(const CheckResult& check) {
@@ -27,10 +32,12 @@ std::vector<const CheckResult*> failed_checks(const CaseResult& result) {
   }
   const auto order = [&](const CheckResult* check) {
     constexpr int kLast = std::numeric_limits<int>::max();
-    if (check->check == "completed") return -1;
-    if (lacks_relative(*check, result.verdict)) return kLast;
+    const CheckTraits traits = traits_of(check->check);
+    // After an abort at exit the output is whole, and what another check finds in it is the cause.
+    if (traits.judges_ending) return first_failure(*check).outside == "exit" ? kLast - 1 : -1;
+    if (lacks_other_run(*check, result.verdict)) return kLast;
     // A golden knows only that something changed; any other check says more.
-    if (check->check == "golden") return kLast - 1;
+    if (traits.reference == Reference::kGolden) return kLast - 2;
     return check->failures.empty() ? 0 : check->failures[0].step.value_or(0);
   };
   std::stable_sort(failed.begin(), failed.end(),
@@ -46,20 +53,20 @@ Failure leading_failure(const CaseResult& result) {
 bool is_blocked(const CaseResult& result) {
   if (result.outcome != Outcome::kFail || result.verdict.blocked_by.empty()) return false;
   const std::vector<const CheckResult*> failed = failed_checks(result);
-  return failed.empty() || lacks_relative(*failed[0], result.verdict);
+  return failed.empty() || lacks_other_run(*failed[0], result.verdict);
 }
 
 bool lacks_golden(const Failure& failure) {
-  return failure.check == "golden" && !failure.step && failure.tensor.empty();
+  return is_against_golden(failure) && !failure.step && failure.tensor.empty();
 }
 
 std::string place_of(const Failure& failure) {
   Strings parts;
   if (failure.step) parts.push_back(fmt::format("step {}", *failure.step));
   if (!failure.tensor.empty()) {
-    // The message of `quantization` already says that it is about FP8 bytes.
+    // A check of the run itself says in its message that it is about FP8 bytes.
     const bool plain =
-        failure.role.empty() || (failure.role == "fp8" && failure.check == "quantization");
+        failure.role.empty() || (failure.role == "fp8" && !traits_of(failure.check).compares());
     parts.push_back(plain ? failure.tensor : fmt::format("{} ({})", failure.tensor, failure.role));
   }
   if (failure.rank) parts.push_back(fmt::format("rank {}", *failure.rank));

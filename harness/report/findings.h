@@ -15,10 +15,11 @@ Failure first_failure(const CheckResult& check);
 Failure leading_failure(const CaseResult& result);
 
 // Whether this check failed without comparing anything, for want of its other run.
-bool lacks_relative(const CheckResult& check, const Verdict& verdict);
+bool lacks_other_run(const CheckResult& check, const Verdict& verdict);
 // Whether a case failed only because the baseline or twin that it needs did.
 bool is_blocked(const CaseResult& result);
 
+bool is_against_golden(const Failure& failure);
 // Whether `golden` failed with nothing to compare: the golden is missing, or cannot be read.
 bool lacks_golden(const Failure& failure);
 

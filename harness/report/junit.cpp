@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "harness/report/compared.h"
 #include "harness/report/findings.h"
 #include "harness/report/formats.h"
 #include "harness/report/markup.h"
@@ -48,7 +49,17 @@ std::string output_of(const CaseResult& result) {
   for (const CheckResult& check : result.verdict.checks) {
     lines.push_back(fmt::format("{}: {}{}", check.check, status_name(check.status),
                                 check.basis.empty() ? "" : " (" + check.basis + ")"));
+    if (const auto keys = result.compared_keys.find(check.check);
+        keys != result.compared_keys.end())
+      lines.push_back("  differs in: " + (keys->second.empty() ? "nothing that the trainer gets"
+                                                               : join(keys->second, ", ")));
+    for (const std::string& detail : {check.compared, check.note}) {
+      if (!detail.empty()) lines.push_back("  " + detail);
+    }
+    for (const std::string& gap : check.not_compared) lines.push_back("  not compared: " + gap);
   }
+  for (const auto& [key, reason] : result.keys_left_out)
+    lines.push_back(fmt::format("not compared: {}: {}", key, reason));
   for (const std::string& note : result.verdict.notes) lines.push_back(note);
   for (const std::string& retry : result.retries) lines.push_back("launched again: " + retry);
   return join(lines, "\n");
@@ -76,7 +87,9 @@ Strings faults_of_run(const Overview& overview) {
   for (const std::string& part : overview.results.missing) faults.push_back("missing: " + part);
   if (overview.results.interrupted) return {"the run was interrupted"};
   if (!overview.results.complete) faults.emplace_back("the run did not finish");
-  if (exit_code(overview.results) == kExitNothingRan) faults.emplace_back("no case passed");
+  if (exit_code(overview.results) != kExitNothingRan) return faults;
+  faults = files_not_compared(overview.results);
+  if (faults.empty()) faults.emplace_back("no case passed");
   return faults;
 }
 
@@ -109,6 +122,8 @@ void for_each_test(const Overview& overview, const std::function<void(const Test
   for (size_t index = 0; index < cases.size(); ++index) {
     TestCase test = test_for(cases[index], overview.results.strict);
     test.details += causes[index];
+    if (is_crash_test(overview.results, cases[index]))
+      test.output += "\na crash test: nothing is compared";
     visit(test);
   }
   if (const Strings faults = faults_of_run(overview); !faults.empty()) {
@@ -134,6 +149,14 @@ std::string junit_xml(const Overview& overview) {
       suite->seconds += test.seconds;
     }
   });
+  std::string facts;  // of the whole run; readers show output only below a suite or a test
+  for (const Remark& remark : overview.remarks) {
+    if (remark.is_fact) facts += fmt::format("{}\n{}\n", remark.title, join(remark.items, "\n"));
+  }
+  if (!facts.empty() && !suites.empty()) {
+    suites.begin()->second.body += fmt::format("  <system-out>{}</system-out>\n",
+                                               markup_text(clipped(facts, kLongestJunitText)));
+  }
   std::string xml =
       fmt::format("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"fp8check\" {}>\n",
                   all.attributes());

@@ -130,6 +130,9 @@ void merge_summary(Results& merged, const Results& part) {
   merged.strict = merged.strict || part.strict;
   merged.invalid_rows = std::max(merged.invalid_rows, part.invalid_rows);
   merged.seconds = std::max(merged.seconds, part.seconds);
+  for (const auto& [path, file] : part.files) {
+    merged.files[path] = {file.is_crash_test, file.varied_keys};  // the other shards are here now
+  }
   merged.missing.insert(merged.missing.end(), part.missing.begin(), part.missing.end());
   const std::vector<Json> origins =
       part.parts.empty() ? std::vector<Json>(1, part.origin) : part.parts;

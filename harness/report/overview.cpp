@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "harness/report/compared.h"
 #include "harness/report/findings.h"
-#include "harness/report/remarks.h"
 
 namespace fp8check {
 namespace {
@@ -19,7 +19,8 @@ std::string verdict_word(const Results& results) {
   if (results.interrupted) return "INTERRUPTED";
   if (!results.complete) return "UNFINISHED";
   const ExitCode code = exit_code(results);
-  return code == kExitPassed ? "PASSED" : code == kExitFailed ? "FAILED" : "NOTHING PASSED";
+  if (code != kExitNothingRan) return code == kExitPassed ? "PASSED" : "FAILED";
+  return results.count(Outcome::kPass) > 0 ? "NOT COMPARED" : "NOTHING PASSED";
 }
 
 std::string headline_of(const Overview& overview) {
@@ -32,8 +33,15 @@ std::string headline_of(const Overview& overview) {
                        failed > 0 ? fmt::format(", {} failed", number_text(failed)) : "");
   }
   const ExitCode code = exit_code(results);
-  if (code == kExitPassed)
-    return fmt::format("PASSED {} of {}", number_text(results.count(Outcome::kPass)), total);
+  if (code == kExitPassed) {
+    const auto only_ran = [&](const CaseResult& each) { return is_crash_test(results, each); };
+    return fmt::format("PASSED {} of {}{}", number_text(results.count(Outcome::kPass)), total,
+                       std::ranges::all_of(results.cases, only_ran) ? ", as a crash test" : "");
+  }
+  if (code == kExitNothingRan && results.count(Outcome::kPass) > 0) {
+    return fmt::format("NOT COMPARED: {} ran without a comparison",
+                       counted(std::ssize(files_not_compared(results)), "case file"));
+  }
   if (code != kExitFailed)
     return results.cases.empty() ? "NOTHING RAN" : fmt::format("NONE PASSED of {}", total);
   const size_t failed =
@@ -100,6 +108,13 @@ Overview overview_of(const Results& results, const Path& folder) {
 
 std::string group_title(const Overview& overview, const Group& group) {
   if (group.has_condition()) return group.when;
+  if (const Failure failure = leading_failure(overview.results.cases[group.example]);
+      !failure.outside.empty()) {
+    return failure.outside == "exit"
+               ? "an abort at exit"
+               : "a limit of " +
+                     std::string(failure.outside == "machine" ? "the machine" : "fp8check");
+  }
   if (group.cases.size() == 1) return case_name(overview.results.cases[group.example]);
   if (lacks_golden(leading_failure(overview.results.cases[group.example]))) return "no golden";
   return group.passing == 0 ? "any configuration" : "no condition found";
@@ -108,6 +123,8 @@ std::string group_title(const Overview& overview, const Group& group) {
 std::string group_counts(const Overview& overview, const Group& group) {
   const std::string failing = number_text(group.cases.size());
   const bool single = group.cases.size() == 1;
+  if (!leading_failure(overview.results.cases[group.example]).outside.empty())
+    return counted(std::ssize(group.cases), "case") + ", and no option is to blame";
   if (!group.has_condition()) {
     if (group.passing == 0)
       return single ? "" : fmt::format("{} cases fail, and none is free of it", failing);

@@ -14,6 +14,7 @@ struct Remark {
   std::string title;
   Strings items;
   bool fails_run = false;
+  bool is_fact = false;  // no warning: it is shown whole, and gives no annotation
 };
 
 struct Overview {
@@ -27,6 +28,8 @@ struct Overview {
 };
 
 Overview overview_of(const Results& results, const Path& folder);
+// Everything beside the causes of failure that a reader must know.
+std::vector<Remark> remarks_on(const Results& results);
 
 // The condition, or words for the lack of one.
 std::string group_title(const Overview& overview, const Group& group);

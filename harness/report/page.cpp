@@ -59,8 +59,10 @@ Json wording_for_page(const Overview& overview) {
                               {"shrink", shrink_command(overview.results.cases[group.example])}});
   }
   for (const Remark& remark : overview.remarks) {
-    page["remarks"].push_back(
-        {{"title", remark.title}, {"items", remark.items}, {"fails", remark.fails_run}});
+    page["remarks"].push_back({{"title", remark.title},
+                               {"items", remark.items},
+                               {"fails", remark.fails_run},
+                               {"fact", remark.is_fact}});
   }
   for (const auto* runs : {&overview.results.cases, &overview.results.support}) {
     for (const CaseResult& result : *runs) {

@@ -1,13 +1,13 @@
-#include "harness/report/remarks.h"
-
+// What a reader must know beside the causes of failure.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <functional>
 #include <map>
-#include <set>
 
+#include "harness/report/compared.h"
 #include "harness/report/findings.h"
+#include "harness/report/overview.h"
 
 namespace fp8check {
 namespace {
@@ -64,24 +64,11 @@ Strings retries_of(const Results& results) {
   return items;
 }
 
-bool was_only_run(const CaseResult& result) {
-  const auto compared_nothing = [](const CheckResult& check) {
-    return (check.check == "baseline" || check.check == "twin" || check.check == "golden") &&
-           check.status == Status::kNotApplicable;
-  };
-  return std::ranges::count_if(result.verdict.checks, compared_nothing) == 3;
-}
-
-// By file, since a baseline is compared with nothing itself, but others are with it.
-Strings files_never_compared(const Results& results) {
-  std::set<std::string> files;
-  for (const CaseResult& result : results.cases) {
-    if (result.outcome == Outcome::kPass && was_only_run(result)) files.insert(result.file);
-  }
-  for (const CaseResult& result : results.cases) {
-    if (!result.verdict.checks.empty() && !was_only_run(result)) files.erase(result.file);
-  }
-  return {files.begin(), files.end()};
+template <typename Item>
+Strings described(const std::vector<Item>& items) {
+  Strings lines;
+  for (const Item& item : items) lines.push_back(describe(item));
+  return lines;
 }
 
 }  // namespace
@@ -100,12 +87,20 @@ std::vector<Remark> remarks_on(const Results& results) {
       {"Not run", tally(reason_of(Outcome::kNotRun)), true},
       {results.strict ? "Unsupported here, which fails a strict run" : "Unsupported here",
        tally(reason_of(Outcome::kUnsupported)), results.strict},
-      {"Passed, but no case had a baseline, twin or golden to be compared with",
-       files_never_compared(results)},
+      {"Ran, but nothing was compared", files_not_compared(results), true},
       {"Failed as expected", tally(reason_of(Outcome::kXfail))},
       {"Launched again after a fault of the machine", retries_of(results)},
       {"Golden held to its band only, since the platform differs", tally(band_only_notes)},
       {"Notes", tally([](const CaseResult& result) { return result.verdict.notes; })}};
+  // After a failure, the causes are what the reader needs.
+  if (const ExitCode code = exit_code(results); code == kExitPassed || code == kExitNothingRan) {
+    remarks.insert(
+        remarks.begin(),
+        {{.title = "Compared", .items = described(what_was_compared(results)), .is_fact = true},
+         {.title = "Not compared",
+          .items = described(what_was_not_compared(results)),
+          .is_fact = true}});
+  }
   std::erase_if(remarks, [](const Remark& remark) { return remark.items.empty(); });
   return remarks;
 }

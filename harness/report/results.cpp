@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "harness/report/compared.h"
+
 namespace fp8check {
 namespace {
 
@@ -52,7 +54,8 @@ ExitCode exit_code(const Results& results) {
       results.cases.begin(), results.cases.end(),
       [&](const CaseResult& result) { return fails_run(result.outcome, results.strict); });
   if (failed || !results.complete || !results.missing.empty()) return kExitFailed;
-  return results.count(Outcome::kPass) > 0 ? kExitPassed : kExitNothingRan;
+  const bool passed = results.count(Outcome::kPass) > 0 && files_not_compared(results).empty();
+  return passed ? kExitPassed : kExitNothingRan;
 }
 
 }  // namespace fp8check

@@ -38,15 +38,27 @@ struct CaseResult {
   Outcome outcome = Outcome::kNotRun;
   std::string reason;  // for unsupported, xfail, xpass and not-run
   Verdict verdict;
-  std::string baseline;   // its id; empty where the case is its own
-  std::string reproduce;  // a shell command
-  std::string folder;     // relative to the results' folder
+  std::string baseline;  // its id; empty where the case is its own
+  // By check, the keys in which the case differs from the run that it is compared with. An empty
+  // list says that the trainer could not tell the two apart.
+  std::map<std::string, Strings> compared_keys;
+  Variables keys_left_out;            // that nothing compares in this case, with the reason
+  bool has_baseline_or_twin = false;  // also where it cannot run here
+  std::string reproduce;              // a shell command
+  std::string folder;                 // relative to the results' folder
   std::vector<PhaseResult> phases;
   Strings retries;
   double seconds = 0;
   std::string golden;  // its path below the golden folder, if this run left it in `candidates/`
   std::string golden_folder;
   size_t part = 0;  // in merged results: which of `Results::parts` ran it
+};
+
+// What a case file asks to have compared.
+struct FileResult {
+  bool is_crash_test = false;
+  Variables varied_keys;  // each with the reason to give if no case compares it
+  bool compared_in_other_shards = false;
 };
 
 struct Shard {
@@ -65,8 +77,9 @@ struct Results {
   Json origin = Json::object();
   int64_t invalid_rows = 0;
   double seconds = 0;
-  std::vector<CaseResult> cases;    // the selection, in order; `not-run` until judged
-  std::vector<CaseResult> support;  // baselines, twins and noise runs outside the selection
+  std::map<std::string, FileResult> files;  // by CaseResult::file
+  std::vector<CaseResult> cases;            // the selection, in order; `not-run` until judged
+  std::vector<CaseResult> support;          // baselines, twins and noise runs outside the selection
 
   // Only in merged results.
   std::vector<Json> parts;  // the origin of each run that was merged
@@ -89,8 +102,8 @@ std::optional<Status> status_named(std::string_view name);
 // Whether a case with this outcome keeps the run from passing.
 bool fails_run(Outcome outcome, bool strict);
 
-// Atomic. Adds the `groups` that blame finds, and the curves of the cases that passed, once the run
-// is complete or interrupted.
+// Atomic. Adds the `groups` that blame finds, what was compared, and the curves of the cases that
+// passed, once the run is complete or interrupted.
 void write_results(const Results& results, const Path& folder);
 // `path` is results.json or its folder.
 Results read_results(const Path& path);

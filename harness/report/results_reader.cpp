@@ -1,4 +1,4 @@
-// Reads results.json. `groups` is not read: blame finds it again from the cases.
+// Reads results.json. What follows from the cases, such as `groups`, is not read but found again.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -84,6 +84,7 @@ Failure read_failure(const StoredObject& stored) {
   stored.read("message", failure.message);
   stored.read("signature", failure.signature);
   stored.read("log_tail", failure.log_tail);
+  stored.read("outside", failure.outside);
   return failure;
 }
 
@@ -93,6 +94,8 @@ Verdict read_verdict(const StoredObject& stored) {
     CheckResult& check = check_named(verdict, detail.required_text("check"));
     detail.read("basis", check.basis);
     detail.read("note", check.note);
+    detail.read("compared", check.compared);
+    detail.read("not_compared", check.not_compared);
   }
   Variables statuses;
   stored.read("checks", statuses);
@@ -122,6 +125,9 @@ void read_run(const StoredObject& stored, CaseResult& result) {
     item.read("logs", phase.logs);
   }
   stored.read("baseline", result.baseline);
+  stored.read("compared_keys", result.compared_keys);
+  stored.read("keys_left_out", result.keys_left_out);
+  stored.read("has_baseline_or_twin", result.has_baseline_or_twin);
   stored.read("reproduce", result.reproduce);
   stored.read("folder", result.folder);
   stored.read("retries", result.retries);
@@ -200,6 +206,12 @@ Results read_results(const Path& path) {
   stored.read_object("origin", results.origin);
   stored.read("parts", results.parts);
   stored.read("missing", results.missing);
+  for (const StoredObject& item : stored.items("files")) {
+    FileResult& entry = results.files[item.required_text("file")];
+    item.read("crash_test", entry.is_crash_test);
+    item.read("varied_keys", entry.varied_keys);
+    item.read("compared_in_other_shards", entry.compared_in_other_shards);
+  }
   for (const StoredObject& item : stored.items("support")) {
     results.support.push_back(read_case(item));
   }

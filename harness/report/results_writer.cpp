@@ -2,6 +2,7 @@
 // printed where they lie and never copied into a document.
 #include "harness/report/results_writer.h"
 
+#include "harness/report/compared.h"
 #include "harness/report/findings.h"
 
 namespace fp8check {
@@ -49,6 +50,7 @@ Json failure_to_json(const std::string& check, const Failure& failure) {
   if (!failure.role.empty()) json["role"] = failure.role;
   if (!failure.signature.empty()) json["signature"] = failure.signature;
   if (!failure.log_tail.empty()) json["log_tail"] = failure.log_tail;
+  if (!failure.outside.empty()) json["outside"] = failure.outside;
   return json;
 }
 
@@ -72,6 +74,8 @@ void add_verdict(ObjectText& object, const CaseResult& result, bool with_evidenc
     Json& detail = details.emplace_back(Json{{"check", check.check}});
     if (!check.basis.empty()) detail["basis"] = check.basis;
     if (!check.note.empty()) detail["note"] = check.note;
+    if (!check.compared.empty()) detail["compared"] = check.compared;
+    if (!check.not_compared.empty()) detail["not_compared"] = check.not_compared;
   }
   object.add("checks", statuses);
   object.add("failures", failures_to_json(result));
@@ -88,6 +92,9 @@ void add_run(ObjectText& object, const CaseResult& result) {
     phases.push_back({{"name", phase.name}, {"command", phase.command}, {"logs", phase.logs}});
   }
   object.add_unless_empty("baseline", result.baseline);
+  object.add_unless_empty("compared_keys", result.compared_keys);
+  object.add_unless_empty("keys_left_out", result.keys_left_out);
+  if (result.has_baseline_or_twin) object.add("has_baseline_or_twin", true);
   object.add_unless_empty("reproduce", result.reproduce);
   object.add_unless_empty("folder", result.folder);
   object.add_unless_empty("phases", phases);
@@ -132,6 +139,35 @@ Json group_to_json(const Results& results, const Group& group) {
   return json;
 }
 
+Json files_to_json(const Results& results) {
+  Json files = Json::array();
+  for (const auto& [path, file] : results.files) {
+    files.push_back({{"file", path},
+                     {"crash_test", file.is_crash_test},
+                     {"varied_keys", file.varied_keys},
+                     {"compared_in_other_shards", file.compared_in_other_shards}});
+  }
+  return files;
+}
+
+void add_comparisons(ObjectText& object, const Results& results) {
+  Json compared = Json::array(), left_out = Json::array();
+  for (const Compared& each : what_was_compared(results)) {
+    compared.push_back({{"check", each.check},
+                        {"keys", each.keys},
+                        {"cases", each.cases},
+                        {"limits", each.limits},
+                        {"evidence", each.evidence}});
+  }
+  for (const NotCompared& each : what_was_not_compared(results)) {
+    left_out.push_back(
+        {{"subjects", each.subjects}, {"reason", each.reason}, {"cases", each.cases}});
+  }
+  object.add("compared", compared);
+  object.add("not_compared", left_out);
+  object.add("files_not_compared", files_not_compared(results));
+}
+
 }  // namespace
 
 std::string results_text(const Results& results, const std::vector<Group>& groups) {
@@ -151,6 +187,8 @@ std::string results_text(const Results& results, const std::vector<Group>& group
   object.add("origin", results.origin);
   object.add_unless_empty("parts", results.parts);
   object.add_unless_empty("missing", results.missing);
+  object.add("files", files_to_json(results));
+  if (finished) add_comparisons(object, results);
   const auto append = [&](const CaseResult& result) { append_case(text, result, finished); };
   object.add_lines("groups", groups,
                    [&](const Group& group) { text += dump_json(group_to_json(results, group)); });

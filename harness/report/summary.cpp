@@ -60,7 +60,7 @@ std::string summary_markdown(const Overview& overview) {
   Strings sections = {"## fp8check: " + overview.headline, list_of(overview.facts)};
   for (const Group& group : overview.groups) sections.push_back(group_section(overview, group));
   for (const Remark& remark : overview.remarks) {
-    sections.push_back(folded_list(remark.title, remark.items, remark.fails_run));
+    sections.push_back(folded_list(remark.title, remark.items, remark.fails_run || remark.is_fact));
   }
   std::string summary;
   for (const std::string& section : sections) {

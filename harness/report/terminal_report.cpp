@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t kGroupsPrinted = 12;
 constexpr size_t kItemsPrinted = 6;
+constexpr size_t kFactsPrinted = 30;
 constexpr size_t kLogLinesPrinted = 12;
 constexpr size_t kMessageLinesPrinted = 20;
 constexpr size_t kLongestPrintedLine = 400;
@@ -52,14 +53,17 @@ void print_group(const Overview& overview, const Group& group, const Terminal& t
 
 void print_remark(const Remark& remark, const Terminal& terminal) {
   terminal.line();
-  terminal.line("  " + remark.title, remark.fails_run ? Ink::kRed : Ink::kYellow);
-  for (size_t i = 0; i < std::min(remark.items.size(), kItemsPrinted); ++i) {
+  terminal.line("  " + remark.title, remark.fails_run ? Ink::kRed
+                                     : remark.is_fact ? Ink::kBold
+                                                      : Ink::kYellow);
+  const size_t most = remark.is_fact ? kFactsPrinted : kItemsPrinted;
+  for (size_t i = 0; i < std::min(remark.items.size(), most); ++i) {
     for (const std::string& line : split(clipped(remark.items[i], 2 * kLongestPrintedLine), '\n')) {
       terminal.line("    " + line);
     }
   }
-  if (remark.items.size() > kItemsPrinted) {
-    terminal.line(fmt::format("    and {} more", remark.items.size() - kItemsPrinted), Ink::kDim);
+  if (remark.items.size() > most) {
+    terminal.line(fmt::format("    and {} more", remark.items.size() - most), Ink::kDim);
   }
 }
 

@@ -18,6 +18,8 @@ std::optional<std::string> what_differs(const Results& last, const Results& next
   }
   if (differs("options") || last.labels != next.labels) return "it had other flags";
   if (differs("commit")) return "it was of another commit";
+  if (last.origin.contains("inputs") && differs("inputs"))
+    return "its case files or manifests have changed since";
   // Results of a dirty checkout need not have the digest.
   const bool has_digest = last.origin.contains("changes");
   if (differs("dirty") || (has_digest && differs("changes"))) return "files have changed since";
@@ -28,10 +30,16 @@ std::optional<std::string> what_differs(const Results& last, const Results& next
 
 std::vector<Case> carry_over(const Path& folder, std::vector<Case> cases, Results& results) {
   Results last = read_results(folder);
+  if (last.complete) {
+    throw InputError(
+        {display_path(folder)}, "that run has finished, so nothing is left to continue",
+        "leave --continue out to run again, or see its verdict with `fp8check report`");
+  }
   if (const auto difference = what_differs(last, results)) {
     throw InputError({display_path(folder)}, "that run cannot be continued: " + *difference,
                      "repeat its command line with --continue, or start afresh without the flag");
   }
+  results.files.merge(last.files);
   std::map<std::string, CaseResult*> finished;
   for (CaseResult& result : last.cases) {
     if (result.outcome != Outcome::kNotRun) finished[result.id] = &result;

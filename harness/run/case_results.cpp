@@ -64,7 +64,7 @@ void apply_expect(CaseResult& result, const Case& subject, const RunSpec& spec) 
     return check.status == Status::kFail && !expected.contains(check.check);
   };
   const auto fails_itself = [&](const CheckResult& check) {
-    const bool compares = check.check == "baseline" || check.check == "twin";
+    const bool compares = traits_of(check.check).compares_runs();
     return check.status == Status::kFail && !(compares && !result.verdict.blocked_by.empty());
   };
   const std::vector<CheckResult>& checks = result.verdict.checks;
@@ -114,11 +114,24 @@ CaseResult EntryWriter::entry(const Case& subject, const std::string& device,
   return result;
 }
 
+FileResult describe_file(const CaseFile& file) {
+  return {!file.compares, file.compares ? varied_keys(file) : Variables()};
+}
+
+void describe_comparisons(const PlannedCase& planned, CaseResult& result) {
+  const ComparedKeys& keys = planned.keys;
+  if (keys.baseline) result.compared_keys[check_against(Reference::kBaseline)] = *keys.baseline;
+  if (keys.twin) result.compared_keys[check_against(Reference::kTwin)] = *keys.twin;
+  result.keys_left_out = keys.left_out;
+  // A case that cannot run here has no device, on which a rule's `when` may depend.
+  result.has_baseline_or_twin =
+      planned.unsupported.empty() ? keys.baseline || keys.twin : may_be_compared(planned.subject);
+}
+
 void settle(CaseResult& result, const Case& subject, const FinishedRun& finished, Verdict verdict,
             const Path& out) {
   describe_run(result, finished, out);
   result.verdict = std::move(verdict);
-  std::ranges::copy(subject.file->doubts, std::back_inserter(result.verdict.notes));
   Strings pins;
   for (const InstalledPackage& package : finished.spec.packages) {
     pins.push_back(package.name + " " + package.version);

@@ -20,6 +20,10 @@ class EntryWriter {
   std::map<const CaseFile*, std::string> folders_;  // to put in front of its ids
 };
 
+FileResult describe_file(const CaseFile& file);
+// Fills in the keys that the case's baseline and twin compare, and those that they leave out.
+void describe_comparisons(const PlannedCase& planned, CaseResult& result);
+
 // Fills in how the run went, and the outcome that the verdict and the file's `expect` give.
 void settle(CaseResult& result, const Case& subject, const FinishedRun& finished, Verdict verdict,
             const Path& out);

@@ -4,7 +4,7 @@
 
 #include "harness/checks/golden/golden_file.h"
 #include "harness/checks/golden/golden_update.h"
-#include "harness/run/repeat.h"
+#include "harness/checks/repeat.h"
 
 namespace fp8check {
 namespace {
@@ -102,7 +102,8 @@ Judgement FinishedRuns::judge_case(size_t index) {
   judgement.verdict = judge(judgement.finished, references);
   std::vector<const FinishedRun*> repeats;
   for (const size_t run : planned.repeats) repeats.push_back(entries_[run].finished.get());
-  require_repeatable(judgement.finished, repeats, judgement.verdict);
+  if (!repeats.empty())
+    judgement.verdict.checks.push_back(check_repeats(judgement.finished, repeats));
   judgement.golden = leave_candidate(judgement.finished, references, judgement.verdict);
   return judgement;
 }
@@ -110,8 +111,9 @@ Judgement FinishedRuns::judge_case(size_t index) {
 std::string FinishedRuns::leave_candidate(const FinishedRun& finished,
                                           const ReferenceRuns& references, Verdict& verdict) {
   const auto check =
-      std::find_if(verdict.checks.begin(), verdict.checks.end(),
-                   [](const CheckResult& result) { return result.check == "golden"; });
+      std::find_if(verdict.checks.begin(), verdict.checks.end(), [](const CheckResult& result) {
+        return traits_of(result.check).reference == Reference::kGolden;
+      });
   if (!finished.spec.golden_folder || check == verdict.checks.end() ||
       !verdict.unsupported.empty() ||
       (check->status == Status::kPass && check->basis != "band only")) {
@@ -127,7 +129,7 @@ std::string FinishedRuns::leave_candidate(const FinishedRun& finished,
       !std::filesystem::exists(golden_place(*finished.spec.golden_folder, candidate->path));
   if (options_.goldens == GoldenMode::kAccept ||
       (options_.goldens == GoldenMode::kRecord && is_new)) {
-    *check = {.check = "golden", .note = "this run makes the golden"};
+    *check = {.check = check->check, .note = "this run makes the golden"};
   }
   return candidate->path.string();
 }

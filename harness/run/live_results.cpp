@@ -18,9 +18,12 @@ LiveResults::LiveResults(const Plan& plan, const RunOptions& options, const Host
   for (const PlannedCase& planned : plan.cases) {
     CaseResult& entry = results_.cases.emplace_back(writer.entry(
         planned.subject, planned.device_choice.device, planned.device_choice.transport));
+    if (const CaseFile& file = *planned.subject.file; !results_.files.contains(entry.file))
+      results_.files[entry.file] = describe_file(file);
     entry.reason = planned.unsupported;
     if (!planned.unsupported.empty()) entry.outcome = Outcome::kUnsupported;
     if (planned.baseline) entry.baseline = planned.baseline->spec.id;
+    describe_comparisons(planned, entry);
     if (planned.own.spec.golden_folder)
       entry.golden_folder = display_path(*planned.own.spec.golden_folder);
   }

@@ -94,6 +94,14 @@ Json describe_origin(const Strings& arguments, const RunOptions& options, const 
   return origin;
 }
 
+std::string digest_of_inputs(const std::vector<Case>& cases) {
+  std::set<Path> files;
+  for (const Case& subject : cases) files.insert({subject.file->path, subject.file->trainer.path});
+  uint64_t digest = 0;
+  for (const Path& file : files) digest += stable_hash(read_file(file, kLargestJsonFile));
+  return fmt::format("{:016x}", digest);
+}
+
 Json provenance_of(const Json& origin) {
   Json provenance = Json::object();
   for (const char* key : {"fp8check", "started", "commit", "dirty"}) {

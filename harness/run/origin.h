@@ -13,6 +13,9 @@ std::string_view release_version();
 // folder, if it has one, and "changes" a digest of what is not committed.
 Json describe_origin(const Strings& arguments, const RunOptions& options, const Host& host);
 
+// Of the text of these cases' files and manifests, which need not be in any commit.
+std::string digest_of_inputs(const std::vector<Case>& cases);
+
 // The part of an origin that a golden keeps.
 Json provenance_of(const Json& origin);
 

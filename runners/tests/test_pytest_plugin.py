@@ -167,6 +167,17 @@ def test_a_session_in_which_nothing_ran_does_not_pass(suite, options):
 
 
 @pytest.mark.parametrize("options", [[], XDIST])
+def test_a_pass_says_what_was_compared_and_baselines_alone_do_not_pass(suite, options):
+    write_cases(suite, "odd", "L0", "{size: [1], mode: [right, absent]}")
+    done = suite.pytest("cases/odd.yaml", *options)
+    assert (done.returncode, "only baselines ran" in done.stdout) == (1, True), done.stdout
+    write_cases(suite, "odd", "L0", "{size: [1, 2], mode: [right]}")
+    done = suite.pytest("cases/odd.yaml", *options)
+    assert (done.returncode, "size: 1 case against its baseline" in done.stdout) == (0, True)
+    assert suite.pytest("cases/odd.yaml", "-k", "/size:1/", *options).returncode == 1
+
+
+@pytest.mark.parametrize("options", [[], XDIST])
 def test_a_harness_that_dies_after_its_verdicts_is_an_error(suite, options):
     script = f'#!/bin/sh\n"{suite.build}/bin/fp8check" "$@"\n[ "$1" = list ] || kill -9 $$\n'
     suite.write("dying/bin/fp8check", script).chmod(0o755)

@@ -12,10 +12,12 @@ const failureView = (failure) => [
   element("pre", {}, failure.message)];
 
 function checksTable(result) {
-  return element("table", { id: "checks" }, (result.details ?? []).map(({ check, basis, note }) => {
+  return element("table", { id: "checks" }, (result.details ?? []).map(({ check, basis, note, compared, not_compared: gaps = [] }) => {
     const status = result.checks[check];
     const failure = result.failures.find((each) => each.check === check);
-    const text = failure ? placeText(failure) || failure.message.split("\n")[0] : [basis, note].filter(Boolean).join("; ");
+    const text = failure ? placeText(failure) || failure.message.split("\n")[0]
+      : [result.compared_keys?.[check]?.join(", "), compared, basis, note, ...gaps.map((gap) => `not compared: ${gap}`)]
+        .filter(Boolean).join("; ");
     return element("tr", {}, element("td", {}, check), element("td", { class: STATUS_CLASS[status] }, status),
       element("td", { class: "dim" }, text));
   }));
@@ -56,6 +58,7 @@ function detailView(result, logs) {
     result.reason && element("p", { class: "warn" }, result.reason),
     result.blocked_by && element("p", { class: "warn" }, `Not compared with ${result.blocked_by}, which itself failed.`),
     (result.notes ?? []).map((note) => element("p", { class: "warn" }, note)),
+    Object.entries(result.keys_left_out ?? {}).map(([key, why]) => element("p", { class: "warn" }, `${key} is not compared: ${why}`)),
     (result.retries ?? []).map((cause) => element("p", { class: "warn" }, `Launched again: ${cause}`)),
     leading && failureView(leading),
     checksTable(result),

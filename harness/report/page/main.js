@@ -78,7 +78,7 @@ function causeView(view, group) {
 function remarksView(view, remarks) {
   const support = view.all.slice(view.cases.length).filter((result) => result.outcome === "fail");
   return [
-    remarks.map(({ title, items, fails }) => folded(element("span", { class: fails ? "bad" : "warn" }, title), fails,
+    remarks.map(({ title, items, fails, fact }) => folded(element("span", { class: fails ? "bad" : fact ? "" : "warn" }, title), fails || fact,
       element("ul", {}, items.map((item) => element("li", {}, item))))),
     support.length > 0 && folded("Open a failed baseline, twin or noise run", false,
       support.map((result) => caseButton(view, result, "entry mono", result.name)))];

@@ -42,14 +42,10 @@ TEST(Yaml, TabsIndentUnlessMixedWithSpaces) {
               HasSubstr("f.yaml:3:1: this line is indented with a tab"));
 }
 
-TEST(Yaml, NoBreakSpacesSeparateButStayInsideText) {
-  EXPECT_EQ(as_json("a:\n\u00A0\u00A0b:\u00A0[1,\u00A02\u00A0kg]"),
-            "{\"a\":{\"b\":[1,\"2\u00A0kg\"]}}");
-}
-
-TEST(Yaml, InvisibleCharactersDoNotJoinAKey) {
-  EXPECT_EQ(parse_yaml("a: 1\n\uFEFFb:\n  \u200Bc: 2\n", "f").to_json(),
-            Json({{"a", 1}, {"b", {{"c", 2}}}}));
+TEST(Yaml, InvisibleCharactersInAKeyAreNamed) {
+  for (const char* text : {"a:\n\u00A0\u00A0b: 1", "a: 1\n\uFEFFb: 2", "a:\n  \u200Bc: 2"}) {
+    EXPECT_THAT(yaml_error(text), testing::ContainsRegex("f.yaml:2:.*invisible space")) << text;
+  }
 }
 
 TEST(Yaml, AnOpenQuoteDoesNotSwallowTheRest) {

@@ -28,9 +28,9 @@ trainer:
     norm: {type: enum, values: [layer, rms], default: layer}
     overlap: {type: flags, values: [grad, param, tp], default: off}
     offload: {type: flags, values: [activations, optimizer], default: off}
-    layers: {type: int, default: 4, min: 1}
-    heads: {type: int, default: 4, min: 1}
-    hidden: {type: int, default: 64, min: 8}
+    layers: {type: int, default: 4, min: 1, size: on}
+    heads: {type: int, default: 4, min: 1, size: on}
+    hidden: {type: int, default: 64, min: 8, size: on}
     history: {type: int, default: 16, min: 1}
   invalid:
     - {when: gather and not sharded, reason: gather needs sharded}

@@ -110,8 +110,10 @@ def test_repeat_exposes_noise_that_the_baseline_lets_through(project):
     assert project("run").code == 0
     run = project("run", "--repeat", "3")
     assert run.code == 1 and "not deterministic" in run.stdout, run
+    checks = run.cases["toy/dp=2"]["checks"]
+    assert (checks["repeat"], checks["twin"]) == ("fail", "n/a") and "twin" not in run.stdout
     project.case_file(matrix={"dp": [2]})
-    assert project("run", "--repeat", "3").cases["toy/dp=2"]["checks"]["twin"] == "pass"
+    assert project("run", "--repeat", "3").cases["toy/dp=2"]["checks"]["repeat"] == "pass"
 
 
 def test_only_failing_runs_keep_their_tensors_past_the_budget(project):
@@ -171,15 +173,6 @@ def test_a_case_file_without_its_trainer_line_is_not_taken_for_a_manifest(projec
     project.write("cases/second.yaml", "command: [train]\ntier: L0\nmatrix: {tp: [1, 2]}\n")
     run = project("list")
     assert run.code == 4 and "second.yaml:1:1: `trainer` is missing" in run.stderr, run
-
-
-def test_a_pass_says_that_nothing_was_compared_and_which_reset_looks_misspelt(project):
-    project.case_file(matrix={"tp": [1, 2]}, trainer={"baseline": {"set": {"tpp": 1}}})
-    run = project("run")
-    assert run.code == 0 and "no case had a baseline, twin or golden" in run.stdout, run
-    assert "`baseline` resets `tpp`, which no case has, and not the axis `tp`" in run.stdout
-    project.case_file(matrix={"tp": [1, 2]})
-    assert "no case ha" not in project("run").stdout
 
 
 def test_an_error_cannot_act_as_a_workflow_command(project):

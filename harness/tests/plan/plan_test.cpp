@@ -26,9 +26,15 @@ class Planning : public testing::Test {
   }
 
   ToyProject project;
-  Machine machine{.why_no_gpu = "no driver", .packages = [](const Strings&) {
-                    return PackageVersions{{"megatron-core", "0.16.0rc1"}};
-                  }};
+  Machine machine{.why_no_gpu = "no driver",
+                  .packages =
+                      [](const Strings&) {
+                        return PackageVersions{{"megatron-core", "0.16.0rc1"}};
+                      },
+                  .admits =
+                      [](const std::string& range, const std::string& version) {
+                        return range != ">=0.16" || version != "0.16.0rc1";
+                      }};
   PlanOptions options{.needs_noise_band = [](const RunSpec&) { return false; },
                       .vet = [](const RunSpec&) { return ""; }};
 };

@@ -20,8 +20,10 @@ TEST(Results, OpensTheStoredSampleAndWritesItBackUnchanged) {
   EXPECT_EQ(place_of(leading_failure(failed)), "step 2, layers.1.fc1.weight, rank 1");
   const Scratch scratch;
   write_results(results, scratch.path());
-  EXPECT_EQ(read_json(scratch.path() / "results.json"),
-            read_json(stored_sample() / "results.json"));
+  Json written = read_json(scratch.path() / "results.json");
+  for (const char* added : {"files", "compared", "not_compared", "files_not_compared"})
+    EXPECT_EQ(written.erase(added), 1) << added;
+  EXPECT_EQ(written, read_json(stored_sample() / "results.json"));
 }
 
 TEST(Results, NeedOnlyTheDocumentedCore) {

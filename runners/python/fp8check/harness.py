@@ -47,6 +47,23 @@ def list_cases(files: Path | Sequence[Path], options: Sequence[str]) -> list[Cas
     return list(_parse(done.stdout)["cases"])
 
 
+def merge(folders: Sequence[str], out: Path) -> tuple[str, bool]:
+    """The report of these runs as one, and whether it keeps their passes from counting."""
+    done = subprocess.run(
+        [find_harness(os.environ), "report", *folders, "--out", out],
+        env={**harness_environment(os.environ), "FP8CHECK_ANNOTATE": "off"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+    )
+    if done.returncode not in (PASSED, FAILED, NOTHING_RAN):
+        return done.stdout.strip(), True
+    results = _parse((out / "results.json").read_text(encoding="utf-8"))
+    return done.stdout.strip(), bool(results.get("files_not_compared"))
+
+
 def target(file: Path, case_id: str) -> str:
     """The argument that selects this case of this file, from any working folder."""
     if "/" not in case_id:  # the file has no matrix
@@ -61,6 +78,7 @@ class Run:
         harness = find_harness(os.environ)
         self.out, self._log = _claim(out)
         self.is_strict = False
+        self.files_not_compared: list[str] = []
         self._cases: dict[str, Case] = {}
         self._version = self._results_version()  # an earlier run's results are not ours
         self._process = subprocess.Popen(
@@ -90,7 +108,9 @@ class Run:
             time.sleep(_POLL_SECONDS)
 
     def wait(self) -> int:
-        return self._process.wait()
+        status = self._process.wait()
+        self._read_results()
+        return status
 
     def stop(self) -> None:
         """As Ctrl-C: the harness stops its ranks, and writes its reports."""
@@ -125,6 +145,7 @@ class Run:
             results = _parse((self.out / "results.json").read_text(encoding="utf-8"))
             self._cases = {case["id"]: case for case in results["cases"]}
             self.is_strict = results.get("strict", False)
+            self.files_not_compared = results.get("files_not_compared", [])
 
 
 def _claim(wanted: Path) -> tuple[Path, BinaryIO]:

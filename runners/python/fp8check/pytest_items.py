@@ -13,6 +13,7 @@ from fp8check import harness
 from fp8check.harness import Case, HarnessError, Run
 
 UNSUPPORTED = "fp8check_unsupported"  # a property of the report of a case that was skipped
+RESULTS = "fp8check_results"  # of one that an xdist worker ran: the folder of its run
 
 _FAILURES_SHOWN = 5
 
@@ -45,6 +46,8 @@ class CaseItem(pytest.Item):
         except (HarnessError, OSError) as error:
             raise runs.failure(str(error)) from None
         self.user_properties += [(key, result.get(key)) for key in ("device", "transport")]
+        if runs.worker:
+            self.user_properties.append((RESULTS, str(runs.folder)))
         outcome, reason = result["outcome"], result.get("reason", "")
         if outcome == "xfail":
             pytest.xfail(reason)
@@ -69,6 +72,8 @@ class Runs:
     def __init__(self, config: pytest.Config) -> None:
         self.summaries: list[tuple[str, str]] = []
         self.has_broken = False  # a run ended with no verdict on the whole
+        self.worker: str | None = getattr(config, "workerinput", {}).get("workerid")
+        self.folder = Path()  # of the last run
         self._config = config
         self._run: Run | None = None
         self._started = 0
@@ -83,6 +88,7 @@ class Runs:
         if self._run is None or item not in self._waiting:
             self.finish()
             self._run = self._start(item)
+            self.folder = self._run.out
         try:
             result = self._run.result(item.name)
         except HarnessError:
@@ -106,9 +112,13 @@ class Runs:
         problem = ""
         if self._waiting:  # -x, or Ctrl-C
             run.stop()
-        elif run.wait() not in (harness.PASSED, harness.NOTHING_RAN):
-            problem = "" if self._has_failed_a_test else run.describe_ending()
-            self.has_broken |= run.wait() != harness.FAILED
+        else:
+            status = run.wait()
+            # A worker's one case may be a baseline; the controller judges the file as a whole.
+            is_unproved = bool(run.files_not_compared) and not self.worker
+            if status not in (harness.PASSED, harness.NOTHING_RAN) or is_unproved:
+                problem = "" if self._has_failed_a_test else run.describe_ending()
+            self.has_broken |= status not in (harness.PASSED, harness.FAILED, harness.NOTHING_RAN)
             self.summaries.append(("fp8check", run.output()))
         self.summaries.append(("fp8check results", str(run.out)))
         run.release_folder()
@@ -116,7 +126,7 @@ class Runs:
 
     def _start(self, item: CaseItem) -> Run:
         # An xdist worker cannot know which items it will get, so it runs one at a time.
-        worker = getattr(self._config, "workerinput", {}).get("workerid")
+        worker = self.worker
         later = [item] if worker else item.session.items[item.session.items.index(item) :]
         targets = _first_batch(later)
         self._waiting, self._has_failed_a_test = set(targets), False

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from fp8check.harness import HarnessError
-from fp8check.pytest_items import RUNS, UNSUPPORTED, CaseFile, CaseItem, Runs, excluded_by
+from fp8check.harness import HarnessError, merge
+from fp8check.pytest_items import RESULTS, RUNS, UNSUPPORTED, CaseFile, CaseItem, Runs, excluded_by
 
 _TOP_LEVEL_KEY = re.compile(r"""^["']?(trainer|tier|matrix)["']?\s*:""", re.MULTILINE)
 _KEY_ANYWHERE = re.compile(r"""["']?\b(trainer|tier|matrix)["']?\s*:""")
@@ -80,6 +80,7 @@ class _SessionEnd:
     def __init__(self) -> None:
         self._has_tested = False
         self._has_unsupported = False
+        self._folders: dict[str, dict[str, str]] = {}  # of xdist's runs, by case file and test
 
     @property
     def _ran_nothing(self) -> bool:
@@ -89,17 +90,30 @@ class _SessionEnd:
         if report.when == "call":
             self._has_tested |= not report.skipped or hasattr(report, "wasxfail")
             self._has_unsupported |= any(name == UNSUPPORTED for name, _ in report.user_properties)
+            if folder := dict(report.user_properties).get(RESULTS):
+                self._folders.setdefault(report.fspath, {})[report.nodeid] = str(folder)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         runs = session.config.stash[RUNS]
         runs.finish()
+        if not runs.worker:
+            self._merge_runs_of_workers(session.config)
         if session.exitstatus == pytest.ExitCode.OK and runs.has_broken:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         elif session.exitstatus == pytest.ExitCode.OK and self._ran_nothing:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
+    def _merge_runs_of_workers(self, config: pytest.Config) -> None:
+        runs = config.stash[RUNS]
+        out = config.invocation_params.dir / config.getoption("fp8check_out")
+        for number, (file, folders) in enumerate(sorted(self._folders.items()), start=1):
+            merged = out.with_name(f"{out.name}-merged-{number}")
+            report, is_unproved = merge(list(folders.values()), merged)
+            runs.summaries.append((f"fp8check: {file}", report))
+            runs.has_broken |= is_unproved
+
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        """The harness's own summary has the causes, which no single test knows."""
+        """The harness's own summary has the causes, and what was compared: no single test knows."""
         for title, text in terminalreporter.config.stash[RUNS].summaries:
             terminalreporter.section(title)
             terminalreporter.write_line(text)
