@@ -6,7 +6,7 @@ class ProbeError(RuntimeError):
 
 
 class UnsupportedError(ProbeError):
-    """The case is beyond the probe. Before the first step, its outcome is `unsupported`."""
+    """The case is beyond the probe, so its outcome is `unsupported`."""
 
 
 class EscapeError(UnsupportedError):

@@ -152,8 +152,11 @@ class RecordWriter:
         line = {"type": "error", "message": message, "step": step, "signature": signature}
         self._append({name: value for name, value in line.items() if value is not None})
 
-    def unsupported(self, reason: str) -> None:
-        self._append({"type": "unsupported", "reason": reason})
+    def unsupported(self, reason: str, *, limit: bool = False) -> None:
+        """A `limit` of whatever writes the record counts after the first step too."""
+        self._append(
+            {"type": "unsupported", "reason": reason, **({"limit": True} if limit else {})}
+        )
 
     def end(self, features: Mapping[str, int]) -> None:
         self._append({"type": "end", "features": dict(features)})

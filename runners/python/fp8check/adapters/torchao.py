@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from types import ModuleType
 from typing import Any
 
 import torch
 
 from fp8check.exact import in_real_precision
-from fp8check.patching import Arguments, observe, when_imported, wrap_when_imported
+from fp8check.patching import Arguments, Function, observe, when_imported, wrap_when_imported
 from fp8check.probe.adapter import Adapter
 from fp8check.probe.features import Site, always, count_at
-from fp8check.probe.fp8_uses import UNKNOWN_WEIGHT, Fp8Use
+from fp8check.probe.fp8_uses import Fp8Use
 from fp8check.probe.layout import Boxes, default_boxes, local_tensor
 from fp8check.probe.session import Probe
 from fp8check.probe.source import Source
@@ -24,6 +25,7 @@ _CASTS = (
     ("torchao.float8.float8_training_tensor", "_ToFloat8ConstrFunc.forward"),
     ("torchao.float8.fsdp_utils", "precompute_float8_dynamic_scale_for_fsdp"),
 )
+_FSDP = "torch.distributed.fsdp._fully_shard._fsdp_collectives"
 _GATHER = Site(
     "torchao.float8.fsdp_utils",
     "WeightWithDynamicFloat8CastTensor.fsdp_post_all_gather",
@@ -45,18 +47,16 @@ class Torchao(Adapter):
     def install(self) -> None:
         def patch_operators(operators: ModuleType) -> None:
             observe(operators, "preprocess_addmm", self._before_gemm)
-
-        def patch_layers(layers: ModuleType) -> None:
-            observe(layers, "Float8Linear.__init__", lambda _: _stop_compiling())
+            table = operators.FLOAT8_OPS_TABLE
+            for operator in [key for key, run in table.items() if run is operators.allgather_fp8]:
+                table[operator] = functools.partial(_gather_activation, operators.allgather_fp8)
 
         when_imported("torchao.float8.float8_ops", patch_operators)
-        when_imported("torchao.float8.float8_linear", patch_layers)
+        wrap_when_imported(_FSDP, "DefaultAllGather.__call__", _gather_weights)
         count_at(self.probe, [_GATHER])
 
     def adopt(self, source: Source) -> None:
         self._layers, self._boxes = _fp8_layers(source), {}
-        if self._layers:  # they may be older than the hooks
-            _stop_compiling()
 
     def _before_gemm(self, operands: Arguments) -> None:
         self.probe.count("fp8")
@@ -70,11 +70,13 @@ class Torchao(Adapter):
         key = id(weight._linear_mm_config)
         if key not in self._layers:  # a layer may be converted after the optimizer is made
             self._layers |= _fp8_layers(source)
-        if key in self._layers:
-            is_forward = other._gemm_input_role.name == "INPUT"
-            self.probe.capture_fp8(lambda: self._use(weight, is_forward=is_forward))
-        else:
-            self.probe.note(UNKNOWN_WEIGHT)
+        if key not in self._layers:
+            self.probe.refuse(
+                "an FP8 layer belongs to no model that the probe follows, so its weight cannot be "
+                "checked: pass every model, in one nn.ModuleDict, to fp8check.attach"
+            )
+        is_forward = other._gemm_input_role.name == "INPUT"
+        self.probe.capture_fp8(lambda: self._use(weight, is_forward=is_forward))
 
     def _use(self, weight: Any, *, is_forward: bool) -> Fp8Use:
         key = id(weight._linear_mm_config)
@@ -98,9 +100,20 @@ class Torchao(Adapter):
         return boxes if layer.weight is master else default_boxes(boxes[0].name, layer.weight)
 
 
-def _stop_compiling() -> None:
-    """Compiled code keeps its FP8 operands to itself."""
-    torch.compiler.set_stance("force_eager")
+def _gather_weights(
+    original: Function, /, gather: Any, output_tensor: Any, input_tensor: Any, *args: Any, **kw: Any
+) -> Any:
+    """Gloo refuses FP8 tensors, which FSDP sends where a group holds nothing else."""
+    if input_tensor.is_floating_point() and input_tensor.element_size() == 1:
+        output_tensor, input_tensor = (t.view(torch.uint8) for t in (output_tensor, input_tensor))
+    return original(gather, output_tensor, input_tensor, *args, **kw)
+
+
+def _gather_activation(original: Function, operator: Function, /, *args: Any, **kw: Any) -> Any:
+    def as_bytes(codes: torch.Tensor, *rest: Any, **options: Any) -> Any:
+        return operator(codes.view(torch.uint8), *rest, **options).view(codes.dtype)
+
+    return original(as_bytes, *args, **kw)
 
 
 def _fp8_layers(source: Source) -> dict[int, tuple[Any, torch.Tensor]]:

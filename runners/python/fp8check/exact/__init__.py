@@ -5,7 +5,7 @@ The wrappers here, for `patching.wrap`, let an adapter say what widening must le
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -15,16 +15,23 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
+from fp8check.errors import EscapeError
 from fp8check.exact.widening import WidenConstructors, WidenOperators, has_subclass, wider
-from fp8check.patching import Function
+from fp8check.patching import Function, wrap
 
 
-def widen() -> None:
+def widen(report: Callable[[EscapeError], None]) -> None:
     """Widens everything that this thread, and autograd on its behalf, does from now on."""
     torch.set_default_dtype(torch.float64)
-    torch.compiler.set_stance("force_eager")  # compiled kernels would not pass through the modes
     TorchFunctionMode.__enter__(WidenConstructors())  # neither mode is ever left
-    TorchDispatchMode.__enter__(WidenOperators())  # type: ignore[no-untyped-call]
+    TorchDispatchMode.__enter__(WidenOperators(report))  # type: ignore[no-untyped-call]
+    wrap(torch.autograd.graph, "_engine_run_backward", _with_wide_constructors)
+
+
+def _with_wide_constructors(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch turns a function mode off inside each function that it handles, such as backward."""
+    with WidenConstructors():
+        return original(*args, **kwargs)
 
 
 def with_wide_dtypes(original: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from fp8check.errors import EscapeError
+from fp8check.exact.operators import FP32_ONLY
 from fp8check.patching import Function
 
 aten = torch.ops.aten
@@ -67,6 +68,10 @@ class WidenConstructors(TorchFunctionMode):
 class WidenOperators(TorchDispatchMode):
     """Narrow tensors that come from outside (NumPy, a file, an FP8 scale) are widened when read."""
 
+    def __init__(self, report: Callable[[EscapeError], None]) -> None:
+        super().__init__()
+        self._report = report  # at once: a caller may swallow the error, or raise another for it
+
     def __torch_dispatch__(
         self,
         func: OpOverload,
@@ -74,14 +79,22 @@ class WidenOperators(TorchDispatchMode):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        kwargs = kwargs or {}
+        try:
+            return self._run(func, types, args, kwargs or {})
+        except EscapeError as error:
+            self._report(error)
+            raise
+
+    def _run(
+        self, func: OpOverload, types: Sequence[type], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
         if _asks_for_narrow(func, args, kwargs):
             with self:
                 return func(*map(wider, args), **_map(wider, kwargs))
         if has_subclass(types):
             return NotImplemented  # the subclass runs next, and its inner operators come back here
-        if func is aten._scaled_mm.default:
-            return _scaled_mm(*args, **kwargs)
+        if func in FP32_ONLY:
+            return FP32_ONLY[func](*args, **kwargs)
         if func is aten.set_.source_Storage_storage_offset:
             _require_wide_storage(*args, **kwargs)
         if func.is_view:
@@ -166,25 +179,3 @@ def _require_wide(func: OpOverload, results: Any) -> None:
                 "would look like a fault in the trainer. Make its tensors with torch factory "
                 "functions, switch to an implementation that has float64, or use `numerics: native`"
             )
-
-
-def _scaled_mm(
-    a: torch.Tensor,
-    b: torch.Tensor,
-    scale_a: torch.Tensor,
-    scale_b: torch.Tensor,
-    bias: torch.Tensor | None = None,
-    scale_result: torch.Tensor | None = None,
-    out_dtype: torch.dtype | None = None,
-    use_fast_accum: bool = False,
-) -> torch.Tensor:
-    """Tensor cores err by 1e-4. Here the codes are summed exactly, and scaled afterwards."""
-    per_tensor = scale_a.numel() == 1 and scale_b.numel() == 1
-    rowwise = scale_a.shape == (a.shape[0], 1) and scale_b.shape == (1, b.shape[1])
-    if not (per_tensor or rowwise) or out_dtype != torch.float64 or scale_result is not None:
-        raise EscapeError(
-            "the operator aten._scaled_mm escaped `exact`, which has it with per-tensor or rowwise "
-            "scales and a high-precision result only: use `numerics: native`"
-        )
-    product = (a.double() @ b.double()) * scale_a.double() * scale_b.double()
-    return product if bias is None else product + bias.double()

@@ -47,6 +47,10 @@ class Adapter:
     def install(self) -> None:
         """Hooks the library's loop, its quantizers and the functions that show its features."""
 
+    def describe(self) -> dict[str, object]:
+        """Further entries of the record's `environment`."""
+        return {}
+
     def attach(
         self, models: Sequence[Any], optimizers: Sequence[Any], rule: LayoutRule | None
     ) -> bool:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
@@ -86,14 +88,23 @@ def fragment_pieces(fragment: torch.Tensor, start: int, boxes: Boxes) -> Iterato
         box_start = box_end
 
 
-def forward_order(names: Iterable[str]) -> dict[str, float]:
-    """Numbers names as the model lists them, but by layer number first: ranks hold other layers."""
-    order, layer, place = {}, 0, 0
-    for name in names:
-        number = next((int(part) + 1 for part in name.split(".") if part.isdecimal()), layer)
-        layer, place = number, place + 1 if number == layer else 0
-        order[name] = layer + place / 1024
-    return order
+def whole_piece(tensor: torch.Tensor) -> Piece:
+    """This rank's part of `tensor`, as if that were all of it."""
+    data = local_tensor(tensor)
+    return Piece(Placement("", tuple(data.shape), size=tuple(data.shape)), data)
+
+
+def locate(piece: Piece, positions: NDArray[np.intp]) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
+    """Which row-major `positions` of the global tensor the piece holds, and where it has those."""
+    place = piece.place
+    held, within = np.ones(positions.size, np.bool_), np.zeros_like(positions)
+    axes = np.unravel_index(positions, place.shape) if place.shape else ()
+    for index, start, size in zip(axes, place.origin, place.size or place.shape, strict=True):
+        held &= (index >= start) & (index < start + size)
+        within = within * size + index - start
+    within -= place.flat_offset or 0
+    held &= (within >= 0) & (within < piece.data.numel())
+    return held, within[held]
 
 
 def _require_fit(data: torch.Tensor, boxes: Boxes) -> None:

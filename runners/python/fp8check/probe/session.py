@@ -8,22 +8,37 @@ import multiprocessing.util
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 import torch
 import torch.distributed as dist
 from torch.utils._python_dispatch import _disable_current_modes
 
-from fp8check.errors import EscapeError, ProbeError, UnsupportedError
-from fp8check.probe import weights
+from fp8check.errors import ProbeError, UnsupportedError
+from fp8check.probe import compiled, order
 from fp8check.probe.adapter import Adapter
+from fp8check.probe.exchange import Exchange
+from fp8check.probe.first_weights import FirstWeights
 from fp8check.probe.fp8_uses import Fp8Use, Fp8Uses
-from fp8check.probe.layout import Piece, forward_order
+from fp8check.probe.layout import Piece
 from fp8check.probe.loss import StepLoss, scalar
 from fp8check.probe.settings import Settings
 from fp8check.probe.source import Source
+from fp8check.probe.updates import UpdateSampler
 from fp8check.record import RecordWriter, Scaling
+
+Optimizers = Sequence[torch.optim.Optimizer]
+
+
+@dataclass
+class _Step:
+    loss: StepLoss
+    metrics: dict[str, torch.Tensor | float] = field(default_factory=dict)
+    fp8_uses: Fp8Uses = field(default_factory=Fp8Uses)
+    has_gradients: bool = False
+    has_weights: bool = False
 
 
 class Probe:
@@ -42,24 +57,27 @@ class Probe:
         # Whether an optimizer that is made now is followed. An adapter turns it off while its
         # library makes inner optimizers.
         self.is_searching = settings is not None and settings.attach == "auto"
+        self.is_working = False
+        self.has_stepped = False
         self.features: Counter[str] = Counter()
-        self.loss = StepLoss()
+        self.exchange = Exchange()
+        if settings is not None:
+            self.first_weights = FirstWeights(settings)
         self._environment = environment
-        self._is_working = False
         self._writer: RecordWriter | None = None
-        self._step: int | None = None
-        self._metrics: dict[str, torch.Tensor | float] = {}
-        self._fp8_uses = Fp8Uses()
-        self._has_gradients = False
-        self._has_stepped = False
+        self._number: int | None = None
+        self._seen = _Step(StepLoss(self.require_eager))
+        self._sampler: UpdateSampler | None = None
+        self._first_runs: order.FirstRuns | None = None
+        self._order: Mapping[str, float] = {}
+        self._updated: list[Piece] = []  # by the last step, held back while more updates may come
         self._notes: set[str] = set()
-        self._order: dict[str, float] = {}
-        self._seeded: set[torch.Tensor] = set()
+        self._reported: set[str] = set()
 
     def log(self, **metrics: torch.Tensor | float) -> None:
         """Adds metrics to the step in progress, or replaces `loss` or `grad_norm`."""
         if self.settings is not None:
-            self._metrics |= metrics
+            self._seen.metrics |= metrics
 
     def log_eval(self, **metrics: torch.Tensor | float) -> None:
         """Records an evaluation of the weights that the last step left."""
@@ -75,57 +93,63 @@ class Probe:
 
     def count(self, feature: str, times: int = 1) -> None:
         """Counts work that the case asked for, for the `features` check."""
-        if not self._is_working:
+        if not self.is_working:
             self.features[feature] += times
 
     def offer(self, metric: str, value: torch.Tensor | float) -> None:
         """As `log`, but yields to a value that the step already has."""
-        self._metrics.setdefault(metric, value)
+        self._seen.metrics.setdefault(metric, value)
 
     def follow(self, source: Source) -> None:
         """Records `source` from now on, and seeds those of its weights that are new."""
-        settings = self.require_settings()
         for adapter in self.adapters:
             adapter.adopt(source)
-        if self.source is not None and settings.weights == "seeded":
-            known = self.source.layout
-            self._seeded -= {key for key, boxes in source.layout.items() if known.get(key) != boxes}
-        self.source = source
-        self._order = forward_order(boxes[0].name for boxes in source.layout.values())
+        self.source, self._sampler = source, UpdateSampler(source)
         with self.working():
-            for parameter in [key for key in source.layout if key not in self._seeded]:
-                masters = [master for master in source.masters if master.parameter is parameter]
-                for piece in source.holders(parameter, masters):
-                    if settings.exact and piece.data.dtype != torch.float64:
-                        raise EscapeError(
-                            f"the parameter {piece.place.name} escaped `exact`: it is "
-                            f"{piece.data.dtype}. Create it with a torch factory function, after "
-                            "fp8check.start() if you attach explicitly, or use `numerics: native`"
-                        )
-                    weights.initialize(piece, settings)
-                self._seeded.add(parameter)
+            self.first_weights.follow(source)
+        if self._first_runs is None:
+            self._first_runs = order.FirstRuns(self._open_record)
 
     def refuse(self, reason: str) -> NoReturn:
         """Ends the run as `unsupported`, even if the trainer catches the error."""
-        raise UnsupportedError(reason)
+        error = UnsupportedError(reason)
+        self.report(error)
+        raise error
 
     def report(self, error: ProbeError) -> None:
-        """Tells the harness that the probe gave up, so that it does not blame the trainer."""
-        if isinstance(error, UnsupportedError) and not self._has_stepped:
-            self.record.unsupported(str(error))
-        else:
-            self.record.error(str(error))
+        """Tells the harness why the probe gave up."""
+        if str(error) not in self._reported:
+            self._reported.add(str(error))
+            if isinstance(error, UnsupportedError):
+                self.record.unsupported(str(error), limit=True)
+            else:
+                self.record.error(str(error))
+
+    def require_eager(self) -> None:
+        """For a hook that must run at every step, which it would not in a replayed graph."""
+        if reason := compiled.bypass():
+            self.refuse(reason)
+
+    @property
+    def loss(self) -> StepLoss:
+        return self._seen.loss
 
     @property
     def step(self) -> int:
         """Settled at first use, which comes after the trainer has loaded its checkpoint."""
-        if self._step is None:
-            done = self.source.completed_steps() if self.source else 0
-            self._step = self.require_settings().first_step or done + 1
-        return self._step
+        if self._number is None:
+            settings, done = self.require_settings(), 0
+            with self.working():
+                if self.source is not None:
+                    done = self.source.completed_steps()
+                if not done and settings.phase_start > 1 and self.first_weights.were_loaded:
+                    done = settings.phase_start - 1
+            self._number = settings.first_step or done + 1
+        return self._number
 
     @property
     def is_capturing(self) -> bool:
+        self.require_eager()
         return self.source is not None and self.step in self.require_settings().capture
 
     def capture(
@@ -133,15 +157,13 @@ class Probe:
     ) -> None:
         """Adds pieces to a captured step, with `fields` as for `RecordWriter.tensor`."""
         if self.is_capturing:
-            with self.working():
-                for piece in pieces:
-                    self.record.tensor(role, piece.data, piece.place, scaling, None, **fields)
+            self._write(role, pieces, scaling, **fields)
 
     def capture_fp8(self, describe: Callable[[], Fp8Use]) -> None:
         """Call as a GEMM is given a weight. `describe` runs unwidened, to keep fp32 scales."""
         with self.working():
             use = describe()
-            if self._fp8_uses.is_news(use):
+            if self._seen.fp8_uses.is_news(use):
                 for piece, scaling in use.pieces():
                     self.capture(use.role, [piece], scaling)
 
@@ -150,23 +172,51 @@ class Probe:
 
         `clip` is the limit of the global norm. The gradients are `loss_scale` times too large.
         """
-        if self.source is not None and self.is_capturing and not self._has_gradients:
-            with self.working():
-                for master in self.source.masters:
-                    if (gradient := self.source.read_gradient(master)) is not None:
-                        gradient = gradient if loss_scale == 1 else gradient / loss_scale
-                        self.capture("grad", self.source.pieces(master, gradient))
-        self._has_gradients = True
+        if self.source is None or self._sampler is None or self._seen.has_gradients:
+            return
+        self._seen.has_gradients = True
+        self.require_eager()
+        with self.working():
+            found = ((each, self.source.read_gradient(each)) for each in self.source.masters)
+            gradients = {master: gradient for master, gradient in found if gradient is not None}
+            self._sampler.before_clipping(gradients, clip or None, loss_scale)
+            for master, gradient in gradients.items() if self.is_capturing else ():
+                unscaled = gradient if loss_scale == 1 else gradient / loss_scale
+                self._write("grad", self.source.pieces(master, unscaled))
+
+    def forget_clipping(self) -> None:
+        """For clipping by anything but one global norm: updates are judged as they are applied."""
+        if self._sampler is not None:
+            self._sampler.forget_clipping()
 
     def before_update(
-        self, optimizers: Sequence[torch.optim.Optimizer] | None = None, *, loss_scale: float = 1.0
+        self, optimizers: Optimizers | None = None, *, loss_scale: float = 1.0, late: bool = False
     ) -> None:
-        """Call once the gradients are as `optimizers` (by default all) will apply them."""
-        self.capture_gradients(loss_scale=loss_scale)
-        self._capture_weights()
+        """Call once the gradients are as `optimizers` (by default all) will apply them.
 
-    def after_update(self) -> None:
+        An update is `late` if its step has been finished, as by another optimizer's update.
+        """
+        if not late:
+            self.capture_gradients(loss_scale=loss_scale)
+            self._capture_weights()
+        if self._sampler is not None:
+            with self.working():
+                self._sampler.before(optimizers, loss_scale)
+
+    def after_update(self, *, late: bool = False) -> None:
         """Call as soon as the masters have their new values."""
+        if self._sampler is not None:
+            with self.working():
+                self._sampler.after(self.record, self.step - late)
+                if late:
+                    self.keep_updated()
+                    self.record.flush(self.step)
+
+    def keep_updated(self) -> None:
+        """Call if the last step's weights have changed since it was finished."""
+        if self.has_stepped:
+            with self.working():
+                self._keep_updated(self.step - 1)
 
     def finish_step(self, *, skipped: bool = False) -> None:
         if skipped:
@@ -174,31 +224,36 @@ class Probe:
         with self.working():
             for adapter in self.adapters:
                 adapter.end_step()
-            metrics = {name: scalar(value) for name, value in self._metrics.items()}
-            loss = self.loss.combine(self.step)
-            if loss is not None:
+            if self.source is not None:
+                self._capture_buffers(self.source)
+                self._write_updated(self.step - 1)
+                self._keep_updated(self.step)
+                if self._first_runs is not None and not self.has_stepped:
+                    times = self._first_runs.stop(self.source)
+                    self._order = self.exchange.agree(times, order.merge)
+            metrics = {name: scalar(value) for name, value in self._seen.metrics.items()}
+            if (loss := self.loss.combine(self.exchange)) is not None:
                 metrics.setdefault("loss", loss * self.require_settings().loss_factor)
             self.record.arrange(self._order)
             self.record.step(self.step, metrics, skipped=skipped)
-        self._step, self._has_stepped = self.step + 1, True
+        self._number, self.has_stepped = self.step + 1, True
         self.discard_step()
 
     def discard_step(self) -> None:
         """Forgets what was seen since the last step ended, as when a step is run again."""
-        self.loss, self._metrics, self._fp8_uses = StepLoss(), {}, Fp8Uses()
-        self._has_gradients = False
+        self._seen = _Step(StepLoss(self.require_eager))
         if self._writer is not None:
             self._writer.discard()
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """The probe's own operators are neither widened, nor counted, nor differentiated."""
-        was_working, self._is_working = self._is_working, True
+        """The probe's own operators are not widened, compiled, counted or differentiated."""
+        was_working, self.is_working = self.is_working, True
         try:
-            with _disable_current_modes(), torch.no_grad():
+            with compiled.paused(), _disable_current_modes(), torch.no_grad():
                 yield
         finally:
-            self._is_working = was_working
+            self.is_working = was_working
 
     def require_settings(self) -> Settings:
         assert self.settings is not None, "hooks are installed only inside an fp8check run"
@@ -206,27 +261,70 @@ class Probe:
 
     @property
     def record(self) -> RecordWriter:
-        """Opened late: the rank may be unknown before, and a launcher process needs none."""
+        return self._writer or self._open_record()
+
+    def _open_record(self) -> RecordWriter:
+        """As training starts: the rank may be unknown before, and a launcher process has none."""
         if self._writer is None:
             rank = dist.get_rank() if dist.is_initialized() else int(os.environ.get("RANK", 0))
-            self._writer = RecordWriter(self.require_settings().out, rank, self._environment())
+            environment = self._environment()
+            for adapter in self.adapters:
+                environment |= adapter.describe()
+            self._writer = RecordWriter(self.require_settings().out, rank, environment)
             # A forked rank skips atexit, and a plain process may skip multiprocessing's clean-up.
             # A finalizer runs once, and only in the process that made it.
             end = multiprocessing.util.Finalize(None, self._end, exitpriority=0)
             atexit.register(end)
         return self._writer
 
+    def _write(
+        self, role: str, pieces: Iterable[Piece], scaling: Scaling | None = None, **fields: object
+    ) -> None:
+        with self.working():
+            for piece in pieces:
+                self.record.tensor(role, piece.data, piece.place, scaling, None, **fields)
+
     def _capture_weights(self) -> None:
-        if self.source is not None and self.is_capturing:
-            with self.working():
-                for master, state in self.source.states():
-                    values = self.source.read_master(master, state)
-                    self.capture("master", self.source.pieces(master, values))
-                self.capture("param", self.source.copies())
+        if self.source is None or self._seen.has_weights:
+            return
+        self._seen.has_weights = True
+        with self.working():
+            if self.is_capturing:
+                self._write("master", self.source.master_pieces())
+                self._write("param", self.source.copies())
+            own = list(self.first_weights.take_own())
+            if dist.is_initialized() and dist.get_world_size() > 1:
+                self._write("initial", own)
+
+    def _capture_buffers(self, source: Source) -> None:
+        for buffer in source.buffers() if self.is_capturing else ():
+            is_local = buffer.is_local or self.require_settings().is_local(buffer.boxes[0].name)
+            self._write("buffer", buffer.pieces(), local=is_local or None)
+
+    def _keep_updated(self, step: int) -> None:
+        """Where the next step's `master` will not show the weights that `step` leaves."""
+        settings = self.require_settings()
+        is_unseen = step + 1 not in settings.capture or step == settings.phase_end
+        if self.source is not None and step in settings.capture and is_unseen:
+            masters = self.source.master_pieces()
+            self._updated = [Piece(each.place, each.data.to("cpu", copy=True)) for each in masters]
+
+    def _write_updated(self, step: int) -> None:
+        self._write("updated", self._updated, step=step)
+        self._updated = []
 
     def _end(self) -> None:
         crashed = hasattr(sys, "last_value")
         for text in sorted(self._notes):
             self.record.note(text)
-        if not crashed:
-            self.record.end(self.features)
+        if crashed:
+            return
+        if self.source is not None and self.has_stepped:
+            self.discard_step()
+            with self.working():
+                if not self._updated and not self.require_settings().phase_end:
+                    self._updated = list(self.source.master_pieces())  # its last step was unknown
+                self._write_updated(self.step - 1)
+            self.record.arrange(self._order)
+            self.record.flush(self.step - 1)
+        self.record.end(self.features)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import fnmatch
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ class Settings:
     out: Path
     capture: frozenset[int]
     perturb: int
+    phase_start: int = 0  # the first and the last step of this launch; 0 where they are not known
+    phase_end: int = 0
     # The rest can be set under `probe:`; docs/probe.md describes each.
     numerics: str = "native"
     attach: str = "explicit"
@@ -29,10 +32,14 @@ class Settings:
     first_step: int | None = None
     cpu_for_cuda: bool = False
     hide: tuple[str, ...] = ()
+    local_buffers: tuple[str, ...] = ()
 
     @property
     def exact(self) -> bool:
         return self.numerics == "exact"
+
+    def is_local(self, buffer: str) -> bool:
+        return any(fnmatch.fnmatchcase(buffer, pattern) for pattern in self.local_buffers)
 
 
 def _one_of(*choices: str) -> Callable[[object], str]:
@@ -58,8 +65,12 @@ def _flag(value: object) -> bool:
     return _one_of(*_YES, *_NO)(value) in _YES
 
 
+def _words(value: object) -> tuple[str, ...]:
+    return tuple(map(str, value if isinstance(value, list) else [value]))
+
+
 def _names(value: object) -> tuple[str, ...]:
-    names = tuple(map(str, value if isinstance(value, list) else [value]))
+    names = _words(value)
     if not all(name.isidentifier() for name in names):
         raise ValueError("a list of packages, as they are imported")
     return names
@@ -76,6 +87,7 @@ _OPTIONS: Mapping[str, Callable[[object], Any]] = {
     "first_step": _number(int, "a whole number"),
     "cpu_for_cuda": _flag,
     "hide": _names,
+    "local_buffers": _words,
 }
 
 
@@ -107,6 +119,8 @@ def read_settings(environ: Mapping[str, str]) -> Settings | None:
         out=Path(environ["FP8CHECK_OUT"]),
         capture=frozenset(config.get("capture", ())),
         perturb=int(config.get("perturb", 0)),
+        phase_start=int(environ.get("FP8CHECK_FIRST_STEP", 0)),
+        phase_end=int(environ.get("FP8CHECK_LAST_STEP", 0)),
         **parsed,
     )
 

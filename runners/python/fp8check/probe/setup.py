@@ -16,11 +16,12 @@ from fp8check import exact
 from fp8check.adapters import LIBRARIES
 from fp8check.errors import ProbeError
 from fp8check.patching import Function
-from fp8check.probe import cpu_for_cuda
+from fp8check.probe import compiled, cpu_for_cuda
 from fp8check.probe.adapter import Adapter
 from fp8check.probe.layout import LayoutRule
 from fp8check.probe.session import Probe
 from fp8check.probe.settings import Settings, read_settings
+from fp8check.probe.weights import SEEDING_VERSION
 
 
 def _adapter_class(path: str) -> type[Adapter]:
@@ -67,7 +68,9 @@ def _install(probe: Probe, settings: Settings) -> None:
     if settings.exact:
         for adapter in probe.adapters:
             adapter.widen()
-        exact.widen()
+        exact.widen(probe.report)
+        compiled.refuse_when_widened(probe.note, probe.refuse)
+    compiled.keep_out_of_graphs()
     for adapter in probe.adapters:
         adapter.install()
     if probe.is_searching:
@@ -75,7 +78,7 @@ def _install(probe: Probe, settings: Settings) -> None:
 
 
 def _describe_environment() -> dict[str, object]:
-    environment: dict[str, object] = {}
+    environment: dict[str, object] = {"seeding": str(SEEDING_VERSION)}
     for library in LIBRARIES:
         if version := getattr(sys.modules.get(library.package), "__version__", None):
             environment[library.name] = str(version)
@@ -94,8 +97,12 @@ def _describe_environment() -> dict[str, object]:
 def _reporting(
     probe: Probe, original: Function, kind: type, error: BaseException, trace: object
 ) -> None:
-    if isinstance(error, ProbeError):
-        probe.report(error)
+    """A library may have raised an error of its own in the place of the probe's."""
+    causes: list[BaseException] = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    if ours := [cause for cause in causes if isinstance(cause, ProbeError)]:
+        probe.report(ours[0])
     original(kind, error, trace)
 
 

@@ -28,6 +28,18 @@ class Buffer:
     boxes: Boxes
     is_local: bool = False  # ranks may rightly differ, as a batch norm's statistics do
 
+    def pieces(self) -> Iterator[Piece]:
+        """In one of the record's types."""
+        for piece in pieces(self.tensor, self.boxes):
+            if not piece.data.is_floating_point():
+                yield Piece(piece.place, piece.data.long())
+            else:
+                yield (
+                    piece
+                    if piece.data.element_size() > 1
+                    else Piece(piece.place, piece.data.float())
+                )
+
 
 class Source:
     """Each method is called on every rank at the same point, so it may communicate."""
@@ -65,12 +77,16 @@ class Source:
                 return state
         return OptimizerState({"algorithm": type(optimizer).__name__})
 
+    def master_pieces(self) -> Iterator[Piece]:
+        for master, state in self.states():
+            yield from self.pieces(master, self.read_master(master, state))
+
     def copies(self) -> Iterator[Piece]:
         """The weights that forward reads, where the library keeps them apart from the masters."""
         return iter(())
 
     def buffers(self) -> Iterator[Buffer]:
-        """The state of the modules that a checkpoint holds beside their parameters."""
+        """The state that the modules hold beside their parameters."""
         return iter(())
 
     def completed_steps(self) -> int:

@@ -59,6 +59,7 @@ def clip_gradients(model: Decoder, limit: float) -> None:
 
 def train(case: SimpleNamespace, device: torch.device) -> None:
     mesh = init_device_mesh(device.type, (case.dp, case.tp), mesh_dim_names=("dp", "tp"))
+    torch.manual_seed(case.seed)
     model = Decoder(case).to(device)
     if case.fp8 != "off":
         convert_to_fp8(model, case)

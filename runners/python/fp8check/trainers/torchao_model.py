@@ -39,7 +39,7 @@ class Decoder(nn.Module):
     def __init__(self, case: SimpleNamespace) -> None:
         super().__init__()
         self.embedding = nn.Embedding(case.vocab, case.hidden)
-        self.positions = nn.Parameter(torch.zeros(case.seq, case.hidden))
+        self.positions = nn.Parameter(torch.randn(case.seq, case.hidden))
         self.layers = nn.ModuleList(Block(case.hidden, case.heads) for _ in range(case.layers))
         self.final_norm = nn.RMSNorm(case.hidden, eps=1e-5)
         self.head = _linear(case.hidden, case.vocab)

@@ -3,29 +3,38 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from fp8check.adapters.pytorch import exact
+from fp8check.adapters.pytorch.checkpoints import Checkpoints
 from fp8check.adapters.pytorch.features import SITES
 from fp8check.adapters.pytorch.loop import PyTorchLoop
+from fp8check.adapters.pytorch.optimizers import read_optimizer
 from fp8check.adapters.pytorch.source import PyTorchSource, find_models, optimized_parameters
 from fp8check.patching import Function, wrap
-from fp8check.probe.adapter import Adapter
+from fp8check.probe.adapter import Adapter, OptimizerState
 from fp8check.probe.features import count_at
 from fp8check.probe.layout import LayoutRule
+from fp8check.probe.session import Probe
 
 
 class PyTorch(Adapter):
     """Finds the model when its optimizer is made, since it is sharded by then."""
 
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._loop = PyTorchLoop(probe)
+        self._checkpoints = Checkpoints(probe)
+
     def widen(self) -> None:
         exact.install()
 
     def install(self) -> None:
-        PyTorchLoop(self.probe).install()
+        self._loop.install()
+        self._checkpoints.install()
         count_at(self.probe, SITES)
         optimizers = sys.modules["torch.optim.optimizer"]
         wrap(optimizers, "Optimizer.__init__", self._making_optimizer)
@@ -36,8 +45,22 @@ class PyTorch(Adapter):
     ) -> bool:
         if not all(isinstance(optimizer, torch.optim.Optimizer) for optimizer in optimizers):
             return False
-        self.probe.follow(PyTorchSource(self.probe.adapters, models, optimizers, rule))
+        adapters = self.probe.adapters
+        self.probe.follow(PyTorchSource(adapters, models, optimizers, rule, self._counts_steps))
         return True
+
+    def read_optimizer(
+        self, optimizer: torch.optim.Optimizer, group: Mapping[str, Any], tensor: torch.Tensor
+    ) -> OptimizerState | None:
+        return read_optimizer(optimizer, group, tensor)
+
+    def end_step(self) -> None:
+        if self.probe.source is not None and not self.probe.has_stepped:
+            self._checkpoints.require_something_loaded(self.probe.source.modules)
+
+    def _counts_steps(self) -> bool:
+        """An optimizer does not count the steps that GradScaler skips, but the harness does."""
+        return not (self._loop.has_scaler and self.settings.phase_start > 1)
 
     def _making_optimizer(
         self, original: Function, optimizer: torch.optim.Optimizer, /, *args: Any, **kwargs: Any

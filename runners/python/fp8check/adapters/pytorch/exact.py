@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from fp8check.exact import unwidened, with_wide_dtypes
-from fp8check.patching import Function, wrap_when_imported
+from fp8check.patching import wrap_when_imported
 
 _FSDP = "torch.distributed.fsdp._fully_shard._fsdp_api"
 
@@ -15,10 +13,3 @@ def install() -> None:
         wrap_when_imported("torch._utils", name, unwidened)
     wrap_when_imported("torch", "set_default_dtype", with_wide_dtypes)
     wrap_when_imported(_FSDP, "MixedPrecisionPolicy.__init__", with_wide_dtypes)
-    wrap_when_imported("torch.amp.grad_scaler", "GradScaler.__init__", _without_loss_scaling)
-
-
-def _without_loss_scaling(original: Function, scaler: Any, /, *args: Any, **kwargs: Any) -> None:
-    """Its kernels are fp32 only, and a power of two changes nothing in float64."""
-    original(scaler, *args, **kwargs)
-    scaler._enabled = False

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import gc
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import torch
 from torch.distributed.tensor import DTensor
+from torch.nn.modules.batchnorm import SyncBatchNorm, _NormBase
 
 from fp8check.errors import ProbeError, UnsupportedError
 from fp8check.probe.adapter import Adapter
-from fp8check.probe.layout import LayoutRule, boxes_by_rule
-from fp8check.probe.source import Master, Source
+from fp8check.probe.layout import LayoutRule, boxes_by_rule, local_tensor
+from fp8check.probe.source import Buffer, Master, Source
 
-_WRAPPER_NAMES = re.compile(r"\b(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
+_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 
 class PyTorchSource(Source):
@@ -24,6 +24,7 @@ class PyTorchSource(Source):
         modules: Sequence[torch.nn.Module],
         optimizers: Sequence[torch.optim.Optimizer],
         rule: LayoutRule | None,
+        counts_steps: Callable[[], bool],
     ) -> None:
         layout = {
             parameter: boxes_by_rule(rule, name, parameter)
@@ -31,6 +32,9 @@ class PyTorchSource(Source):
             if _is_weight(parameter)
         }
         super().__init__(adapters, modules, optimizers, layout, [Master(p, p) for p in layout])
+        self.gradient_scales: dict[torch.Tensor, float] = {}  # of those that are not unscaled yet
+        self._rule = rule
+        self._counts_steps = counts_steps
         self._is_resumed = any(optimizer.state for optimizer in optimizers)
         for optimizer in optimizers:
             optimizer.register_load_state_dict_post_hook(self._after_load)
@@ -40,13 +44,46 @@ class PyTorchSource(Source):
         parameter, gradient = master.weight, master.weight.grad
         if isinstance(gradient, DTensor) and isinstance(parameter, DTensor):
             # DTensor puts a pending sum off until an operator needs it.
-            return gradient.redistribute(placements=parameter.placements)
+            gradient = gradient.redistribute(placements=parameter.placements)
+        if gradient is not None and parameter in self.gradient_scales:
+            gradient = gradient / self.gradient_scales[parameter]
         return gradient.to_dense() if gradient is not None and gradient.is_sparse else gradient
 
+    def buffers(self) -> Iterator[Buffer]:
+        """Parameters of whole numbers count as buffers. Only SyncBatchNorm shares its statistics."""
+        for model in self.modules:
+            for path, module in _named_modules(model):
+                is_local = isinstance(module, _NormBase) and not isinstance(module, SyncBatchNorm)
+                for name, tensor in _named(path, module._buffers | module._parameters):
+                    is_weight = isinstance(tensor, torch.nn.Parameter) and _is_weight(tensor)
+                    if not is_weight and not tensor.is_meta:
+                        tensor = tensor if tensor.layout == torch.strided else tensor.to_dense()
+                        tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+                        yield Buffer(tensor, boxes_by_rule(self._rule, name, tensor), is_local)
+
     def completed_steps(self) -> int:
-        return super().completed_steps() if self._is_resumed else 0
+        return super().completed_steps() if self._is_resumed and self._counts_steps() else 0
+
+    def whole_values(self, parameter: torch.Tensor) -> torch.Tensor:
+        """A shard may be too small to tell a constant from a draw."""
+        values = super().whole_values(parameter)
+        if not isinstance(parameter, DTensor):
+            return values
+        whole = DTensor.from_local(
+            values,
+            parameter.device_mesh,
+            parameter.placements,
+            shape=parameter.shape,
+            stride=parameter.stride(),
+        ).full_tensor()
+        return local_tensor(whole)
 
     def require_all_placed(self) -> None:
+        if any(parameter.is_complex() for parameter in self.layout):
+            raise UnsupportedError(
+                "the record cannot hold complex weights: keep them as torch.view_as_real gives "
+                "them, or read the trainer's log instead"
+            )
         others = optimized_parameters(self.optimizers) - self.layout.keys()
         if unknown := list(filter(_is_weight, others)):
             raise ProbeError(
@@ -83,24 +120,31 @@ def find_models(parameters: set[torch.Tensor]) -> list[torch.nn.Module]:
 
 def _is_weight(parameter: torch.Tensor) -> bool:
     """Some models keep indices or masks as frozen parameters, which seeding would destroy."""
-    return parameter.is_floating_point() or parameter.is_complex()
+    return parameter.is_floating_point() or parameter.requires_grad
+
+
+def _named_modules(
+    module: torch.nn.Module, path: str = ""
+) -> Iterator[tuple[str, torch.nn.Module]]:
+    """Paths as the unwrapped model gives them, so that DDP or compiling changes none."""
+    yield path, module
+    is_ddp = isinstance(module, torch.nn.parallel.DistributedDataParallel)
+    for name, child in module.named_children():
+        is_wrapped = is_ddp or name in _WRAPPED
+        yield from _named_modules(child, path if is_wrapped else f"{path}.{name}".lstrip("."))
+
+
+def _named(path: str, own: Mapping[str, torch.Tensor | None]) -> list[tuple[str, torch.Tensor]]:
+    return [(f"{path}.{name}".lstrip("."), each) for name, each in own.items() if each is not None]
 
 
 def _parameter_names(modules: Sequence[torch.nn.Module]) -> dict[torch.Tensor, str]:
-    """Names as the unwrapped model gives them, so that DDP or compiling changes none."""
     names: dict[torch.Tensor, str] = {}
     for module in modules:
         _refuse_flat_parameters(module)
-        wrapped_in_ddp = [
-            path
-            for path, child in module.named_modules()
-            if isinstance(child, torch.nn.parallel.DistributedDataParallel)
-        ]
-        for name, parameter in module.named_parameters():
-            for path in reversed(wrapped_in_ddp):
-                prefix = f"{path}." if path else ""
-                name = re.sub(f"^{re.escape(prefix)}module[.]", prefix, name)
-            names.setdefault(parameter, _WRAPPER_NAMES.sub("", name))
+        for path, part in _named_modules(module):
+            for name, parameter in _named(path, part._parameters):
+                names.setdefault(parameter, name)
     if len(set(names.values())) != len(names):
         raise ProbeError(
             "separate modules have parameters of the same name: hold them in one nn.ModuleDict, "
