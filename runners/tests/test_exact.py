@@ -13,7 +13,7 @@ from fp8check.exact.widening import WidenConstructors, WidenOperators
 
 @contextlib.contextmanager
 def widened():
-    with WidenConstructors(), WidenOperators():
+    with WidenConstructors(), WidenOperators(report=lambda _: None):
         yield
 
 
@@ -53,6 +53,24 @@ def test_backward_is_widened():
     with widened():
         Rounding.apply(x).backward()
     assert x.grad.item() == 0.1
+
+
+def test_constants_in_backward_and_in_recomputed_code_are_widened(ranks):
+    ranks("""
+    from torch.utils.checkpoint import checkpoint
+    tenth = lambda x: x * torch.tensor(0.1, dtype=torch.float32)
+
+    class Scaled(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda _, gradient: tenth(gradient))
+
+    x = torch.ones((), requires_grad=True)
+    for y in (Scaled.apply(x), *(checkpoint(tenth, x, use_reentrant=r) for r in (False, True))):
+        x.grad = None
+        y.backward()
+        assert x.grad.item() == 0.1, x.grad.item()
+    assert torch.autograd.grad(Scaled.apply(x), x)[0].item() == 0.1
+    """)
 
 
 def test_narrow_data_may_be_moved_and_is_widened_when_read():

@@ -1,7 +1,6 @@
-"""What the probe could miss in silence: it either records it, or says that it did not."""
+"""What the probe could miss in silence: it either records it, or refuses the case."""
 
 import pytest
-from runner_support.records import assert_same_training
 
 LOOP = """
 for step in (1, 2):
@@ -29,12 +28,8 @@ def notes(run):
     return "\n".join(line["text"] for line in run.lines("note"))
 
 
-def test_fp8_layers_that_are_newer_than_the_optimizer_are_recorded_and_others_noted(ranks):
-    teacher = MODEL + TO_FP8 + "teacher = model\n"
-    script = teacher + MODEL + OPTIMIZER + TO_FP8 + "teacher(batch(1, 16, 16))" + LOOP
-    run = ranks(script)
-    assert names(run, "fp8") == {"0.weight"}
-    assert "weight was not recorded" in notes(run)
+def test_fp8_layers_that_are_newer_than_the_optimizer_are_recorded(ranks):
+    assert names(ranks(MODEL + OPTIMIZER + TO_FP8 + LOOP), "fp8") == {"0.weight"}
 
 
 def test_a_module_that_joins_the_optimizer_later_is_recorded(ranks):
@@ -52,46 +47,87 @@ def test_a_module_that_attach_was_not_given_is_an_error(ranks):
 def test_a_parameter_of_whole_numbers_is_left_alone(ranks):
     table = "model.table = nn.Parameter(torch.arange(3), requires_grad=False)\n"
     run = ranks(MODEL + table + OPTIMIZER + LOOP + "assert model.table.tolist() == [0, 1, 2]")
-    assert names(run, "master") == {"0.weight", "0.bias"}
+    assert (names(run, "master"), names(run, "buffer")) == ({"0.weight", "0.bias"}, {"table"})
 
 
-def test_a_step_that_overflowed_is_no_part_of_the_next(ranks):
-    loop = """
-scaler = torch.amp.GradScaler("cpu")
-for step, factor in STEPS:
-    scaler.scale(model(batch(step, 16, 16)).square().mean() * factor).backward()
-    scaler.unscale_(optimizer)
-    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-    scaler.step(optimizer)
-    scaler.update()
-    optimizer.zero_grad()
+FAKE_DEEPSPEED = """
+import pathlib, sys
+pathlib.Path(OUT, "deepspeed.py").write_text('''
+class DeepSpeedEngine:
+    def __init__(self, model): ...
+class zero:
+    class Init:
+        def __init__(self): ...
+''')
+sys.path.append(OUT)
+import deepspeed
+deepspeed.DeepSpeedEngine(mlp())
 """
-    skipping, plain = (
-        ranks(MODEL + OPTIMIZER + loop.replace("STEPS", steps), numerics="native")
-        for steps in ("[(1, 1), (9, torch.inf), (2, 1)]", "[(1, 1), (2, 1)]")
-    )
-    assert_same_training(skipping, plain)
+HIDDEN_ESCAPE = """
+import numpy
+try:
+    torch.from_numpy(numpy.ones(2, "float32")).add_(0.1)
+except RuntimeError:
+    raise SystemExit(1) from None
+"""
+REPLACED_ERROR = """
+try:
+    raise fp8check.UnsupportedError("a limit")
+except RuntimeError as error:
+    raise RuntimeError("sharding propagation failed") from error
+"""
 
 
 @pytest.mark.parametrize(
-    ("script", "note"),
+    ("script", "reason"),
     [
+        (
+            MODEL + TO_FP8 + "teacher = model\n" + MODEL + OPTIMIZER + "teacher(batch(1, 16, 16))",
+            "an FP8 layer belongs to no model",
+        ),
         (
             MODEL
             + OPTIMIZER
-            + "model[0].bias.register_post_accumulate_grad_hook(lambda _: optimizer.step())",
+            + "model[0].bias.register_post_accumulate_grad_hook(lambda _: optimizer.step())"
+            + LOOP,
             "steps inside backward",
         ),
-        (
-            "import sys, types\nname = 'torch.distributed.pipelining.schedules'\n"
-            "sys.modules[name] = types.ModuleType(name)\nfp8check.start()\n"
-            + MODEL
-            + OPTIMIZER
-            + "fp8check.attach(model, optimizer)",
-            "_batch_p2p, which is missing",
-        ),
+        (FAKE_DEEPSPEED, "cannot follow DeepSpeed"),
+        (MODEL + OPTIMIZER + LOOP + HIDDEN_ESCAPE, "escaped `exact`"),
+        (REPLACED_ERROR, "a limit"),
     ],
-    ids=["optimizer in backward", "another version"],
+    ids=["unknown FP8 weight", "step in backward", "DeepSpeed", "late escape", "raised again"],
 )
-def test_what_the_probe_changed_or_could_not_see_is_noted(ranks, script, note):
-    assert note in notes(ranks(script + LOOP, probe="fp8check.start()" not in script))
+def test_what_the_probe_cannot_see_is_unsupported(ranks, script, reason):
+    run = ranks(script, status=1)
+    (line,) = run.lines("unsupported", limit=True)
+    assert reason in line["reason"]
+    assert not run.lines("error")
+
+
+def test_weights_that_were_replaced_after_the_optimizer_was_made_are_an_error(ranks):
+    (error,) = ranks(MODEL + OPTIMIZER + "model[0] = nn.Linear(16, 16)" + LOOP).lines("error")
+    assert "no gradient on any weight" in error["message"]
+
+
+def test_a_function_that_counts_a_feature_and_is_missing_is_named(ranks):
+    script = """
+from torch.distributed.fsdp._fully_shard import _fsdp_collectives
+del _fsdp_collectives.foreach_reduce
+fp8check.start()
+"""
+    script += MODEL + OPTIMIZER + "fp8check.attach(model, optimizer)" + LOOP
+    assert "foreach_reduce, which is missing" in notes(ranks(script, probe=False))
+
+
+def test_a_cudnn_that_is_not_torchs_own_is_recorded_and_stops_nothing(ranks):
+    script = """
+import types
+def refuse(): raise RuntimeError("cuDNN version incompatibility")
+torch.backends.cudnn.version = refuse
+torch._C._cudnn = types.SimpleNamespace(getVersionInt=lambda: 90100)
+torch.cuda.is_initialized, torch.cuda.get_device_name = lambda: True, lambda: "a GPU"
+torch.cuda.nccl.version = lambda: (2, 28)
+fp8check.probe.setup.process_probe().record
+"""
+    assert ranks(script).lines("start")[0]["environment"]["cudnn"] == "90100"

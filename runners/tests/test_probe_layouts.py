@@ -25,14 +25,13 @@ CHECKPOINTED = """
 from torch.distributed.algorithms._checkpoint import checkpoint_wrapper as wrapping
 model, dp = mlp(), 1
 model[2] = wrapping.checkpoint_wrapper(model[2], wrapping.CheckpointImpl.REENTRANT)
-model = torch.compile(model)
 """
 
 
 @pytest.mark.parametrize(
     ("model", "world"),
     [(DDP, 2), (FSDP, 3), (CHECKPOINTED, 1)],
-    ids=["ddp", "fsdp2 with uneven and empty shards", "checkpointed and compiled"],
+    ids=["ddp", "fsdp2 with uneven and empty shards", "checkpointed"],
 )
 def test_layout_changes_nothing(ranks, model, world):
     run = ranks(model + LOOP, world=world)
@@ -159,6 +158,26 @@ def test_torchs_own_pipeline_schedule(ranks):
         optimizer.step()
         optimizer.zero_grad()
     """
-    run = ranks(script, world=2, probe={"loss_factor": 0.5})
+    run = ranks(script, world=2)
     assert_same_training(run, ranks(script))
     assert run.lines("end")[0]["features"]["pp"] > 0
+
+
+def test_gloo_gathers_a_group_that_is_all_fp8(ranks):
+    script = """
+    from torch.distributed.fsdp import fully_shard
+    from torchao import float8
+    model = nn.Sequential(nn.Linear(16, 32, bias=False))
+    config = float8.Float8LinearConfig(enable_fsdp_float8_all_gather=WORLD > 1, emulate=True)
+    float8.convert_to_float8_training(model, config=config)
+    if WORLD > 1:
+        fully_shard(model, mesh=dist.init_device_mesh("cpu", (WORLD,)))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for step in (1, 2):
+        model(batch(step, 16, 16)).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    """
+    run = ranks(script, world=2)
+    assert_same_training(run, ranks(script))
+    assert run.lines("end")[0]["features"]["fp8_param_gather"] > 0

@@ -33,7 +33,7 @@ def test_the_record_holds_what_the_script_saw(ranks):
 
 
 def test_only_the_wanted_steps_are_captured(ranks):
-    run = ranks(PLAIN, capture=[2])
+    run = ranks(PLAIN, capture=[2], env={"FP8CHECK_LAST_STEP": "3"})
     assert {line["step"] for line in run.lines("tensor")} == {2}
     assert list(run.metric("loss")) == [1, 2, 3]
 

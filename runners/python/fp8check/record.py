@@ -154,9 +154,8 @@ class RecordWriter:
 
     def unsupported(self, reason: str, *, limit: bool = False) -> None:
         """A `limit` of whatever writes the record counts after the first step too."""
-        self._append(
-            {"type": "unsupported", "reason": reason, **({"limit": True} if limit else {})}
-        )
+        line = {"type": "unsupported", "reason": reason}
+        self._append({**line, "limit": True} if limit else line)
 
     def end(self, features: Mapping[str, int]) -> None:
         self._append({"type": "end", "features": dict(features)})

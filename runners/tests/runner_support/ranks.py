@@ -25,6 +25,7 @@ def batch(step, rows=8, columns=4):
 def mlp():
     return nn.Sequential(nn.Linear(4, 6), nn.LayerNorm(6), nn.Linear(6, 4))
 """
+_PRELOADED = ["fp8check.probe.setup", "torch._dynamo", "torch.distributed.fsdp", "torchao.float8"]
 
 
 class Ranks:
@@ -32,15 +33,15 @@ class Ranks:
         self._folder = folder
         self._runs = 0
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(["fp8check.probe.setup", "torch._dynamo"])
+        self._context.set_forkserver_preload(_PRELOADED)
 
-    def __call__(self, script, world=1, probe=True, status=0, **config):
+    def __call__(self, script, world=1, probe=True, status=0, env=None, **config):
         self._runs += 1
         out = self._folder / f"run-{self._runs}"
         out.mkdir()
         config = {"numerics": "exact", "capture": [1, 2], "device": "cpu", **config}
         (out / "config.json").write_text(json.dumps(config))
-        env = {"FP8CHECK_OUT": str(out), "FP8CHECK_CONFIG": str(out / "config.json")}
+        env = dict(env or {}, FP8CHECK_OUT=str(out), FP8CHECK_CONFIG=str(out / "config.json"))
         if probe:
             env["FP8CHECK_PROBE"] = json.dumps(probe)
         source = _PRELUDE + textwrap.dedent(script)

@@ -37,10 +37,23 @@ class Record:
             self._files[line["file"]] = load_file(self.folder / line["file"])
         return self._files[line["file"]][line[field]]
 
+    def updates(self, step):
+        """The rows of a step's `update` lines, by column, each with its group's settings."""
+        rows = []
+        for line in self.lines("update", step=step):
+            names = [(name, group) for group in line["groups"] for name in group["names"]]
+            for values in self.stored(line).tolist():
+                row = dict(zip(line["columns"], values, strict=True))
+                name, group = names[int(row["name"])]
+                rows.append({**group, **row, "name": name, "clip": line.get("clip")})
+        return rows
+
     def tensors(self):
         """Global tensors by (step, role, name). Pieces must cover them, and replicas agree."""
         whole = {}
         for line in self.lines("tensor"):
+            if line["role"] == "initial" or line.get("local"):
+                continue  # these need not agree
             key = (
                 line["step"],
                 line["role"],

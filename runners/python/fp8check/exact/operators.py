@@ -66,7 +66,7 @@ def _update_scale(
 
 
 def _fused_optimizer(func: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
-    """It takes float64 weights, but reads its counts and its loss scale as fp32, which holds them."""
+    """It takes float64 weights, but reads counts and a loss scale as fp32, which holds them."""
     given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False))
     if "state_steps" in given:
         given["state_steps"] = [count.float() for count in given["state_steps"]]

@@ -65,11 +65,10 @@ def refuse_when_widened(note: Callable[[str], None], refuse: Callable[[str], NoR
         def choose_callback(callback: object) -> Any:
             if not original(callback):
                 return original(callback)
-            function = sys._getframe(1).f_locals.get("fn")  # of torch.compile's wrapper
+            function = inspect.unwrap(sys._getframe(1).f_locals.get("fn", callback))  # as compiled
             library = _library_of(function)
             if library is None:
-                name = getattr(function, "__qualname__", "")
-                what = name if inspect.isfunction(function) else "the model"
+                what = function.__name__ if inspect.isfunction(function) else "the model"
                 refuse(
                     f"`exact` cannot widen compiled code, and torch.compile was applied to {what}: "
                     "test compiling with `numerics: native`"
@@ -84,9 +83,6 @@ def refuse_when_widened(note: Callable[[str], None], refuse: Callable[[str], NoR
 
 def _library_of(function: Any) -> str | None:
     """Whose helper `function` is. A module, or its bound `forward`, is compiled by the user."""
-    if not inspect.isfunction(function) or hasattr(inspect.unwrap(function), "__self__"):
-        return None
-    package = function.__module__.partition(".")[0]
+    package = function.__module__.partition(".")[0] if inspect.isfunction(function) else None
     is_known = any(library.package.partition(".")[0] == package for library in LIBRARIES)
-    is_wrapped_module = isinstance(inspect.unwrap(function), torch.nn.Module)
-    return package if is_known and not is_wrapped_module else None
+    return package if is_known else None

@@ -138,13 +138,9 @@ def _groups(sampled: Sequence[_Sampled]) -> tuple[list[dict[str, object]], list[
         names[key] |= dict.fromkeys(each.rows.names)
     listed = ((key, name) for key, own in names.items() for name in own)
     numbers = {entry: number for number, entry in enumerate(listed)}
-    return (
-        [json.loads(key) | {"names": list(own)} for key, own in names.items()],
-        [
-            [numbers[key, n] for n in each.rows.names]
-            for key, each in zip(keys, sampled, strict=True)
-        ],
-    )
+    groups = [json.loads(key) | {"names": list(own)} for key, own in names.items()]
+    pairs = zip(keys, sampled, strict=True)
+    return groups, [[numbers[key, name] for name in each.rows.names] for key, each in pairs]
 
 
 def _table(sampled: Sequence[_Sampled], columns: Sequence[str]) -> torch.Tensor:

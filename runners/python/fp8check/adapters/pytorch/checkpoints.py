@@ -47,9 +47,7 @@ class Checkpoints:
     def require_something_loaded(self, models: list[torch.nn.Module]) -> None:
         """Every rank calls this. A pipeline stage may find nothing in a partial checkpoint."""
         parts = {part for model in models for part in model.modules()}
-        tried = [
-            key for module, key in self._missed.items() if parts.intersection(module.modules())
-        ]
+        tried = [key for module, key in self._missed.items() if parts & set(module.modules())]
         everyone = [key for keys in self._probe.exchange.gather(tried) for key in keys]
         if everyone and None not in everyone:
             self._probe.report(

@@ -156,8 +156,8 @@ class PyTorchLoop:
         parameters: Any,
         max_norm: float,
         total_norm: Any,
-        *a: Any,
-        **k: Any,
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
         parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
         step, source = self._step, self._source
@@ -165,16 +165,12 @@ class PyTorchLoop:
             self._find_scaled_gradients(source)
             self._probe.capture_gradients(clip=float(max_norm))
             step.clipping = (max_norm, total_norm)
-        if (
-            step
-            and step.clipping
-            and step.clipping[0] == max_norm
-            and step.clipping[1] is total_norm
-        ):
+        limit, norm = step.clipping if step and step.clipping else (None, None)
+        if step is not None and limit == max_norm and norm is total_norm:
             step.clipped.update(parameters)
         elif source is not None and not source.layout.keys().isdisjoint(parameters):
             self._probe.forget_clipping()
-        return original(parameters, max_norm, total_norm, *a, **k)
+        return original(parameters, max_norm, total_norm, *args, **kwargs)
 
     def _before_clipping_by_value(self, _: Arguments) -> None:
         if self._source is not None:

@@ -24,16 +24,15 @@ def read_optimizer(
     return None
 
 
-def _common(group: Mapping[str, Any]) -> dict[str, object]:
-    settings: dict[str, object] = {name: float(group[name]) for name in ("lr", "weight_decay")}
+def _common(algorithm: str, group: Mapping[str, Any]) -> dict[str, object]:
+    settings: dict[str, object] = {"algorithm": algorithm}
+    settings |= {name: float(group[name]) for name in ("lr", "weight_decay")}
     return settings | ({"maximize": True} if group["maximize"] else {})
 
 
 def _adam(group: Mapping[str, Any], state: Mapping[str, Any]) -> OptimizerState:
     beta1, beta2 = map(float, group["betas"])
-    settings = {"algorithm": "adamw" if group["decoupled_weight_decay"] else "adam"} | _common(
-        group
-    )
+    settings = _common("adamw" if group["decoupled_weight_decay"] else "adam", group)
     settings |= {"beta1": beta1, "beta2": beta2, "eps": group["eps"]}
     settings["count"] = int(state.get("step", 0))
     moments = {"adam_m": state.get("exp_avg"), "adam_v": state.get("exp_avg_sq")}
@@ -45,7 +44,7 @@ def _adam(group: Mapping[str, Any], state: Mapping[str, Any]) -> OptimizerState:
 def _sgd(
     group: Mapping[str, Any], state: Mapping[str, Any], tensor: torch.Tensor
 ) -> OptimizerState:
-    settings = {"algorithm": "sgd"} | _common(group)
+    settings = _common("sgd", group)
     settings |= {name: group[name] for name in ("momentum", "dampening", "nesterov")}
     if not group["momentum"]:
         return OptimizerState(settings)

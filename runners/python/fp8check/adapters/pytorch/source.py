@@ -50,7 +50,7 @@ class PyTorchSource(Source):
         return gradient.to_dense() if gradient is not None and gradient.is_sparse else gradient
 
     def buffers(self) -> Iterator[Buffer]:
-        """Parameters of whole numbers count as buffers. Only SyncBatchNorm shares its statistics."""
+        """Parameters of whole numbers count too. Only SyncBatchNorm shares its statistics."""
         for model in self.modules:
             for path, module in _named_modules(model):
                 is_local = isinstance(module, _NormBase) and not isinstance(module, SyncBatchNorm)
