@@ -110,9 +110,11 @@ class RecordWriter:
                 line[name.removesuffix("_")] = _as_json(value)
         self._lines.append(line)
 
-    def step(self, step: int, metrics: Mapping[str, float], *, skipped: bool = False) -> None:
+    def step(
+        self, step: int, metrics: Mapping[str, float], *, skipped: bool = False, **fields: object
+    ) -> None:
         """Ends a step. It is `skipped` if loss scaling left its update out."""
-        self.add("step", metrics=metrics, skipped=skipped or None)
+        self.add("step", metrics=metrics, skipped=skipped or None, **fields)
         self.flush(step)
 
     def flush(self, step: int) -> None:

@@ -218,7 +218,8 @@ class Probe:
             with self.working():
                 self._keep_updated(self.step - 1)
 
-    def finish_step(self, *, skipped: bool = False) -> None:
+    def finish_step(self, *, skipped: bool = False, microbatches: int | None = None) -> None:
+        """`microbatches` are those of the global batch, where the adapter knows them."""
         if skipped:
             self._capture_weights()
         with self.working():
@@ -235,7 +236,7 @@ class Probe:
             if (loss := self.loss.combine(self.exchange)) is not None:
                 metrics.setdefault("loss", loss * self.require_settings().loss_factor)
             self.record.arrange(self._order)
-            self.record.step(self.step, metrics, skipped=skipped)
+            self.record.step(self.step, metrics, skipped=skipped, microbatches=microbatches)
         self._number, self.has_stepped = self.step + 1, True
         self.discard_step()
 

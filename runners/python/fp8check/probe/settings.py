@@ -33,6 +33,7 @@ class Settings:
     cpu_for_cuda: bool = False
     hide: tuple[str, ...] = ()
     local_buffers: tuple[str, ...] = ()
+    samples: str = "unknown"
 
     @property
     def exact(self) -> bool:
@@ -88,6 +89,7 @@ _OPTIONS: Mapping[str, Callable[[object], Any]] = {
     "cpu_for_cuda": _flag,
     "hide": _names,
     "local_buffers": _words,
+    "samples": _one_of("unknown", "interleaved"),
 }
 
 
