@@ -22,6 +22,8 @@ __all__ = [
     *("srelu", "dsrelu", "dbias_dsrelu", "sreglu", "dsreglu"),
     *("silu", "dsilu", "dbias_dsilu", "swiglu", "dswiglu"),
     *("glu", "dglu", "clamped_swiglu", "clamped_dswiglu", "situglu", "dsituglu"),
+    *("scaled_swiglu", "scaled_dswiglu", "scaled_srelu", "scaled_dsrelu"),
+    *("scaled_clamped_swiglu", "scaled_clamped_dswiglu", "scaled_situglu", "scaled_dsituglu"),
 ]
 
 
@@ -147,3 +149,38 @@ def situglu(input: Tensor, quantizer: Any, *args: float, **kwargs: float) -> Any
 
 def dsituglu(grad: Tensor, x: Tensor, quantizer: Any, *args: float, **kwargs: float) -> Any:
     return _situglu(*args, **kwargs)[1](grad, x, quantizer)
+
+
+def _in_blocks(x: Tensor, block: int, *, apart: bool) -> Tensor:
+    """Between alternating blocks of the two halves, and the halves apart."""
+    if not block:
+        return x
+    return (
+        x.unflatten(-1, (-1, 2, block) if apart else (2, -1, block)).transpose(-2, -3).flatten(-3)
+    )
+
+
+def _scaled(make: Callable[..., tuple[Callable[..., Any], ...]]) -> tuple[Callable[..., Any], ...]:
+    """Times each token's scale. The activation's settings precede the size of interleaved blocks."""
+
+    def forward(input: Tensor, scales: Tensor, quantizer: Any, *settings: Any) -> Any:
+        *own, block = settings or [0]
+        plain = make(*own)[0](_in_blocks(load(input), block, apart=True), None)
+        return deliver(plain * load(scales).view(*plain.shape[:-1], 1), input.dtype, quantizer)
+
+    def backward(grad: Tensor, x: Tensor, scales: Tensor, quantizer: Any, *settings: Any) -> Any:
+        *own, block = settings[:-1] or [0]
+        value, slope, *_ = make(*own)
+        halves = _in_blocks(load(x), block, apart=True)
+        dx = slope(load(grad) * load(scales).view(*grad.shape[:-1], 1), halves, None)
+        dscales = (load(grad) * value(halves, None)).sum(-1).view(scales.shape).to(scales.dtype)
+        dx = deliver(_in_blocks(dx, block, apart=False), x.dtype, quantizer)
+        return dx, dscales if settings[-1] else None
+
+    return forward, backward
+
+
+scaled_swiglu, scaled_dswiglu = _scaled(lambda: (swiglu, dswiglu))
+scaled_srelu, scaled_dsrelu = _scaled(lambda: (srelu, dsrelu))
+scaled_clamped_swiglu, scaled_clamped_dswiglu = _scaled(_clamped_swiglu)
+scaled_situglu, scaled_dsituglu = _scaled(_situglu)

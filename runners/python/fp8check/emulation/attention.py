@@ -27,11 +27,8 @@ def get_fused_attn_backend(*args: Any) -> Any:
     """Newer releases pass one object, and are also told the reason for a refusal."""
     if len(args) == 1:
         asked = args[0]
-        dtype, bias, widths = (
-            asked.qkv_dtype,
-            asked.bias_type,
-            (asked.head_dim_qk, asked.head_dim_v),
-        )
+        dtype, bias = asked.qkv_dtype, asked.bias_type
+        widths: Sequence[int] = (asked.head_dim_qk, asked.head_dim_v)
     else:
         dtype, bias, widths = args[1], args[4], args[12:14]
     if dtype in _FP8:

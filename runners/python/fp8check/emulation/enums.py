@@ -5,6 +5,8 @@ from __future__ import annotations
 import enum
 from typing import Any
 
+from fp8check.emulation.kernel import release
+
 __all__ = [
     "CommOverlapType",
     "FP8BwdTensors",
@@ -29,14 +31,14 @@ def _enum(name: str, members: str, prefix: str = "", **others: int) -> Any:
     return enum.IntEnum(name, values | others, module=COMPILED)  # type: ignore[misc]
 
 
-def of_release(version: tuple[int, int]) -> dict[str, Any]:
+def of_this_release() -> dict[str, Any]:
     """TransformerEngine asserts that these have exactly the members that its release knows."""
     dtypes = {"kByte": 0, "kInt32": 2, "kFloat32": 4, "kFloat16": 5, "kBFloat16": 6}
     dtypes |= {"kFloat8E4M3": 7, "kFloat8E5M2": 8, "kFloat4E2M1": 10}
     backends = {"NVTE_No_Backend": -1, "NVTE_F16_arbitrary_seqlen": 1, "NVTE_FP8": 2}
-    if version >= (2, 21):
+    if release() >= (2, 21):
         dtypes |= {"kFloat8E8M0": 9, "kFloat8UE5M3": 11}
-    if version < (2, 16):
+    if release() < (2, 16):
         backends["NVTE_F16_max512_seqlen"] = 0
     members = {"DType": dtypes, "NVTE_Fused_Attn_Backend": backends}
     return {name: _enum(name, "", "", **values) for name, values in members.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.metadata
 import inspect
 import struct
 from collections.abc import Callable
@@ -71,6 +72,12 @@ def lacking(what: str) -> UnsupportedError:
         f"the emulation of TransformerEngine's kernels lacks {what}: turn off the option that "
         "needs it, or run this case with `numerics: native` on a GPU"
     )
+
+
+@functools.cache
+def release() -> tuple[int, int]:
+    major, minor, *_ = importlib.metadata.version("transformer_engine").split(".")
+    return int(major), int(minor)
 
 
 def is_exact() -> bool:

@@ -1,4 +1,4 @@
-"""What the compiled module says about its libraries: those of CUDA 13.0."""
+"""What the compiled module says about its libraries: recent enough for all that is emulated."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ __all__ = [
 
 
 def get_cublasLt_version() -> int:
-    return 130100
+    return 130600
 
 
 def get_cudnn_version() -> int:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib.metadata
+import functools
 import inspect
 from collections.abc import Iterable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from fp8check.emulation import (
     activations,
@@ -16,6 +16,7 @@ from fp8check.emulation import (
     dropout,
     enums,
     gemm,
+    grouped,
     machine,
     norms,
     optimizers,
@@ -28,18 +29,21 @@ from fp8check.emulation import (
     softmax,
     user_buffers,
 )
-from fp8check.emulation.kernel import as_kernel, lacking
+from fp8check.emulation.kernel import as_kernel, lacking, release
 from fp8check.emulation.recipes import block, mxfp8, nvfp4_fragments, per_tensor
+from fp8check.patching import Function
+
+_SUPPORTED = ((2, 8), (2, 20), (2, 21))
 
 # Each lists in `__all__` what it provides, under the real names.
 _COMPILED_PARTS = (
     *(enums, machine, quantize, per_tensor, block, mxfp8, nvfp4_fragments, gemm, user_buffers),
     *(norms, activations, dropout, softmax, rope, attention, packed_sequences),
-    *(router, permutation, padding, optimizers),
+    *(router, permutation, padding, grouped, optimizers),
 )
 _TRITON_PARTS = {
     "cross_entropy": (cross_entropy,),
-    "grouped_dbias_dscales": (),
+    "grouped_dbias_dscales": (grouped,),
     "mhc": (),
     "pad": (padding,),
     "permutation": (permutation,),
@@ -47,6 +51,19 @@ _TRITON_PARTS = {
 
 # TransformerEngine looks these up to learn whether a vendor's plug-in is loaded.
 _PLUGIN_HOOKS = ("flash_attention", "get_attention_backend")
+
+
+def _entry(name: str, function: Function) -> Function:
+    """In a supported release, a call that does not fit is TransformerEngine's own fault."""
+
+    @functools.wraps(function)
+    def in_another_release(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except (TypeError, AttributeError) as error:
+            raise lacking(f"{name} as release {'.'.join(map(str, release()))} calls it") from error
+
+    return as_kernel(function if release() in _SUPPORTED else in_another_release)
 
 
 class StandIn(ModuleType):
@@ -57,7 +74,7 @@ class StandIn(ModuleType):
         self.__spec__ = ModuleSpec(name, None)
         provided = {key: getattr(part, key) for part in parts for key in part.__all__}
         for key, value in provided.items():
-            setattr(self, key, as_kernel(value) if inspect.isfunction(value) else value)
+            setattr(self, key, _entry(key, value) if inspect.isfunction(value) else value)
         self.__all__ = sorted(provided)
 
     def __getattr__(self, name: str) -> object:
@@ -73,8 +90,7 @@ class StandIn(ModuleType):
 
 def stand_ins(front_end: str) -> list[ModuleType]:
     compiled = StandIn(enums.COMPILED, _COMPILED_PARTS)
-    major, minor, *_ = importlib.metadata.version("transformer_engine").split(".")
-    versioned = enums.of_release((int(major), int(minor)))
+    versioned = enums.of_this_release()
     vars(compiled).update(versioned)
     compiled.__all__ += versioned
 

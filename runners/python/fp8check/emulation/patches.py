@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import operator
+import inspect
 import sys
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -16,11 +17,19 @@ from fp8check.probe import cpu_for_cuda
 _RECIPE_CHECKS = ("fp8", "fp8_block_scaling", "mxfp8", "nvfp4")
 
 # These compare a device's type with "cuda". On the CPU they would fail, or skip their work.
-_OFFLOAD = "cpu_offload", "OffloadableLayerState._check_if_offload"
-_DEVICE_CHECKS = (
-    _OFFLOAD,
-    ("tensor.storage.mxfp8_tensor_storage", "_FromMXFP8Func.forward"),
-    ("tensor.storage.nvfp4_tensor_storage", "_FromNVFP4Func.forward"),
+_DEVICE_CHECKERS = (
+    "cpu_offload",
+    "module.grouped_linear",
+    "ops.fused.userbuffers_backward_linear",
+    "ops.fused.userbuffers_forward_linear",
+    "tensor.storage.mxfp8_tensor_storage",
+    "tensor.storage.nvfp4_tensor_storage",
+)
+
+# Whether grouped tensors are used with a recipe depends on the device.
+_GROUPED_CHECKS = (
+    ("module.grouped_linear", "is_module_grouped_tensor_path_supported"),
+    ("ops.basic.grouped_linear", "is_op_fuser_grouped_tensor_path_supported"),
 )
 
 _SMALLEST_OFFLOADED = 256 * 1024  # elements: more than any activation of a test model has
@@ -29,11 +38,19 @@ _ADAM_STATE_DTYPES = ("master_weight_dtype", "exp_avg_dtype", "exp_avg_sq_dtype"
 
 
 def apply(front_end: ModuleType) -> None:
+    """An older release may lack a module or a function, and then also the need for its patch."""
+
+    def module(name: str) -> ModuleType:
+        return sys.modules.get(f"{front_end.__name__}.{name}") or ModuleType(name)
+
     _allow_every_recipe(sys.modules[front_end.fp8_autocast.__module__])
-    _replace_constant(front_end, *_OFFLOAD, _SMALLEST_OFFLOADED, 2)  # a scale stays where it is
+    for name, path in _GROUPED_CHECKS:
+        if defines(module(name), path):
+            wrap(module(name), path, _on_the_recipes_own_device)
+    _replace_constant(module("cpu_offload"), _SMALLEST_OFFLOADED, 2)  # a lone scale still stays
     if cpu_for_cuda.is_installed():
-        for name, path in _DEVICE_CHECKS:
-            _replace_constant(front_end, name, path, "cuda", "cpu")
+        for name in _DEVICE_CHECKERS:
+            _replace_constant(module(name), "cuda", "cpu")
 
 
 def _allow_every_recipe(quantization: ModuleType) -> None:
@@ -49,13 +66,22 @@ def _allow_every_recipe(quantization: ModuleType) -> None:
             wrap(quantization, f"check_{recipe}_support", lambda _: (True, ""))
 
 
-def _replace_constant(front_end: ModuleType, name: str, path: str, old: Any, new: Any) -> None:
-    """The function's logic stays its own. Older releases have neither it nor the need."""
-    module = sys.modules.get(f"{front_end.__name__}.{name}")
-    if module is not None and defines(module, path):
-        function = operator.attrgetter(path)(module)
-        constants = tuple(new if value == old else value for value in function.__code__.co_consts)
-        function.__code__ = function.__code__.replace(co_consts=constants)
+def _on_the_recipes_own_device(original: Function, recipe: Any, *args: Any, **kwargs: Any) -> Any:
+    is_blackwells = recipe is not None and (recipe.mxfp8() or recipe.nvfp4())
+    capability = (10, 0) if is_blackwells else (9, 0)
+    with mock.patch(f"{original.__module__}.get_device_compute_capability", lambda: capability):
+        return original(recipe, *args, **kwargs)
+
+
+def _replace_constant(module: ModuleType, old: object, new: object) -> None:
+    """In the methods of the module's classes, whose logic stays their own."""
+    for kind in vars(module).values():
+        if isinstance(kind, type) and kind.__module__ == module.__name__:
+            for method in map(inspect.unwrap, vars(kind).values()):
+                if inspect.isfunction(method):
+                    code = method.__code__
+                    constants = tuple(new if each == old else each for each in code.co_consts)
+                    method.__code__ = code.replace(co_consts=constants)
 
 
 def accept_float64(front_end: ModuleType) -> None:
@@ -78,6 +104,7 @@ class _WideTorch:
     """fp16 keeps its meaning, or a parameter would seem to be fp16 and bf16 at once."""
 
     float = float32 = bfloat16 = torch.float64
+    float64 = None  # TransformerEngine names it only to refuse it
 
     def __getattr__(self, name: str) -> Any:
         return getattr(torch, name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -90,17 +90,31 @@ def create_empty_quantized_tensor(
     device: torch.device,
     pin_memory: bool = False,
 ) -> Any:
-    recipe, dtype = recipe_of_quantizer(quantizer), stored_as(dtype)
+    layout = recipe_of_quantizer(quantizer).buffers(quantizer, shape)
+    buffers = {name: _zeros(kind, device) for name, kind in layout.items()}
+    return assemble(quantizer, buffers, shape, stored_as(dtype), device)
+
+
+def _zeros(kind: tuple[Sequence[int], torch.dtype] | None, device: torch.device) -> Tensor | None:
+    return None if kind is None else torch.zeros(kind[0], dtype=kind[1], device=device)
+
+
+def assemble(
+    quantizer: Any,
+    buffers: Mapping[str, Tensor | None],
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    device: torch.device | None = None,
+) -> Any:
+    recipe = recipe_of_quantizer(quantizer)
     tensor_class = getattr(sys.modules[type(quantizer).__module__], recipe.tensor_class)
-    storage_class = tensor_class.__bases__[0]
-    attributes = recipe.settings(quantizer) | {"_quantizer": quantizer, "_fake_dtype": dtype}
-    for name, kind in recipe.buffers(quantizer, shape).items():
-        attributes[name] = kind and torch.zeros(kind[0], dtype=kind[1], device=device)
-    arguments = {_PARAMETERS.get(name, name[1:]): value for name, value in attributes.items()}
+    storage_class, wrapper_class = tensor_class.__bases__
+    given = {**recipe.settings(quantizer), **buffers, "_quantizer": quantizer, "_fake_dtype": dtype}
+    arguments = {_PARAMETERS.get(name, name[1:]): value for name, value in given.items()}
     arguments = {name: arguments[name] for name in arguments.keys() & _parameters(storage_class)}
     if quantizer.internal:
         return storage_class(**arguments)
-    if "device" in _parameters(tensor_class.__bases__[1]):
+    if "device" in _parameters(wrapper_class):
         arguments["device"] = device
     return tensor_class(shape=tuple(shape), dtype=dtype, **arguments)
 
@@ -120,7 +134,7 @@ def _refit(tensor: Any, quantizer: Any, device: torch.device) -> None:
         )
     for name, kind in recipe.buffers(quantizer, recipe.shape(tensor)).items():
         if kind is None or getattr(tensor, name) is None:
-            setattr(tensor, name, kind and torch.zeros(kind[0], dtype=kind[1], device=device))
+            setattr(tensor, name, _zeros(kind, device))
     for name, value in recipe.settings(quantizer).items():
         if hasattr(tensor, name):
             setattr(tensor, name, value)
@@ -133,7 +147,10 @@ def quantize(tensor: Tensor, quantizer: Any, output: Any = None, noop: Tensor | 
         _refit(output, quantizer, tensor.device)
         if noop is not None and noop.item() == 1:
             return output
-    return deliver(tensor, tensor.dtype, quantizer, output)
+    output = deliver(tensor, tensor.dtype, quantizer, output)
+    if tensor.numel() and getattr(output, "_data", tensor) is None:
+        raise NotImplementedError("Columnwise-only per-tensor FP8 quantization is not implemented")
+    return output
 
 
 def multi_tensor_quantize(

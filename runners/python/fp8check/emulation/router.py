@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad, softplus
 
 from fp8check.emulation.enums import COMPILED, NVTERoutingMapFormat
-from fp8check.emulation.kernel import load, store
+from fp8check.emulation.kernel import load, release, store
 
 __all__ = [
     "fused_moe_aux_loss_bwd",
@@ -148,11 +148,16 @@ def _topk_backward(
     return store(out, _scores_backward(logits, score_function, among, grad))
 
 
+def _everyone(logits: Tensor, topk: int) -> Tensor | None:
+    is_normalized = topk > 1 or release() >= (2, 14)
+    return torch.ones_like(logits, dtype=torch.bool) if is_normalized else None
+
+
 def fused_score_for_moe_aux_loss_fwd(
     logits: Tensor, topk: int, score_function: str, routing_map_format: int = 0
 ) -> tuple[Tensor, Tensor, Tensor]:
     kept = load(logits).clone()
-    scores = _scores(kept, score_function, torch.ones_like(kept, dtype=torch.bool))
+    scores = _scores(kept, score_function, _everyone(kept, topk))
     return scores, _in_format(_as_mask(_best(scores, topk), scores), routing_map_format), kept
 
 
@@ -165,8 +170,7 @@ def fused_score_for_moe_aux_loss_bwd(
     grad_logits: Tensor | None = None,
     **sizes: int,
 ) -> Tensor:
-    logits = intermediate_output
-    everyone = torch.ones_like(logits, dtype=torch.bool)
+    logits, everyone = intermediate_output, _everyone(intermediate_output, topk)
     grad = _scores_backward(logits, score_function, everyone, load(grad_scores).view_as(logits))
     return grad if grad_logits is None else store(grad_logits, grad)
 

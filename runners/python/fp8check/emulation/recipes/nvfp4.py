@@ -18,6 +18,7 @@ from fp8check.emulation.kernel import (
     accumulator,
     as_matrix,
     lacking,
+    release,
     round_up,
     store,
     stored_as,
@@ -149,6 +150,8 @@ def global_scale(amax: Tensor) -> Tensor:
 
 
 def block_scales(amaxes: Tensor, scale: Tensor) -> Tensor:
+    if release() < (2, 14):  # the same but for rounding
+        return encode(amaxes.float() / torch.full_like(scale, 6) * scale, E4M3)
     return encode(amaxes.float() * (scale * (1 / 6)), E4M3)
 
 

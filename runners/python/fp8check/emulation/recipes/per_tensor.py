@@ -20,7 +20,6 @@ from fp8check.emulation.recipes.base import (
     divide,
     encode,
     fp8_max,
-    matrix_shape,
     read_scale,
     reduce_amax,
     require_usage,
@@ -78,14 +77,11 @@ class _PerTensor(Recipe):
         return Operand(decode(data, tensor._fp8_dtype), read_scale(tensor._scale_inv).reshape(1))
 
     def _fill(self, source: Tensor, scale: Tensor, out: Any) -> None:
-        if out._data is None:
-            raise NotImplementedError(
-                "Columnwise-only per-tensor FP8 quantization is not implemented"
-            )
         data = encode(source.float() * scale, out._fp8_dtype)
-        store(out._data.view(torch.uint8), data)
+        if out._data is not None:
+            store(out._data.view(torch.uint8), data)
         if (transpose := _valid_transpose(out)) is not None:
-            store(transpose, data.reshape(matrix_shape(out._data.shape)).t())
+            store(transpose, data.reshape(-1, len(transpose)).t())
         store(out._scale_inv, scale.reciprocal())
 
 
