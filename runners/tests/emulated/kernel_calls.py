@@ -1,7 +1,7 @@
 """Calls of TransformerEngine's kernels on fixed inputs, for the real module or for the emulation.
 
-Each call yields (label, results). It is compared bit for bit, unless it states a `floor`: the error,
-relative to a result's largest value, that the kernel may have besides the rounding of its output.
+Each call yields (label, results). They are compared bit for bit, unless it states a `floor`: the
+error, relative to a result's largest value, that a kernel may have beyond its output's rounding.
 """
 
 import itertools
@@ -185,7 +185,8 @@ def fp8_fragments():
         tex.fp8_block_scaling_compute_partial_amax(fragment, amaxes, 256, 384, start, 128)
         lists = [[amaxes], [scales], [inverses]]
         tex.multi_tensor_compute_scale_and_scale_inv(2048, int32(0), lists, 448.0, is_pow2, 0.0)
-        data = zeros(len(fragment), dtype=torch.uint8)
+        # The kernel also writes beside its fragment, where the gather that follows overwrites it.
+        data = zeros(256 * 384, dtype=torch.uint8)[start : start + len(fragment)]
         tex.fp8_block_scaling_partial_cast(fragment, data, scales, 256, 384, start, 128, E4M3)
         yield f"{what}, pow2 {is_pow2}", [amax, amaxes, scales, inverses, data]
 
@@ -318,6 +319,7 @@ def refusals():
             current(columnwise=False)(a), current()(b[:, :128]), BF16, layout="NN"
         ),
         "only a transpose": lambda: current(rowwise=False)(a),
+        "no quantizer": lambda: tex.dbias_dgelu(a, a, None),
         "quantized twice": lambda: tex.quantize(current()(a), current()),
     }
     for name, attempt in attempts.items():
@@ -355,13 +357,13 @@ def activations():
     ungated = ("gelu", "qgelu", "relu", "srelu", "silu")
     for name in (*ungated, "glu", "geglu", "qgeglu", "reglu", "sreglu", "swiglu", "situglu"):
         for recipe, quantizer in fused_casts():
-            if quantizer is not None and name not in ("gelu", "swiglu"):
+            if recipe not in ("bf16", "delayed") and name not in ("gelu", "swiglu"):
                 continue
             results = parts(getattr(tex, name)(x, quantizer))
             results += parts(
                 getattr(tex, f"d{name}")(dy if name in ungated else half, x, quantizer)
             )
-            if name in ungated:
+            if name in ungated and quantizer is not None:
                 bias_grad, dx = getattr(tex, f"dbias_d{name}")(dy, x, quantizer)
                 results += [bias_grad, *parts(dx, quantizer)]
             yield f"{name}, {recipe}", results
@@ -381,8 +383,7 @@ def activations():
         grads = getattr(tex, f"scaled_{backward}")(grad, x, scales, None, *settings, True)
         yield f"scaled {name} {settings}", [out, *grads]
     yield "bias's gradient", tex.bgrad_quantize(dy, current())[:1]
-    mask = integers(256, 64 * 32).byte().cuda()
-    yield "dropout's gradient", [tex.dropout_bwd(dy, mask * 0 + 255, 0.25)]
+    yield "dropout's gradient", [tex.dropout_bwd(dy, integers(256, 64 * 32).byte().cuda(), 0.25)]
 
 
 @call(FP32_MATH)
@@ -427,18 +428,18 @@ def attention():
     from transformer_engine.pytorch.cpp_extensions import fused_attn
 
     ends, padded = int32(0, 20, 52), int32(0, 24, 64)
-    for name, (layout, options) in {
-        "causal": ("sbhd_sbhd_sbhd", {"attn_mask_type": "causal"}),
-        "no mask": ("bshd_bshd_bshd", {"attn_mask_type": "no_mask"}),
-        "padding": ("bshd_bshd_bshd", {"attn_mask_type": "padding"}),
-        "window": ("bshd_bshd_bshd", {"attn_mask_type": "causal", "window_size": (7, 0)}),
-        "bottom right": ("bshd_bshd_bshd", {"attn_mask_type": "causal_bottom_right"}),
-        "alibi": ("bshd_bshd_bshd", {"attn_mask_type": "causal", "attn_bias_type": "alibi"}),
-        "bias": ("bshd_bshd_bshd", {"attn_mask_type": "no_mask", "attn_bias_type": "post_scale_bias"}),
-        "sink": ("bshd_bshd_bshd", {"attn_mask_type": "causal", "softmax_type": "learnable"}),
-        "packed": ("thd_thd_thd", {"attn_mask_type": "padding_causal"}),
-    }.items():  # fmt: skip
-        axes, length = layout.partition("_")[0], 64
+    for name, (axes, mask, options) in {
+        "causal": ("sbhd", "causal", {}),
+        "no mask": ("bshd", "no_mask", {}),
+        "padding": ("bshd", "padding", {}),
+        "window": ("bshd", "causal", {"window_size": (7, 0)}),
+        "bottom right": ("bshd", "causal_bottom_right", {}),
+        "alibi": ("bshd", "causal", {"attn_bias_type": "alibi"}),
+        "bias": ("bshd", "no_mask", {"attn_bias_type": "post_scale_bias"}),
+        "sink": ("bshd", "causal", {"softmax_type": "learnable"}),
+        "packed": ("thd", "padding_causal", {}),
+    }.items():
+        layout, length = "_".join([axes] * 3), 64
         tokens = {"sbhd": (length, 2), "bshd": (2, length), "thd": (length,)}[axes]
         q, k, v = (values(*tokens, heads, 32, seed=n) for n, heads in ((0, 6), (2, 2), (4, 2)))
         q = q[:, :32].contiguous() if name == "bottom right" else q
@@ -448,7 +449,7 @@ def attention():
             int32(0, size, 2 * size) if given is None else given
             for given, size in zip(lengths, (longest, length), strict=True)
         ]
-        options |= {"qkv_layout": layout, "o_format": axes}
+        options |= {"qkv_layout": layout, "o_format": axes, "attn_mask_type": mask}
         if name == "packed":
             options |= {"cu_seqlens_q_padded": padded, "cu_seqlens_kv_padded": padded}
         learned = {
@@ -527,7 +528,7 @@ def permutations_by_index():
         merged = te.moe_unpermute(permuted, rows, probs, map_type="index")
         yield f"{kept} rows", [rows, *with_grads([permuted, merged], x, probs)]
     x = leaf(32, 64)
-    padded, sizes = te.Fp8Padding(3, 16)(x, [5, 16, 11])
+    padded, _ = te.Fp8Padding(3, 16)(x, [5, 16, 11])
     yield "padding", with_grads([padded, te.Fp8Unpadding(3, 16)(padded, [5, 16, 11])], x)
 
 

@@ -81,7 +81,7 @@ def _ungated(curve: Curve) -> tuple[Callable[..., Any], ...]:
 
     def backward_with_bias(grad: Tensor, fwd_input: Tensor, quantizer: Any) -> list[Any]:
         result = input_grad(grad, fwd_input)
-        is_fused = quantizer is not None and recipe_of_quantizer(quantizer).casts_in_kernel
+        is_fused = recipe_of_quantizer(quantizer).casts_in_kernel
         summed = result if is_fused else load(deliver(result, grad.dtype))
         bias_grad = deliver(as_matrix(summed).sum(0), grad.dtype)
         return [bias_grad, deliver(result, grad.dtype, quantizer)]
@@ -161,7 +161,7 @@ def _in_blocks(x: Tensor, block: int, *, apart: bool) -> Tensor:
 
 
 def _scaled(make: Callable[..., tuple[Callable[..., Any], ...]]) -> tuple[Callable[..., Any], ...]:
-    """Times each token's scale. The activation's settings precede the size of interleaved blocks."""
+    """Times each token's scale. The activation's settings precede the interleaved blocks' size."""
 
     def forward(input: Tensor, scales: Tensor, quantizer: Any, *settings: Any) -> Any:
         *own, block = settings or [0]

@@ -6,14 +6,21 @@ from typing import Any
 
 from torch import Tensor
 
-from fp8check.emulation.kernel import as_matrix, load
-from fp8check.emulation.quantize import deliver
+from fp8check.emulation.kernel import as_matrix, load, release, stored_as
+from fp8check.emulation.quantize import deliver, recipe_of_quantizer
 
 __all__ = ["layernorm_bwd", "layernorm_fwd", "rmsnorm_bwd", "rmsnorm_bwd_add", "rmsnorm_fwd"]
 
 
 def _gain(weight: Tensor, zero_centered: bool) -> Tensor:
     return load(weight) + 1 if zero_centered else load(weight)
+
+
+def _deliver(result: Tensor, dtype: Any, quantizer: Any, out: Any) -> Any:
+    """Unlike an activation, a norm takes the amax of its result as it is stored."""
+    if quantizer and not recipe_of_quantizer(quantizer).casts_in_kernel and release() >= (2, 10):
+        result = result.to(stored_as(dtype))
+    return deliver(result, dtype, quantizer, out)
 
 
 def layernorm_fwd(
@@ -34,7 +41,7 @@ def layernorm_fwd(
     result = centered * rsigma * _gain(weight, zero_centered_gamma)
     if bias is not None:
         result += load(bias)
-    return [deliver(result, otype, quantizer, ln_out), mean.flatten(), rsigma.flatten()]
+    return [_deliver(result, otype, quantizer, ln_out), mean.flatten(), rsigma.flatten()]
 
 
 def rmsnorm_fwd(
@@ -50,7 +57,7 @@ def rmsnorm_fwd(
     x = load(input)
     rsigma = (x.square().mean(-1, keepdim=True) + eps).rsqrt()
     result = x * rsigma * _gain(weight, zero_centered_gamma)
-    return [deliver(result, otype, quantizer, ln_out), None, rsigma.flatten()]
+    return [_deliver(result, otype, quantizer, ln_out), None, rsigma.flatten()]
 
 
 def _backward(dz: Tensor, centered: Tensor, rsigma: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import importlib.abc
+import importlib.util
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -88,16 +91,31 @@ def accept_float64(front_end: ModuleType) -> None:
     """Its checks of dtypes then pass, and it takes the paths of a bf16 model."""
     dtypes = front_end.constants.TE_DType
     dtypes[torch.float64] = dtypes[torch.float32]
-    for namespace in _namespaces():
-        _widen_dtype_names(namespace)
+    widener = _Widener()
+    for name in list(sys.modules):
+        widener.watch(name)
+    sys.meta_path.insert(0, widener)
     wrap(front_end.optimizers, "FusedAdam.__init__", _with_wide_state)
     when_imported("nvdlfw_inspect.registry", _widen_debug_features)
 
 
-def _namespaces() -> Iterator[dict[str, Any]]:
-    for name, module in list(sys.modules.items()):
-        if name.startswith("transformer_engine.") and module is not None:
-            yield vars(module)
+class _Widener(importlib.abc.MetaPathFinder):
+    """Reaches each module of TransformerEngine, also one that is imported later."""
+
+    def __init__(self) -> None:
+        self._watched: set[str] = set()
+
+    def watch(self, name: str) -> bool:
+        if not name.startswith("transformer_engine.") or name in self._watched:
+            return False
+        self._watched.add(name)
+        when_imported(name, lambda module: _widen_dtype_names(vars(module)))
+        return True
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return importlib.util.find_spec(fullname) if self.watch(fullname) else None
 
 
 class _WideTorch:

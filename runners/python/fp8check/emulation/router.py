@@ -1,6 +1,6 @@
 """The fused router: scores [..., experts], the top k of them, and the auxiliary loss.
 
-Of equal scores, the lower expert wins. What forward keeps for backward is the logits.
+What forward keeps for backward is the logits.
 """
 
 from __future__ import annotations
@@ -65,7 +65,10 @@ def _normalized_among(chosen: Tensor, function: str, topk: int, pre_softmax: boo
 
 
 def _best(scores: Tensor, count: int) -> Tensor:
-    return scores.argsort(dim=-1, descending=True, stable=True)[..., :count]
+    """Ties go as in a warp's butterfly of 32 lanes: to the lowest lane, with its bits reversed."""
+    by_lane = sorted(range(scores.shape[-1]), key=lambda expert: f"{expert % 32:05b}"[::-1])
+    order = torch.tensor(by_lane, device=scores.device)
+    return order[scores[..., order].argsort(dim=-1, descending=True, stable=True)[..., :count]]
 
 
 def _as_mask(indices: Tensor, like: Tensor) -> Tensor:

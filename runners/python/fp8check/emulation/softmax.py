@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from fp8check.emulation.kernel import c_float, load
+from fp8check.emulation.kernel import load
 
 __all__ = [
     "scaled_aligned_causal_masked_softmax_backward",
@@ -22,7 +22,8 @@ _MASKED = -10000.0
 
 
 def _scores(input: Tensor, scale: float) -> Tensor:
-    return load(input) * c_float(float(scale))
+    """The forward kernels take the scale in their input's type."""
+    return load(input) * torch.as_tensor(scale, dtype=input.dtype).item()
 
 
 def scaled_softmax_forward(input: Tensor, scale: float) -> Tensor:
@@ -44,7 +45,7 @@ def scaled_aligned_causal_masked_softmax_forward(input: Tensor, scale: float) ->
 
 def scaled_softmax_backward(output_grad: Tensor, results: Tensor, scale: float) -> Tensor:
     weighted = load(output_grad) * load(results)
-    grad = _scores(weighted - load(results) * weighted.sum(-1, keepdim=True), scale)
+    grad = (weighted - load(results) * weighted.sum(-1, keepdim=True)) * float(scale)
     return grad.to(output_grad.dtype)
 
 

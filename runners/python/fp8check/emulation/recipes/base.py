@@ -117,6 +117,7 @@ def divide(number: float, divisor: Tensor) -> Tensor:
 def scale_from_amax(
     amax: Tensor, largest: float, power_of_two: bool, epsilon: float, limit: float = FLOAT32_MAX
 ) -> Tensor:
+    """`limit` takes the place of a scale that overflows."""
     amax = amax.float().clamp(min=epsilon)
     scale = divide(largest, amax).nan_to_num_(posinf=limit)
     if power_of_two:

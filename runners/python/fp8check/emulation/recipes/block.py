@@ -15,6 +15,7 @@ from torch import Tensor
 from fp8check.emulation.enums import Float8BlockScaleTensorFormat
 from fp8check.emulation.kernel import accumulator, as_matrix, plain, round_up, store
 from fp8check.emulation.recipes.base import (
+    FLOAT32_MAX,
     Buffers,
     Operand,
     Recipe,
@@ -79,14 +80,13 @@ class Block(Recipe):
         }
 
     def cast(self, source: Tensor, quantizer: Any, out: Any, unrounded: Tensor) -> None:
-        matrix = source.float()
         is_square, is_compact = out._is_2D_scaled, _is_compact(out)
         if out._rowwise_data is not None:
-            data, scales = _cast_rows(matrix, quantizer)
+            data, scales = _cast_rows(source, quantizer)
             store(out._rowwise_data, data)
             _store_scales(out._rowwise_scale_inv, scales if is_square or is_compact else scales.t())
         if out._columnwise_data is not None:
-            data, scales = _cast_rows(matrix.t(), quantizer)
+            data, scales = _cast_rows(source.t(), quantizer)
             store(out._columnwise_data, data.t() if is_compact else data)
             _store_scales(out._columnwise_scale_inv, scales if is_square else scales.t())
 
@@ -112,8 +112,9 @@ def _cast_rows(matrix: Tensor, quantizer: Any) -> tuple[Tensor, Tensor]:
         fp8_max(quantizer.dtype),
         quantizer.force_pow_2_scales,
         quantizer.amax_epsilon,
+        min(torch.finfo(matrix.dtype).max, FLOAT32_MAX),
     )
-    data = encode(matrix * spread(scales, tile, matrix.shape), quantizer.dtype)
+    data = encode(matrix.float() * spread(scales, tile, matrix.shape), quantizer.dtype)
     return data, scales.reciprocal()
 
 

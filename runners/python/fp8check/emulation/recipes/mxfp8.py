@@ -105,11 +105,12 @@ def _cast_rows(matrix: Tensor, quantizer: Any, scale_shape: Sequence[int]) -> tu
     return encode(scaled, quantizer.dtype), padded(exponents, scale_shape)
 
 
-def _exponents(amaxes: Tensor, dtype: Any) -> Tensor:
+def _exponents(amaxes: Tensor, dtype: Any, has_subnormals: bool = True) -> Tensor:
     """Rounded up, so that no element saturates."""
     bits = (amaxes.float() * (1 / fp8_max(dtype))).view(torch.int32)
     exponents = ((bits + ((1 << 23) - 1)) >> 23).clamp(max=254)
-    return torch.where(bits <= 1 << 22, 0, exponents).to(torch.uint8)  # 2^-127 is subnormal
+    is_smallest = bits <= 1 << 22 if has_subnormals else bits < 1 << 23  # 2^-127 is subnormal
+    return torch.where(is_smallest, 0, exponents).to(torch.uint8)
 
 
 def _power_of_two(exponents: Tensor) -> Tensor:
@@ -137,7 +138,7 @@ def multi_tensor_compute_scale_inv_e8m0(
     chunk_size: int, noop_flag: None, tensor_lists: Sequence[Sequence[Tensor]]
 ) -> None:
     for amax, scale_inv in zip(*tensor_lists, strict=True):
-        store(scale_inv, _exponents(amax, _E4M3))
+        store(scale_inv, _exponents(amax, _E4M3, has_subnormals=False))
 
 
 def mxfp8_scaling_partial_cast(
