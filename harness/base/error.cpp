@@ -8,6 +8,7 @@
 #include <fstream>
 #include <system_error>
 
+#include "harness/base/secrets.h"
 #include "harness/base/text.h"
 
 namespace fp8check {
@@ -30,7 +31,7 @@ std::string source_line(const Location& where) {
   text.resize(text.find('\0'));
   if (text.ends_with('\r')) text.pop_back();
   std::replace(text.begin(), text.end(), '\t', ' ');
-  return printable(without_bom(text));
+  return without_own_secrets(printable(without_bom(text)));
 }
 
 std::string describe_problem(const Problem& problem) {

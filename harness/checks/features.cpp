@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "harness/checks/check.h"
-#include "harness/record/log_lines.h"
+#include "harness/record/reader.h"
 
 namespace fp8check {
 namespace {
@@ -22,22 +22,13 @@ int64_t count_in_record(const Record& record, const std::string& name) {
   return count;
 }
 
-struct LogCount {
+int64_t count_in_logs(const RunOutcome& outcome, const std::string& pattern) {
   int64_t lines = 0;
-  bool is_cut = false;
-};
-
-LogCount count_in_logs(const RunOutcome& outcome, const Regex& pattern) {
-  LogCount count;
   for (const PhaseOutcome& phase : outcome.phases) {
-    for (const ProcessOutcome& process : phase.processes) {
-      for_each_line_of(process.log, [&](std::string_view line, int /*number*/) {
-        count.lines += pattern.search(printable(line)) ? 1 : 0;
-        count.is_cut = count.is_cut || marks_a_cut(line);
-      });
-    }
+    if (phase.output && phase.output->matches.contains(pattern))
+      lines += phase.output->matches.at(pattern);
   }
-  return count;
+  return lines;
 }
 
 // Empty where the rule holds.
@@ -79,9 +70,9 @@ CheckSummary check_features(const CheckInput& input) {
       if (!breach.empty()) input.findings.add({.message = breach + remark});
     };
     if (!rule.log_pattern.empty()) {
-      const LogCount count = count_in_logs(input.outcome, {rule.log_pattern, input.spec.manifest});
-      require(count.lines, fmt::format("\ncounted as log lines that match `{}`", rule.log_pattern));
-      answer = {.note = count.is_cut ? kCutLogNote : ""};
+      require(count_in_logs(input.outcome, rule.log_pattern),
+              fmt::format("\ncounted as log lines that match `{}`", rule.log_pattern));
+      answer = {};
     } else if (input.record.from_reader) {  // which shows neither that it ran nor that it did not
       require(0, fmt::format("\n{}", kNeedsPattern));
     } else {

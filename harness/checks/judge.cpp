@@ -70,7 +70,7 @@ bool needs_noise_band(const RunSpec& spec) {
 
 FinishedRun examine(RunSpec spec, RunOutcome outcome) {
   const Reader reader(spec.metrics, spec.manifest);
-  const auto record = std::make_shared<const Record>(reader.read(spec.phases, outcome.phases));
+  const auto record = std::make_shared<const Record>(reader.read(outcome.phases));
   FinishedRun finished{std::move(spec), std::move(outcome), record};
   Verdict& verdict = finished.own;
   verdict.notes = record->notes;

@@ -31,7 +31,9 @@ Source record_source(const Path& folder) {
 
 // TensorBoard keeps fp32, where the other side may have more digits.
 Source tensorboard_source(const Path& path) {
-  Source source{"TensorBoard", {read_tensorboard(path)}};
+  MetricLog log{read_tensorboard(path)};
+  find_skipped_steps(log);
+  Source source{"TensorBoard", {log.metrics}};
   for (auto& [name, readings] : source.run.metrics) {
     for (auto& [step, reading] : readings) {
       if (std::isnormal(reading.value))

@@ -2,20 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
-#include "harness/base/secrets.h"
 #include "harness/cases/case_file.h"
 #include "harness/launch/locks.h"
 #include "harness/launch/open_watch.h"
-#include "harness/launch/run_folder.h"
-#include "harness/launch/stall_watch.h"
 #include "harness/launch/supervise.h"
 
 namespace fp8check {
 namespace {
-
-constexpr size_t kMostRetries = 2;
 
 // A stale RANK, from a harness that itself runs under torchrun, must not reach a trainer.
 Variables inherited_variables(const Environment& environment) {
@@ -53,32 +46,19 @@ TaskSpec task_for(const LaunchedProcess& launched, const Path& folder,
   return task;
 }
 
-// A launch that has reported a step had its port, whatever its log says later.
-bool lost_its_port(const PhaseOutcome& phase) {
-  constexpr size_t kSearched = 1 << 16;
-  const auto says_so = [](const ProcessOutcome& process) {
-    if (!process.failed()) return false;
-    const std::string tail = lower(read_tail(process.log, kSearched));
-    return tail.find("address already in use") != std::string::npos ||
-           tail.find("eaddrinuse") != std::string::npos;
-  };
-  return std::ranges::any_of(phase.processes, says_so) && !record_progress(phase.out, {}).trained;
-}
-
 bool writes_record(const RunSpec& spec) {
   return spec.metrics == "record" ||
          (spec.metrics.is_object() && spec.metrics.value("reader", Json()) == "record");
 }
 
 // Secrets reach a command through `{env.X}`, so what is stored names the variables instead.
-Strings command_to_store(const LaunchRequest& request) {
-  const Environment hidden = with_hidden_values(request.environment);
-  const LaunchRequest safe{request.spec, request.phase,   request.site,
-                           request.gpus, request.options, hidden};
-  return processes_for(safe).front().command.arguments;
+Strings command_to_store(LaunchRequest request) {
+  request.to_store = true;
+  return processes_for(request).front().command.arguments;
 }
 
-void run_phase(const Executor& executor, const LaunchRequest& request, PhaseOutcome& outcome) {
+void run_phase(const Executor& executor, const LaunchRequest& request, OutputWatcher& watcher,
+               PhaseOutcome& outcome) {
   const LaunchSite& site = request.site;
   std::filesystem::create_directories(site.out);
   write_json(site.config_file, trainer_config(request.spec, request.phase, site));
@@ -89,44 +69,20 @@ void run_phase(const Executor& executor, const LaunchRequest& request, PhaseOutc
   }
   std::vector<TaskSpec> tasks;
   for (const LaunchedProcess& process : processes_for(request)) {
-    tasks.push_back(task_for(process, site.config_file.parent_path(), executor.environment));
+    TaskSpec& task =
+        tasks.emplace_back(task_for(process, site.config_file.parent_path(), executor.environment));
+    task.tap = [&watcher, log = task.log](std::string_view text) { watcher.printed(log, text); };
   }
-  outcome.command = command_to_store(request);
+  for (const std::string& word : command_to_store(request))
+    outcome.command.push_back(outcome.secrets->scrub(word));
   const CaseFile& file = *request.spec.file;
+  watcher.phase_begins(outcome);
   supervise(tasks,
-            {executor.fork_server, file.timeout, file.stall, writes_record(request.spec),
-             executor.stop, executor.workers},
+            {executor.fork_server, request.phase.ranks, file.timeout, file.stall,
+             writes_record(request.spec), executor.stop, executor.workers},
             outcome);
   outcome.opened_config = watch && watch->was_opened();
-  const Secrets secrets(executor.environment);
-  for (const TaskSpec& task : tasks) secrets.scrub_file(task.log);
-  for (std::string& word : outcome.command) word = secrets.scrub(word);
-}
-
-// Returns the port of the last phase that was launched.
-int attempt(const Executor& executor, const RunSpec& spec, const std::vector<Gpu>& gpus,
-            RunOutcome& outcome) {
-  outcome.phases.clear();
-  const Path scratch = outcome.folder / "scratch";
-  int port = 0;
-  for (const PhaseSpec& phase : spec.phases) {
-    const Path folder = outcome.folder / fmt::format("phase-{}", outcome.phases.size() + 1);
-    PhaseOutcome& result = outcome.phases.emplace_back(PhaseOutcome{folder / "out", scratch});
-    try {
-      if (outcome.phases.size() == 1) clear_run_folder(outcome.folder);
-      std::filesystem::create_directories(scratch);
-      const PortLease lease = lease_port(lock_folder(executor.environment));
-      port = lease.port;
-      const LaunchSite site{result.out, scratch, folder / "config.json", port};
-      run_phase(executor, {spec, phase, site, gpus, executor.options, executor.environment},
-                result);
-    } catch (const std::system_error& error) {
-      result.ending = Ending::kNotStarted;
-      result.detail = error.what();
-    }
-    if (!result.succeeded()) break;
-  }
-  return port;
+  watcher.phase_ended(outcome);
 }
 
 void require_program(const ProcessSpec& process, const RunSpec& spec,
@@ -164,18 +120,45 @@ std::string Executor::vet(const RunSpec& spec) const {
   return "";
 }
 
-RunOutcome Executor::execute(const RunSpec& spec, const Path& folder,
-                             const std::vector<Gpu>& gpus) const {
+void Executor::learn_secrets(const RunSpec& spec, Secrets& secrets) const {
+  secrets.learn_command(options.prefix);
+  secrets.learn_command(options.arguments);
+  for (const PhaseSpec& phase : spec.phases) {
+    secrets.learn_json(phase.config);
+    const Command command = render_command(spec, phase, {.rank = 0}, environment);
+    secrets.learn_command(command.arguments);
+    secrets.learn_command(command.worker);
+    for (const auto& [name, value] : command.variables) secrets.learn_variable(name, value);
+  }
+}
+
+RunOutcome Executor::execute(const RunSpec& spec, const Path& folder, const std::vector<Gpu>& gpus,
+                             const std::shared_ptr<const Secrets>& secrets,
+                             OutputWatcher& watcher) const {
   RunOutcome outcome{.folder = std::filesystem::absolute(folder),
                      .hardware = !gpus.empty()           ? gpus.front().name
                                  : !machine.remote       ? machine.cpu
                                  : spec.device == "cuda" ? "remote GPU"
                                                          : "remote CPU"};
   const int64_t started = monotonic_now();
-  for (;;) {
-    const int port = attempt(*this, spec, gpus, outcome);
-    if (outcome.retries.size() == kMostRetries || !lost_its_port(outcome.phases.back())) break;
-    outcome.retries.push_back(fmt::format("a port was in use (MASTER_PORT was {})", port));
+  const Path scratch = outcome.folder / "scratch";
+  for (const PhaseSpec& phase : spec.phases) {
+    const Path own = outcome.folder / fmt::format("phase-{}", outcome.phases.size() + 1);
+    PhaseOutcome& result = outcome.phases.emplace_back(
+        PhaseOutcome{.out = own / "out", .scratch = scratch, .secrets = secrets});
+    try {
+      std::filesystem::create_directories(scratch);
+      if (outcome.phases.size() == 1) fork_server.guard_unscrubbed(outcome.folder);
+      const PortLease lease = lease_port(lock_folder(environment));
+      const LaunchSite site{result.out, scratch, own / "config.json", lease.port};
+      run_phase(*this, {spec, phase, site, gpus, options, environment}, watcher, result);
+    } catch (const std::system_error& error) {
+      result.ending = Ending::kNotStarted;
+      result.detail = error.what();
+      result.error = error.code().value();
+    }
+    result.detail = secrets->scrub(result.detail);
+    if (!result.succeeded()) break;
   }
   outcome.seconds = static_cast<double>(monotonic_now() - started) * 1e-9;
   return outcome;

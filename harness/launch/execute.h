@@ -20,8 +20,13 @@ struct Executor {
   // if the launcher cannot start this run. Throws MissingVariable as templates do.
   std::string vet(const RunSpec& spec) const;
 
-  // Blocks until the run has ended, and all its processes with it. `folder` is made afresh.
-  RunOutcome execute(const RunSpec& spec, const Path& folder, const std::vector<Gpu>& gpus) const;
+  // Adds the credentials in this run's config, commands and variables.
+  void learn_secrets(const RunSpec& spec, Secrets& secrets) const;
+
+  // Blocks until the run has ended, and all its processes with it. `folder` holds no phase yet, and
+  // is left marked as unscrubbed.
+  RunOutcome execute(const RunSpec& spec, const Path& folder, const std::vector<Gpu>& gpus,
+                     const std::shared_ptr<const Secrets>& secrets, OutputWatcher& watcher) const;
 };
 
 }  // namespace fp8check

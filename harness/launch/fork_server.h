@@ -1,6 +1,6 @@
 // Starts keepers. A fork costs time in proportion to the parent's memory, which grows with the
 // number of cases, so keepers are forked from a process that was set aside while the harness was
-// small. That process also ends what a keeper leaves behind if it is killed.
+// small. That process also clears up after a keeper or a harness that is killed.
 #pragma once
 
 #include <sys/types.h>
@@ -11,6 +11,9 @@
 #include "harness/base/text.h"
 
 namespace fp8check {
+
+// Stands in a run's folder for as long as what the trainer wrote there may hold a secret.
+inline constexpr const char* kUnscrubbedMark = ".unscrubbed";
 
 // As in KeeperOrders. The descriptors stay the caller's to close.
 struct KeeperRequest {
@@ -34,9 +37,13 @@ class ForkServer {
 
   // From any thread. The keeper is no child of the caller: it is gone when its link closes.
   void start_keeper(const KeeperRequest& request);
+  // Marks a run's folder. If the mark is still there once the harness and every trainer are gone,
+  // the configs and what the trainer wrote are deleted.
+  void guard_unscrubbed(const Path& folder);
 
  private:
   void start();
+  void send(const std::vector<int>& descriptors);
 
   std::mutex mutex_;
   pid_t pid_ = -1;

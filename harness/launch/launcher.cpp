@@ -60,7 +60,8 @@ void put_behind_prefix(LaunchedProcess& process, const Strings& prefix) {
 Command LaunchRequest::command(std::optional<int> rank) const {
   LaunchSite here = site;
   here.rank = rank;
-  return render_command(spec, phase, here, environment);
+  return render_command(spec, phase, here,
+                        to_store ? with_hidden_values(environment) : environment);
 }
 
 Strings launcher_names() {

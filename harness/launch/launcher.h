@@ -24,6 +24,7 @@ struct LaunchRequest {
   std::vector<Gpu> gpus;  // of this machine, for this run
   const LaunchOptions& options;
   const Environment& environment;
+  bool to_store = false;  // `{env.X}` then gives "$X"
 
   Command command(std::optional<int> rank) const;
 };

@@ -11,7 +11,6 @@
 #include "harness/base/environment.h"
 #include "harness/base/text.h"
 #include "harness/launch/fork_server.h"
-#include "harness/launch/forked.h"
 #include "harness/launch/keeper.h"
 
 namespace fp8check {

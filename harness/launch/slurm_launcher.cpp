@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "harness/launch/launcher.h"
 
 namespace fp8check {
@@ -19,22 +21,114 @@ MASTER_ADDR=$(scontrol show node "$first" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/
 export LOCAL_WORLD_SIZE MASTER_ADDR="${MASTER_ADDR:?scontrol gave no address for the first node}"
 exec "$@")sh";
 
+// The user's flags for srun, which are written for the widest run.
+class SrunFlags {
+ public:
+  SrunFlags(Strings words, const Environment& environment)
+      : words_(std::move(words)), environment_(environment) {}
+
+  // Removes a flag and gives its value, or else that of the variable which srun would read.
+  std::string take(const Strings& names, const char* variable = "") {
+    std::string value = environment_.get(variable).value_or("");
+    for (auto word = words_.begin(); word != words_.end();) {
+      const auto starts_it = [&](const std::string& name) {
+        return word->starts_with(name.size() == 2 ? name : name + "=");
+      };
+      if (is_in(*word, names) && word + 1 != words_.end()) {
+        value = *(word + 1);
+        word = words_.erase(word, word + 2);
+      } else if (const auto name = std::ranges::find_if(names, starts_it); name != names.end()) {
+        value = word->substr(name->size() + (name->size() == 2 ? 0 : 1));
+        word = words_.erase(word);
+      } else {
+        ++word;
+      }
+    }
+    return value;
+  }
+
+  const Strings& rest() const { return words_; }
+
+ private:
+  Strings words_;
+  const Environment& environment_;
+};
+
+// "h100:8" or "8".
+struct GpuCount {
+  explicit GpuCount(const std::string& text) : type(text.substr(0, text.rfind(':') + 1)) {
+    count = static_cast<int>(parse_integer(text.substr(type.size())).value_or(0));
+  }
+
+  std::string type;  // with its colon
+  int count = 0;
+};
+
+int divided_up(int total, int parts) {
+  return (total + parts - 1) / parts;
+}
+
+// Slurm refuses --gpus that is no multiple of --gpus-per-node, and more nodes than GPUs. So the
+// counts that the user states are taken as the most, and each run asks for its own share of them.
+Strings size_flags(const LaunchRequest& request) {
+  const bool once = request.phase.starts_own_ranks;
+  const int tasks = once ? 1 : request.phase.ranks;
+  SrunFlags flags(request.options.arguments, request.environment);
+  Strings words{fmt::format("--ntasks={}", tasks)};
+  if (request.spec.device != "cuda") {
+    words.insert(words.end(), flags.rest().begin(), flags.rest().end());
+    return words;
+  }
+  const int gpus = std::min(request.spec.gpus, request.phase.ranks);
+  const GpuCount total(flags.take({"--gpus", "-G"}, "SLURM_GPUS"));
+  GpuCount of_node(flags.take({"--gpus-per-node"}, "SLURM_GPUS_PER_NODE"));
+  Strings resources = split(flags.take({"--gres"}, "SLURM_GRES"), ',');
+  const auto gres = std::ranges::find_if(resources, [](const std::string& entry) {
+    return entry.starts_with("gpu:") || entry.starts_with("gres/gpu:");
+  });
+  if (gres != resources.end()) of_node = GpuCount(gres->substr(gres->find(':') + 1));
+  const int64_t most_tasks =
+      parse_integer(flags.take({"--ntasks-per-node"}, "SLURM_NTASKS_PER_NODE")).value_or(0);
+  const int64_t stated_nodes =
+      parse_integer(split(flags.take({"--nodes", "-N"}), '-').front()).value_or(0);
+
+  int nodes = static_cast<int>(std::min<int64_t>(stated_nodes, std::min(tasks, gpus)));
+  if (of_node.count > 0 || most_tasks > 0) {
+    nodes = std::max(of_node.count > 0 ? divided_up(gpus, of_node.count) : 1,
+                     most_tasks > 0 ? divided_up(tasks, static_cast<int>(most_tasks)) : 1);
+  }
+  if (nodes > tasks) {
+    throw CannotLaunch(fmt::format(
+        "this trainer starts its own ranks, on one node, and a node has {} of the {} that it needs",
+        of_node.count, counted(gpus, "GPU")));
+  }
+  if (nodes > 0) {
+    words.push_back(fmt::format("--nodes={}", nodes));
+    words.push_back(fmt::format("--ntasks-per-node={}", divided_up(tasks, nodes)));
+  }
+  if (of_node.count > 0) {
+    const std::string share = fmt::format("{}{}", of_node.type, divided_up(gpus, nodes));
+    if (gres != resources.end()) {
+      *gres = "gpu:" + share;
+    } else {
+      words.push_back("--gpus-per-node=" + share);
+    }
+    words.push_back(fmt::format("--gpus={}{}", of_node.type, nodes * divided_up(gpus, nodes)));
+  } else {
+    words.push_back(fmt::format("--gpus={}{}", total.type, gpus));
+  }
+  if (!resources.front().empty()) words.push_back("--gres=" + join(resources, ","));
+  words.insert(words.end(), flags.rest().begin(), flags.rest().end());
+  return words;
+}
+
 }  // namespace
 
 std::vector<LaunchedProcess> launch_with_slurm(const LaunchRequest& request) {
   const bool once = request.phase.starts_own_ranks;
-  const int ranks = request.phase.ranks;
   Command command = request.command(std::nullopt);
-  Strings srun{"srun",
-               fmt::format("--ntasks={}", once ? 1 : ranks),
-               "--job-name=fp8check",
-               "--kill-on-bad-exit=1",
-               "--label",
-               "--export=ALL"};
-  if (request.spec.device == "cuda") {
-    srun.push_back(fmt::format("--gpus={}", std::min(request.spec.gpus, ranks)));
-  }
-  srun.insert(srun.end(), request.options.arguments.begin(), request.options.arguments.end());
+  Strings srun{"srun", "--job-name=fp8check", "--kill-on-bad-exit=1", "--label", "--export=ALL"};
+  std::ranges::copy(size_flags(request), std::back_inserter(srun));
   // Under any other job name, Lightning takes Slurm's one task for all ranks and starts no others.
   const Strings task = once ? Strings{"env", "SLURM_JOB_NAME=interactive"}
                             : Strings{"sh", "-c", kSlurmTask, "fp8check-task"};

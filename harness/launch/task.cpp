@@ -31,8 +31,8 @@ int wait_status_of(std::string_view reply) {
 
 }  // namespace
 
-Task::Task(const TaskSpec& spec, ForkServer& fork_server, WorkerPool* pool)
-    : spec_(spec), pool_(spec.worker ? pool : nullptr), log_(spec.log) {
+Task::Task(const TaskSpec& spec, ForkServer& fork_server, WorkerPool* pool, const Secrets& secrets)
+    : spec_(spec), pool_(spec.worker ? pool : nullptr), log_(spec.log, secrets) {
   if (pool_ == nullptr || !spec.worker) {
     process_ = std::make_unique<Process>(fork_server, spec.process);
     return;
@@ -62,7 +62,10 @@ void Task::read_reply() {
 
 void Task::pump() {
   if (done()) return;
-  const OutputSink sink = [this](std::string_view text) { log_.append(text); };
+  const OutputSink sink = [this](std::string_view text) {
+    log_.append(text);
+    spec_.tap(text);
+  };
   if (awaits_reply_) {
     read_reply();
     if (ending_) process_->drain(sink);

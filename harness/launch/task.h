@@ -15,12 +15,13 @@ struct TaskSpec {
   Path log;
   ProcessSpec process;
   std::optional<ProcessSpec> worker;
+  OutputSink tap;  // gets all that the log gets, unscrubbed
 };
 
 class Task {
  public:
   // With no pool, or no worker in the spec, it starts cold.
-  Task(const TaskSpec& spec, ForkServer& fork_server, WorkerPool* pool);
+  Task(const TaskSpec& spec, ForkServer& fork_server, WorkerPool* pool, const Secrets& secrets);
 
   void add_events(std::vector<pollfd>& events) const;
   void pump();

@@ -12,7 +12,8 @@
 namespace fp8check {
 namespace {
 
-constexpr size_t kLongestLogLine = size_t{64} << 10U;
+constexpr const char* kSkippedCount = "number_of_skipped_iterations";
+constexpr double kNotANumber = std::numeric_limits<double>::quiet_NaN();
 
 std::optional<int> parse_step(std::string_view text) {
   std::string digits(trim(text));
@@ -58,9 +59,17 @@ std::optional<LoggedStep> parse_megatron_line(std::string_view line) {
       logged.values[metric_name(fields[i].substr(0, colon))] = *reading;
     }
   }
-  // Megatron leaves out a loss that is NaN or not above 0. The loss scale comes after its place.
-  if (logged.values.contains("loss_scale")) {
-    logged.values.try_emplace("loss", Reading{std::numeric_limits<double>::quiet_NaN()});
+  const auto count = [&](const char* name) {
+    return logged.values.contains(name) ? logged.values.at(name).value : 0;
+  };
+  if (count("number_of_nan_iterations") > 0) {
+    logged.values["loss"] = {kNotANumber};
+  } else if (count(kSkippedCount) > 0) {
+    // The mean over no step at all is printed as 0.
+    if (count("loss") == 0) logged.values.erase("loss");
+  } else if (logged.values.contains("loss_scale")) {
+    // Megatron leaves out a loss that is NaN or negative. The loss scale comes after its place.
+    logged.values.try_emplace("loss", Reading{kNotANumber});
   }
   return logged;
 }
@@ -104,6 +113,9 @@ std::optional<LoggedStep> parse_with_patterns(std::span<const Regex> patterns,
       if (name == "step") {
         logged->step = parse_step(text);
         if (!logged->step) return std::nullopt;
+      } else if (name == "skipped") {
+        const Strings denials{"", "0", "0.0", "false", "no"};
+        if (!is_in(lower(trim(text)), denials)) logged->values[name] = {1};
       } else if (const auto reading = parse_reading(text)) {
         logged->values[metric_name(name)] = *reading;
       }
@@ -112,26 +124,63 @@ std::optional<LoggedStep> parse_with_patterns(std::span<const Regex> patterns,
   return logged;
 }
 
-bool marks_a_cut(std::string_view line) {
-  return line.starts_with("[fp8check left out ");
+void LogReader::read(std::string_view line, int number) {
+  const std::optional<LoggedStep> logged = parse_(plain_line(line));
+  if (logged && logged->step) step_ = logged->step;
+  if (!logged || !step_) return;
+  for (const auto& [name, reading] : logged->values) {
+    const double first = log_.metrics[name].emplace(*step_, reading).first->second.value;
+    if (same_number(first, reading.value) || log_.conflicts.contains(name)) continue;
+    log_.conflicts[name] = {
+        {file_, number},
+        fmt::format("step {} has two values of {}: {} and {}", *step_, name, first, reading.value),
+        "read one run, and only the lines with values for the whole batch"};
+  }
+}
+
+void find_skipped_steps(MetricLog& log) {
+  Readings& losses = log.metrics["loss"];
+  Readings& norms = log.metrics["grad_norm"];
+  const auto overflowed = [&](int step) {
+    return norms.contains(step) && !std::isfinite(norms.at(step).value);
+  };
+  const auto excuse = [&](int step) {
+    if (overflowed(step)) norms.erase(step);
+  };
+  // Each of Megatron's lines counts the skipped steps since the line before it.
+  const Readings& counts = log.metrics[kSkippedCount];
+  for (auto line = counts.begin(); line != counts.end(); ++line) {
+    const auto& [step, count] = *line;
+    if (count.value == 0) continue;
+    excuse(step);
+    const auto next = std::next(line);
+    // A first line may follow a resume, or stand for the first step alone.
+    const int steps = line != counts.begin() ? step - std::prev(line)->first
+                      : next == counts.end() || count.value == 1
+                          ? 1
+                          : std::min(step, next->first - step);
+    if (count.value >= steps) {
+      log.skipped.insert(step);
+    } else {
+      losses.try_emplace(step, Reading{kNotANumber});
+    }
+  }
+  for (const auto& [step, scale] : log.metrics["loss_scale"]) {
+    if (counts.empty() && scale.value > 1 && (overflowed(step) || !losses.contains(step)))
+      log.skipped.insert(step);
+  }
+  for (const auto& [step, flag] : log.metrics["skipped"]) {
+    if (flag.value != 0) log.skipped.insert(step);
+  }
+  log.metrics.erase("skipped");
+  std::ranges::for_each(log.skipped, excuse);
+  std::erase_if(log.metrics, [](const auto& metric) { return metric.second.empty(); });
 }
 
 void read_log(const Path& path, const LineParser& parse, MetricLog& log) {
-  std::optional<int> step;
-  for_each_line_of(path, [&](std::string_view line, int number) {
-    log.is_cut = log.is_cut || marks_a_cut(line);
-    const std::optional<LoggedStep> logged = parse(plain_line(line));
-    if (logged && logged->step) step = logged->step;
-    if (!logged || !step) return;
-    for (const auto& [name, reading] : logged->values) {
-      const double first = log.metrics[name].emplace(*step, reading).first->second.value;
-      if (same_number(first, reading.value) || log.conflicts.contains(name)) continue;
-      log.conflicts[name] = {
-          {display_path(path), number},
-          fmt::format("step {} has two values of {}: {} and {}", *step, name, first, reading.value),
-          "read one run, and only the lines with values for the whole batch"};
-    }
-  });
+  LogReader reader(path, parse, log);
+  for_each_line_of(path, [&](std::string_view line, int number) { reader.read(line, number); });
+  find_skipped_steps(log);
 }
 
 }  // namespace fp8check

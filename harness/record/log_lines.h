@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,6 +13,8 @@
 #include "harness/record/metrics.h"
 
 namespace fp8check {
+
+constexpr size_t kLongestLogLine = size_t{64} << 10U;  // the rest of one is not read
 
 struct LoggedStep {
   std::optional<int> step;  // absent where the line belongs to the last step that was named
@@ -29,12 +32,27 @@ struct MetricLog {
   Metrics metrics;
   // For a metric that has two different values at one step, the first such place.
   std::map<std::string, Problem> conflicts;
-  bool is_cut = false;
+  std::set<int> skipped;  // by loss scaling
 };
 
-// The line that stands for the middle of a very long log: see BoundedLog.
-bool marks_a_cut(std::string_view line);
-constexpr const char* kCutLogNote = "the middle of a long log was not kept, and so was not read";
+// Adds the lines of one file or one process to a log, in their order.
+class LogReader {
+ public:
+  LogReader(const Path& path, LineParser parse, MetricLog& log)
+      : file_(display_path(path)), parse_(std::move(parse)), log_(log) {}
+
+  void read(std::string_view line, int number);
+
+ private:
+  std::string file_;
+  LineParser parse_;
+  MetricLog& log_;
+  std::optional<int> step_;
+};
+
+// Once all is read: finds the steps that loss scaling skipped, and drops their gradient norms where
+// those are not finite.
+void find_skipped_steps(MetricLog& log);
 
 void read_log(const Path& path, const LineParser& parse, MetricLog& log);
 

@@ -5,90 +5,161 @@
 #include <algorithm>
 #include <array>
 
+#include "harness/record/earlier_files.h"
 #include "harness/record/tensorboard.h"
 
 namespace fp8check {
 namespace {
 
-Path reader_path(const Reader& reader, const PhaseOutcome& phase) {
-  for (const auto& [prefix, folder] :
-       {std::pair<std::string, Path>{"{out}", phase.out}, {"{scratch}", phase.scratch}}) {
-    if (reader.path.starts_with(prefix)) return folder.string() + reader.path.substr(prefix.size());
-  }
-  return phase.out / reader.path;
-}
-
-MetricLog read_logs(const Reader& reader, const PhaseOutcome& phase, const LineParser& parse) {
-  MetricLog log;
-  if (reader.path.empty()) {
-    for (const ProcessOutcome& process : phase.processes) read_log(process.log, parse, log);
-  } else {
-    for (const Path& file : files_at(reader_path(reader, phase))) read_log(file, parse, log);
-  }
-  return log;
-}
+using ParseLine = std::optional<LoggedStep> (*)(const Reader&, std::string_view);
 
 struct ReaderKind {
   const char* name;
-  MetricLog (*read)(const Reader&, const PhaseOutcome&);
+  ParseLine parse;  // null for one that reads no lines
 };
 
 constexpr std::array kReaderKinds{
+    ReaderKind{"record", nullptr},
     ReaderKind{"megatron",
-               [](const Reader& reader, const PhaseOutcome& phase) {
-                 return read_logs(reader, phase, parse_megatron_line);
-               }},
+               [](const Reader&, std::string_view line) { return parse_megatron_line(line); }},
     ReaderKind{"torchtitan",
-               [](const Reader& reader, const PhaseOutcome& phase) {
-                 return read_logs(reader, phase, parse_torchtitan_line);
-               }},
+               [](const Reader&, std::string_view line) { return parse_torchtitan_line(line); }},
     ReaderKind{"regex",
-               [](const Reader& reader, const PhaseOutcome& phase) {
-                 return read_logs(reader, phase, [&](std::string_view line) {
-                   return parse_with_patterns(reader.patterns, line);
-                 });
+               [](const Reader& reader, std::string_view line) {
+                 return parse_with_patterns(reader.patterns, line);
                }},
-    ReaderKind{"tensorboard",
-               [](const Reader& reader, const PhaseOutcome& phase) {
-                 return MetricLog{read_tensorboard(reader_path(reader, phase))};
-               }},
+    ReaderKind{"tensorboard", nullptr},
 };
 
-MetricLog read_all(const Reader& reader, const PhaseOutcome& phase) {
-  const auto named = [&](const ReaderKind& row) { return row.name == reader.kind; };
-  return std::find_if(kReaderKinds.begin(), kReaderKinds.end(), named)->read(reader, phase);
-}
+// Logs are read as they are printed, since the stored ones lack secrets and their middle. Of a
+// file, only what this phase wrote is read.
+class PhaseReader : public OutputWatcher {
+ public:
+  explicit PhaseReader(const RunSpec& spec) : reader_(spec.metrics, spec.manifest) {
+    const ParseLine parse = std::ranges::find(kReaderKinds, reader_.kind, &ReaderKind::name)->parse;
+    if (parse != nullptr) parse_ = std::bind_front(parse, std::cref(reader_));
+    for (const FeatureRule& rule : spec.features) {
+      if (!rule.log_pattern.empty())
+        features_.try_emplace(rule.log_pattern, rule.log_pattern, spec.manifest);
+    }
+  }
 
-// The event files that hold the reader's `pace`, oldest first. Each launch starts one of its own.
-std::vector<Metrics> launches_in(const Reader& reader, const PhaseOutcome& phase) {
-  std::vector<Metrics> by_file;
-  for (const Path& file : event_files(reader_path(reader, phase))) {
-    by_file.push_back(read_tensorboard(file));
-    if (!by_file.back().contains(reader.names.at(reader.pace))) by_file.pop_back();
+  void phase_begins(const PhaseOutcome& phase) override {
+    output_ = std::make_shared<PhaseOutput>();
+    if (reads_files()) keeping_damage([&] { earlier_ = EarlierFiles(reader_.path_for(phase)); });
   }
-  return by_file;
-}
 
-// One phase's part of an output that all phases wrote to: its own event file, or else its steps.
-MetricLog share_of(const Reader& reader, const PhaseSpec& spec,
-                   const std::vector<PhaseOutcome>& launched, size_t index, Strings& notes) {
-  std::vector<Metrics> by_file;
-  if (reader.kind == "tensorboard") by_file = launches_in(reader, launched[index]);
-  if (by_file.size() == launched.size()) return {by_file[index]};
-  notes.emplace_back("the phases share one log, so a resume that began again would not be seen");
-  MetricLog log = read_all(reader, launched[index]);
-  // The first phase keeps its own values, or `twin` would compare repeated steps with themselves.
-  for (auto file = by_file.rbegin(); index == 0 && file != by_file.rend(); ++file) {
-    overlay(*file, log.metrics);
+  void printed(const Path& log, std::string_view text) override {
+    if (features_.empty() && !reads_printed_lines()) return;
+    if (!streams_.contains(log)) streams_.emplace(log, Stream{{log, parse_, output_->log}});
+    Stream& stream = streams_.at(log);
+    while (!text.empty()) {
+      const std::string_view line = text.substr(0, text.find('\n'));
+      const size_t end = std::min(line.find('\r'), line.size());
+      stream.line += line.substr(0, std::min(end, kLongestLogLine - stream.line.size()));
+      if (end == text.size()) return;
+      take_line(stream);
+      if (text[end] == '\n') ++stream.number;
+      text.remove_prefix(end + 1);
+    }
   }
-  for (auto& [name, readings] : log.metrics) {
-    std::erase_if(readings, [&](const auto& entry) {
-      const int step = entry.first + reader.step_offset;
-      return (index > 0 && step < spec.first_step) ||
-             (index + 1 < launched.size() && spec.last_step > 0 && step > spec.last_step);
-    });
+
+  void phase_ended(PhaseOutcome& phase) override {
+    for (auto& [log, stream] : streams_) take_line(stream);
+    streams_.clear();
+    if (reads_files()) keeping_damage([&] { read_files(reader_.path_for(phase)); });
+    find_skipped_steps(output_->log);
+    phase.output = output_;
   }
-  return log;
+
+ private:
+  struct Stream {
+    LogReader reader;
+    std::string line;  // so far
+    int number = 1;
+  };
+
+  bool reads_printed_lines() const { return parse_ && reader_.path.empty(); }
+  bool reads_files() const { return !reader_.reads_record() && !reads_printed_lines(); }
+
+  void keeping_damage(const std::function<void()>& action) {
+    try {
+      action();
+    } catch (const InputError& error) {
+      output_->damage = error.what();
+    }
+  }
+
+  void take_line(Stream& stream) {
+    if (stream.line.empty()) return;
+    if (reads_printed_lines()) stream.reader.read(stream.line, stream.number);
+    const std::string plain = features_.empty() ? "" : printable(stream.line);
+    for (const auto& [text, pattern] : features_) {
+      if (pattern.search(plain)) ++output_->matches[text];
+    }
+    stream.line.clear();
+  }
+
+  void read_files(const Path& path) {
+    const std::vector<Path> files = parse_ ? files_at(path) : event_files(path);
+    if (files.empty() && !parse_) refuse_no_events(path);
+    std::optional<Path> left_over;
+    for (const Path& file : files) {
+      const size_t old = earlier_.old_bytes(file);
+      if (old > 0) left_over = file;
+      read_from(file, old);
+    }
+    if (!left_over || !output_->log.metrics.empty()) return;
+    throw InputError(
+        {display_path(*left_over)},
+        "this file was there before the launch, which added no step to it",
+        "have the trainer write below {out}, and name that file in the reader's `path`");
+  }
+
+  void read_from(const Path& file, size_t start) {
+    const MappedFile mapped(file);
+    const std::string_view bytes = mapped.bytes();
+    if (start > 0 && start >= bytes.size()) return;
+    if (!parse_)
+      return parse_events(bytes.substr(start), {display_path(file)}, output_->log.metrics);
+    LogReader reader(file, parse_, output_->log);
+    const auto old_lines = static_cast<int>(std::ranges::count(bytes.substr(0, start), '\n'));
+    const LineVisitor visit = [&](std::string_view line, int number) {
+      reader.read(line, old_lines + number);
+    };
+    start == 0 ? for_each_line_of(file, visit) : for_each_line(bytes.substr(start), visit);
+  }
+
+  Reader reader_;
+  LineParser parse_;
+  std::map<std::string, Regex> features_;
+  std::shared_ptr<PhaseOutput> output_;
+  std::map<Path, Stream> streams_;
+  EarlierFiles earlier_;
+};
+
+// Here, before a check shortens or rewrites any of it.
+void scrub_prose(Record& record, Secrets secrets) {
+  secrets.learn_json(record.environment);
+  for (const auto& [name, value] : record.environment.items()) {
+    // A version decides how a golden is compared, so it must not change by chance.
+    const bool is_version =
+        value.is_string() && is_in(value.get<std::string>()[0], std::string_view("0123456789"));
+    value = secrets.scrub_json(value, is_version ? Medium::kNames : Medium::kText);
+  }
+  const auto scrub = [&](std::string& text) { text = secrets.scrub(text); };
+  std::ranges::for_each(record.notes, scrub);
+  for (PhaseRecord& phase : record.phases) {
+    scrub(phase.damage);
+    for (auto& [rank, own] : phase.ranks) {
+      scrub(own.unsupported);
+      scrub(own.damage);
+      for (StatedError& error : own.errors) {
+        scrub(error.message);
+        scrub(error.signature);
+      }
+    }
+  }
 }
 
 Strings group_metrics(const Reader& reader, const Fields& fields) {
@@ -96,6 +167,7 @@ Strings group_metrics(const Reader& reader, const Fields& fields) {
   for (const Regex& pattern : reader.patterns) {
     metrics.insert(metrics.end(), pattern.group_names().begin(), pattern.group_names().end());
   }
+  std::erase(metrics, "skipped");
   if (std::erase(metrics, "step") == 0 || metrics.empty()) {
     fields.refuse("`pattern` must have a group named `step`, and one for each metric",
                   R"(write it like 'step (?<step>\d+) loss (?<loss>\S+)')");
@@ -125,6 +197,8 @@ void choose_metrics(const Fields& fields, Reader& reader) {
 }
 
 void take_metrics(const Reader& reader, const MetricLog& log, PhaseRecord& phase) {
+  for (const int step : log.skipped) phase.skipped.insert(step + reader.step_offset);
+  phase.steps = phase.skipped;
   for (const auto& [ours, theirs] : reader.names) {
     if (log.conflicts.contains(theirs)) throw InputError({log.conflicts.at(theirs)});
     if (!log.metrics.contains(theirs)) continue;
@@ -136,7 +210,8 @@ void take_metrics(const Reader& reader, const MetricLog& log, PhaseRecord& phase
   Strings found;
   for (const auto& [name, readings] : log.metrics) found.push_back(name);
   for (const std::string& name : reader.required) {
-    if (phase.metrics.contains(name)) continue;
+    if (phase.metrics.contains(name) || (!phase.steps.empty() && phase.steps == phase.skipped))
+      continue;
     throw InputError(
         {}, fmt::format("the `{}` reader found no {} in the output", reader.kind, name),
         found.empty() ? "it found no step at all: check the log, and the manifest's `metrics`"
@@ -149,7 +224,7 @@ void take_metrics(const Reader& reader, const MetricLog& log, PhaseRecord& phase
 Reader::Reader(const Json& metrics, const Location& where) {
   const Json settings = metrics.is_string() ? Json{{"reader", metrics}} : metrics;
   const Fields fields(settings, "`metrics`", where, "docs/readers.md");
-  Strings kinds{"record"};
+  Strings kinds;
   for (const ReaderKind& row : kReaderKinds) kinds.emplace_back(row.name);
   kind = fields.has("reader") || !fields.has("pattern") ? fields.choice("reader", kinds) : "regex";
   if (reads_record()) {
@@ -168,28 +243,36 @@ Reader::Reader(const Json& metrics, const Location& where) {
   choose_metrics(fields, *this);
 }
 
-Record Reader::read(const std::vector<PhaseSpec>& specs,
-                    const std::vector<PhaseOutcome>& launched) const {
+Path Reader::path_for(const PhaseOutcome& phase) const {
+  for (const auto& [prefix, folder] :
+       {std::pair<std::string, Path>{"{out}", phase.out}, {"{scratch}", phase.scratch}}) {
+    if (path.starts_with(prefix))
+      return Path(folder.string() + path.substr(prefix.size())).lexically_normal();
+  }
+  return (phase.out / path).lexically_normal();
+}
+
+Record Reader::read(const std::vector<PhaseOutcome>& launched) const {
   Record record;
-  const bool shared = launched.size() > 1 && !reads_record() &&
-                      reader_path(*this, launched[0]) == reader_path(*this, launched[1]);
-  for (size_t index = 0; index < launched.size(); ++index) {
-    if (reads_record()) {
-      record.append(read_record(launched[index].out));
-      continue;
+  for (const PhaseOutcome& phase : launched) {
+    Record part = reads_record() ? read_record(phase.out)
+                                 : Record{.phases = {PhaseRecord()}, .from_reader = true};
+    if (!reads_record() && phase.output) {
+      std::string& damage = part.phases[0].damage = phase.output->damage;
+      try {
+        take_metrics(*this, phase.output->log, part.phases[0]);
+      } catch (const InputError& error) {
+        if (damage.empty()) damage = error.what();
+      }
     }
-    Record part{.phases = {PhaseRecord()}, .from_reader = true};
-    try {
-      const MetricLog log = shared ? share_of(*this, specs.at(index), launched, index, part.notes)
-                                   : read_all(*this, launched[index]);
-      if (log.is_cut) part.notes.push_back(std::string(kCutLogNote) + ": give the reader a `path`");
-      take_metrics(*this, log, part.phases[0]);
-    } catch (const InputError& error) {
-      part.phases[0].damage = error.what();
-    }
+    scrub_prose(part, *phase.secrets);
     record.append(std::move(part));
   }
   return record;
+}
+
+std::unique_ptr<OutputWatcher> watch_output(const RunSpec& spec) {
+  return std::make_unique<PhaseReader>(spec);
 }
 
 }  // namespace fp8check

@@ -12,13 +12,24 @@
 
 namespace fp8check {
 
+// What was read of one phase, at the time when it ran.
+struct PhaseOutput {
+  MetricLog log;
+  std::string damage;                      // why the reader's files could not be read
+  std::map<std::string, int64_t> matches;  // for each feature's pattern, the lines that had it
+};
+
+// Gives each phase of a launch its PhaseOutput.
+std::unique_ptr<OutputWatcher> watch_output(const RunSpec& spec);
+
 struct Reader {
   // InputError at `where` for a value that makes no sense.
   Reader(const Json& metrics, const Location& where);
 
   bool reads_record() const { return kind == "record"; }
-  // Bad output is kept as `damage`, and never thrown.
-  Record read(const std::vector<PhaseSpec>& specs, const std::vector<PhaseOutcome>& launched) const;
+  Path path_for(const PhaseOutcome& phase) const;
+  // Bad output is kept as `damage`, and never thrown. Text from the trainer comes without secrets.
+  Record read(const std::vector<PhaseOutcome>& launched) const;
 
   std::string kind;
   std::string path;

@@ -34,13 +34,16 @@ Number little_endian(std::string_view bytes) {
   return number;
 }
 
-// Whether the first `length` bytes are followed by their masked CRC-32C.
-bool has_checksum(std::string_view bytes, size_t length) {
+// The masked CRC-32C.
+uint32_t checksum_of(std::string_view bytes) {
   uint32_t crc = ~0U;
-  for (const unsigned char byte : bytes.substr(0, length)) {
-    crc = kCastagnoli[(crc ^ byte) & 0xFFU] ^ (crc >> 8U);
-  }
-  return std::rotr(~crc, 15) + 0xA282EAD8U == little_endian<uint32_t>(bytes.substr(length));
+  for (const unsigned char byte : bytes) crc = kCastagnoli[(crc ^ byte) & 0xFFU] ^ (crc >> 8U);
+  return std::rotr(~crc, 15) + 0xA282EAD8U;
+}
+
+// Whether the first `length` bytes are followed by their checksum.
+bool has_checksum(std::string_view bytes, size_t length) {
+  return checksum_of(bytes.substr(0, length)) == little_endian<uint32_t>(bytes.substr(length));
 }
 
 struct ProtoField {
@@ -155,6 +158,18 @@ void parse_events(std::string_view bytes, const Location& where, Metrics& metric
   }
 }
 
+std::string with_new_checksums(std::string bytes) {
+  for (size_t at = 0; bytes.size() - at >= kEventHeader + kEventFooter;) {
+    const std::string_view rest = std::string_view(bytes).substr(at);
+    const auto length = little_endian<uint64_t>(rest);
+    if (length > rest.size() - kEventHeader - kEventFooter) break;
+    const uint32_t checksum = checksum_of(rest.substr(kEventHeader, length));
+    at += kEventHeader + length + kEventFooter;
+    std::memcpy(&bytes[at - kEventFooter], &checksum, kEventFooter);
+  }
+  return bytes;
+}
+
 std::vector<Path> event_files(const Path& path) {
   std::error_code missing;
   if (std::filesystem::is_regular_file(path, missing)) return {path};
@@ -171,12 +186,14 @@ std::vector<Path> event_files(const Path& path) {
   return files;
 }
 
+void refuse_no_events(const Path& path) {
+  throw InputError({display_path(path)}, "there is no TensorBoard event file here",
+                   "point the trainer's TensorBoard folder at {out}, or set the reader's `path`");
+}
+
 Metrics read_tensorboard(const Path& path) {
   const std::vector<Path> files = event_files(path);
-  if (files.empty()) {
-    throw InputError({display_path(path)}, "there is no TensorBoard event file here",
-                     "point the trainer's TensorBoard folder at {out}, or set the reader's `path`");
-  }
+  if (files.empty()) refuse_no_events(path);
   Metrics metrics;
   for (const Path& file : files) {
     parse_events(MappedFile(file).bytes(), {display_path(file)}, metrics);

@@ -29,7 +29,8 @@ Strings reproduction_flags(const RunOptions& options, const Host& host) {
   }
   add("--hosts", join(host.launch.hosts, ","));
   add("--prefix", shell_line(host.launch.prefix));
-  const Secrets secrets(host.environment);
+  Secrets secrets(host.environment);
+  secrets.learn_command(flags);
   for (std::string& flag : flags) flag = secrets.scrub(flag);
   return flags;
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "harness/base/secrets.h"
 #include "harness/checks/golden/golden_file.h"
 #include "harness/plan/command.h"
 #include "harness/plan/resolve.h"
@@ -128,8 +129,9 @@ int GoldenOwners::enter(const std::vector<Case>& cases, bool upgrade) const {
       }
     }
     for (const Path& path : paths) {
-      users[path].try_emplace(stored_path(file.path, file, folder),
-                              as_written[file.path].contains(path) ? "" : subject.id);
+      users[path].try_emplace(
+          stored_path(file.path, file, folder),
+          as_written[file.path].contains(path) ? "" : without_own_secrets(subject.id));
     }
   }
   int changed = 0;

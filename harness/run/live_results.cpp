@@ -4,13 +4,15 @@
 
 #include "harness/report/reports.h"
 #include "harness/run/case_results.h"
+#include "harness/run/scrub.h"
 
 namespace fp8check {
 
 LiveResults::LiveResults(const Plan& plan, const RunOptions& options, const Host& host,
-                         Progress& progress, Results results)
+                         const Secrets& secrets, Progress& progress, Results results)
     : plan_(plan),
       out_(std::filesystem::absolute(options.out)),
+      secrets_(secrets),
       progress_(progress),
       results_(std::move(results)),
       first_case_(results_.cases.size()) {
@@ -35,6 +37,10 @@ LiveResults::LiveResults(const Plan& plan, const RunOptions& options, const Host
         writer.entry(planned.subject, planned.spec.device, planned.spec.transport));
     results_.support.back().id = planned.spec.id;
   }
+  scrub_origin(results_.origin, secrets_);
+  for (auto* entries : {&results_.cases, &results_.support}) {
+    for (CaseResult& entry : *entries) scrub_entry(entry, secrets_);
+  }
   write_results(results_, out_);
   write_report_files(results_, out_);
   progress_.begin(results_, plan.runs.size());
@@ -44,23 +50,28 @@ double LiveResults::elapsed() const {
   return std::chrono::duration<double>(Clock::now() - started_).count();
 }
 
+std::string LiveResults::id_of(size_t run) const {
+  return secrets_.scrub(plan_.runs[run].spec.id, Medium::kNames);
+}
+
 void LiveResults::run_started(size_t run) {
   const std::lock_guard lock(mutex_);
-  progress_.run_started(plan_.runs[run].spec.id);
+  progress_.run_started(id_of(run));
 }
 
 void LiveResults::run_finished(size_t run, const FinishedRun& finished) {
   const std::lock_guard lock(mutex_);
   for (const std::string& fault : finished.outcome.retries) {
-    progress_.notice(finished.spec.id + " was launched again: " + fault);
+    progress_.notice(id_of(run) + " was launched again: " + fault);
   }
-  progress_.run_finished(finished.spec.id, finished.outcome.seconds);
+  progress_.run_finished(id_of(run), finished.outcome.seconds);
   if (const auto support = supports_.find(run); support != supports_.end()) {
     CaseResult& entry = results_.support[support->second];
     settle(entry, plan_.runs[run].subject, finished, finished.own, out_);
     // It met only the checks that need no other run, so an expected failure may lie elsewhere.
     if (entry.outcome == Outcome::kXpass)
       std::tie(entry.outcome, entry.reason) = std::pair(Outcome::kPass, "");
+    scrub_entry(entry, secrets_);
     unsaved_ = true;
   }
 }
@@ -71,6 +82,7 @@ void LiveResults::case_judged(Judgement judgement) {
   settle(entry, plan_.cases[judgement.index].subject, judgement.finished,
          std::move(judgement.verdict), out_);
   entry.golden = judgement.golden;
+  scrub_entry(entry, secrets_);
   progress_.case_judged(entry);
   unsaved_ = true;
 }

@@ -13,8 +13,8 @@ namespace fp8check {
 class LiveResults {
  public:
   // Writes the first results.json and reports, in which every case of the plan is `not-run`.
-  LiveResults(const Plan& plan, const RunOptions& options, const Host& host, Progress& progress,
-              Results results);
+  LiveResults(const Plan& plan, const RunOptions& options, const Host& host, const Secrets& secrets,
+              Progress& progress, Results results);
 
   void run_started(size_t run);
   void run_finished(size_t run, const FinishedRun& finished);
@@ -28,9 +28,11 @@ class LiveResults {
   using Clock = std::chrono::steady_clock;
 
   double elapsed() const;
+  std::string id_of(size_t run) const;
 
   const Plan& plan_;
   Path out_;
+  const Secrets& secrets_;
   Progress& progress_;
   std::mutex mutex_;
   Results results_;

@@ -74,7 +74,8 @@ std::string_view release_version() {
 }
 
 Json describe_origin(const Strings& arguments, const RunOptions& options, const Host& host) {
-  const Secrets secrets(host.environment);
+  Secrets secrets(host.environment);
+  secrets.learn_command(arguments);
   Json origin = {{"fp8check", release_version()},
                  {"started", fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)))},
                  {"arguments", Json::array()},

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <set>
 
-#include "harness/launch/execute.h"
 #include "harness/launch/locks.h"
 #include "harness/launch/machine_probe.h"
+#include "harness/run/attempts.h"
 #include "harness/run/case_results.h"
 #include "harness/run/golden_owners.h"
 #include "harness/run/live_results.h"
@@ -42,8 +42,13 @@ std::vector<size_t> launch_order(const Plan& plan, const Durations& past) {
   return order;
 }
 
-bool was_interrupted(const RunOutcome& outcome) {
-  return outcome.phases.back().ending == Ending::kInterrupted;
+// Of all runs together: each trainer inherits the variables that another's manifest makes secret.
+std::shared_ptr<const Secrets> secrets_of(const Plan& plan, const Executor& executor) {
+  const auto secrets = std::make_shared<Secrets>(executor.environment);
+  for (const PlannedCase& planned : plan.cases) secrets->learn_json(planned.subject.config);
+  for (const PlannedRun& run : plan.runs) executor.learn_secrets(run.spec, *secrets);
+  secrets->learn_sources(executor.environment);
+  return secrets;
 }
 
 }  // namespace
@@ -90,20 +95,19 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
   const Executor executor{host.environment,  host.machine, host.launch,
                           *host.fork_server, &stop,        options.warm ? workers.get() : nullptr};
   FinishedRuns finished_runs(plan, options, provenance_of(results.origin));
-  LiveResults live_results(plan, options, host, progress, std::move(results));
+  const std::shared_ptr<const Secrets> secrets = secrets_of(plan, executor);
+  LiveResults live_results(plan, options, host, *secrets, progress, std::move(results));
 
   const auto perform = [&](size_t run, const Grant& grant, const std::function<void()>& free_gpus) {
     const RunSpec& spec = plan.runs[run].spec;
     std::vector<Gpu> gpus;
     for (const size_t index : grant.gpus) gpus.push_back(host.machine.gpus[index]);
     live_results.run_started(run);
-    const Path folder = options.out / "runs" / file_name_for(spec.id + "," + spec.transport);
-    RunOutcome outcome = executor.execute(spec, folder, gpus);
-    free_gpus();
-    if (was_interrupted(outcome)) return;
-    FinishedRun finished = examine(spec, std::move(outcome));
-    live_results.run_finished(run, finished);
-    finished_runs.add(run, std::move(finished),
+    std::optional<FinishedRun> finished =
+        launch_and_examine(executor, spec, options.out, gpus, secrets, free_gpus);
+    if (!finished) return;
+    live_results.run_finished(run, *finished);
+    finished_runs.add(run, std::move(*finished),
                       [&](Judgement next) { live_results.case_judged(std::move(next)); });
   };
   std::vector<Job> jobs;

@@ -112,12 +112,35 @@ std::optional<Failure> flaw_of_metrics(const PhaseRecord& record, const std::str
     if (auto outside = step_outside(step, range)) return outside;
   }
   for (int64_t step = range.from(range.first); step <= range.last; step += range.every) {
+    if (record.skipped.contains(static_cast<int>(step))) continue;
     const auto readings = record.metrics.find(name);
     if (readings == record.metrics.end() || !readings->second.contains(static_cast<int>(step))) {
       return step_missing(step, name);
     }
   }
   return std::nullopt;
+}
+
+// Loss scaling skips steps until its scale fits, and then trains.
+std::optional<Failure> flaw_of_scaling(const Record& record) {
+  std::set<int> steps;
+  for (const PhaseRecord& phase : record.phases)
+    steps.insert(phase.steps.begin(), phase.steps.end());
+  if (record.skipped.empty() || record.skipped != steps) return std::nullopt;
+  return Failure{.step = *steps.begin(),
+                 .message =
+                     "loss scaling skipped every step, so nothing was trained\nlower the "
+                     "initial loss scale, or run more steps",
+                 .signature = "every step was skipped"};
+}
+
+// At a skipped step, what is measured on the gradients need not be finite.
+Metrics less_overflows(Metrics metrics, const std::set<int>& skipped) {
+  for (auto& [name, readings] : metrics) {
+    if (name.find("grad") == std::string::npos) continue;
+    for (const int step : skipped) readings.erase(step);
+  }
+  return metrics;
 }
 
 std::optional<Failure> first_flaw(const CheckInput& input) {
@@ -130,16 +153,20 @@ std::optional<Failure> first_flaw(const CheckInput& input) {
     StepRange range = expected_steps(phase, record, previous_last);
     range.every = reader.every;
     previous_last = range.last;
-    std::optional<Failure> flaw = failed_ending(input.outcome.phases[index], record, phase.ranks);
-    if (!flaw && reader.reads_record()) flaw = flaw_of_ranks(record, phase.ranks, range);
+    std::optional<Failure> flaw;
+    if (reader.reads_record()) flaw = flaw_of_ranks(record, phase.ranks, range);
     if (!flaw) flaw = flaw_of_metrics(record, metric_of_every_step(reader, input.record), range);
+    // Without a stated last step, a log that is cut short looks whole.
+    const bool whole = !flaw && (reader.reads_record() || phase.last_step > 0);
+    if (auto ending = failed_ending(input.outcome.phases[index], record, phase.ranks, whole))
+      flaw = std::move(ending);
     if (!flaw) continue;
     flaw->log_tail = log_tail_of(input.outcome.phases[index], flaw->rank);
     if (input.spec.phases.size() > 1)
       flaw->message += fmt::format("\nin the phase `{}`", phase.name);
     return flaw;
   }
-  if (launched > 0 && launched == input.spec.phases.size()) return std::nullopt;
+  if (launched > 0 && launched == input.spec.phases.size()) return flaw_of_scaling(input.record);
   return Failure{.message = "not every phase was launched", .signature = "a phase is missing"};
 }
 
@@ -162,7 +189,7 @@ CheckSummary check_completed(const CheckInput& input) {
   }
   const char* if_nan = record.from_reader ? ", or its field is missing from the line" : "";
   for (const PhaseRecord& phase : record.phases) {
-    require_finite(phase.metrics, "", if_nan, input.findings);
+    require_finite(less_overflows(phase.metrics, phase.skipped), "", if_nan, input.findings);
     require_finite(phase.evaluations, "evaluation ", if_nan, input.findings);
   }
   for (const auto& [key, tensor] : record.tensors) {

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
 #include <csignal>
 #include <cstring>
 
@@ -67,8 +69,14 @@ std::optional<Crash> crash_of(const ProcessOutcome& process) {
   return find_crash(read_tail(process.log, kSearchedLogBytes));
 }
 
-// A rank whose peer died may be the first to end, so the first with a cause of its own is blamed.
-std::optional<Failure> failed_process(const PhaseOutcome& outcome, const PhaseRecord& record) {
+struct Culprit {
+  const ProcessOutcome* process = nullptr;  // null if none failed
+  std::optional<Crash> crash;
+};
+
+// A rank that only lost its connection may be the first to end, so the first with a cause of its
+// own is taken.
+Culprit culprit_of(const PhaseOutcome& outcome) {
   const ProcessOutcome* blamed = nullptr;
   std::optional<Crash> crash;
   for (const bool stopped : {false, true}) {
@@ -82,6 +90,23 @@ std::optional<Failure> failed_process(const PhaseOutcome& outcome, const PhaseRe
       }
     }
   }
+  return {blamed, crash};
+}
+
+// By SIGABRT with no exception, as a thread of a live process group ends a process that exits.
+bool only_aborted(const Culprit& culprit) {
+  const std::optional<Crash>& crash = culprit.crash;
+  const bool launcher_saw_it = crash && (crash->summary.ends_with("exit code -6") ||
+                                         crash->summary.starts_with("srun says: Aborted"));
+  const ProcessOutcome& process = *culprit.process;
+  return launcher_saw_it || ((process.signal == SIGABRT || process.exit_code == 128 + SIGABRT) &&
+                             (!crash || crash->secondary));
+}
+
+std::optional<Failure> failed_process(const PhaseOutcome& outcome, const PhaseRecord& record,
+                                      bool whole) {
+  const Culprit culprit = culprit_of(outcome);
+  const auto& [blamed, crash] = culprit;
   if (blamed == nullptr) return std::nullopt;
 
   Failure failure = failure_after(record, blamed->rank || !crash ? blamed->rank : crash->rank);
@@ -91,7 +116,47 @@ std::optional<Failure> failed_process(const PhaseOutcome& outcome, const PhaseRe
   failure.message = crash ? crash->summary + "\n" + ending : ending;
   if (crash && !crash->frame.empty()) failure.message += ", at " + crash->frame;
   failure.signature = crash ? printable(crash->signature) : status_text(*blamed);
+  if (whole && only_aborted(culprit)) {
+    failure.message = fmt::format(
+        "the trainer aborted at exit, after every step: a script that never destroys its process "
+        "group does that now and then\n{}\nend the script with "
+        "torch.distributed.destroy_process_group()",
+        ending);
+    failure.signature = "aborted at exit";
+    failure.outside = "exit";
+  }
   return failure;
+}
+
+struct MachineLimit {
+  int error;
+  const char* what;
+  const char* remedy;
+  bool binds_trainers;  // a trainer that meets it did not bring it about through an option
+};
+
+constexpr std::array kMachineLimits{
+    MachineLimit{EMFILE, "open files",
+                 "raise the hard limit (`ulimit -Hn`), or use fewer ranks or --jobs", true},
+    MachineLimit{ENFILE, "open files", "raise fs.file-max, or use fewer ranks or --jobs", true},
+    MachineLimit{ENOSPC, "disk space", "free some, also in /dev/shm, or give --out another disk",
+                 true},
+    MachineLimit{EDQUOT, "disk quota", "free some, or give --out another disk", true},
+    MachineLimit{EFBIG, "file size", "raise `ulimit -f`", true},
+    MachineLimit{EAGAIN, "processes", "raise `ulimit -u`, or use fewer ranks or --jobs", false},
+    MachineLimit{ENOMEM, "memory", "use fewer ranks or --jobs", false},
+};
+
+void name_machine_limit(Failure& failure, const PhaseOutcome& outcome) {
+  const std::string cause = split(failure.message, '\n').front();
+  for (const MachineLimit& limit : kMachineLimits) {
+    const bool said = cause.find(std::generic_category().message(limit.error)) != cause.npos;
+    if (outcome.error != limit.error && !(limit.binds_trainers && said)) continue;
+    failure.signature = fmt::format("this machine's limit on {} was reached", limit.what);
+    failure.message = fmt::format("{}\n{}\n{}", failure.signature, failure.message, limit.remedy);
+    failure.outside = "machine";
+    return;
+  }
 }
 
 // "0-2, 5"
@@ -135,17 +200,42 @@ Failure cut_short(const PhaseOutcome& outcome, const PhaseRecord& record, int ra
                              : printable(without_numbers(outcome.detail));
   failure.message =
       (outcome.detail.empty() ? "the run was cut short" : outcome.detail) + failure.message;
+  if (hung) {
+    failure.message += fmt::format("\nif that was only a pause, raise `{}` in the case file",
+                                   outcome.ending == Ending::kStalled ? "stall" : "timeout");
+  }
   return failure;
 }
 
 }  // namespace
 
 std::optional<Failure> failed_ending(const PhaseOutcome& outcome, const PhaseRecord& record,
-                                     int ranks) {
+                                     int ranks, bool whole) {
   std::optional<Failure> failure = stated_error(record);
-  if (!failure && outcome.ending != Ending::kNotStarted) failure = failed_process(outcome, record);
+  if (!failure && outcome.ending != Ending::kNotStarted)
+    failure = failed_process(outcome, record, whole && outcome.ending == Ending::kExited);
   if (!failure && outcome.ending != Ending::kExited) failure = cut_short(outcome, record, ranks);
+  if (failure) name_machine_limit(*failure, outcome);
   return failure;
+}
+
+bool lost_its_port(const PhaseOutcome& outcome) {
+  const auto says_so = [](const ProcessOutcome& process, const std::optional<Crash>& crash) {
+    // A program that is not Python may say it in any form, but then it says it last.
+    const std::string cause = lower(
+        crash ? crash->summary : split(trim(read_tail(process.log, kShownLogBytes)), '\n').back());
+    return (crash || process.signal == 0) && (cause.find("address already in use") != cause.npos ||
+                                              cause.find("eaddrinuse") != cause.npos);
+  };
+  bool lost = false;
+  for (const ProcessOutcome& process : outcome.processes) {
+    if (!process.failed()) continue;
+    const std::optional<Crash> crash = crash_of(process);
+    if (crash && crash->secondary) continue;
+    if (!says_so(process, crash)) return false;
+    lost = true;
+  }
+  return lost;
 }
 
 std::string log_tail_of(const PhaseOutcome& outcome, std::optional<int> rank) {

@@ -1,4 +1,5 @@
 #include "harness/checks/golden/golden_file.h"
+#include "harness/base/secrets.h"
 
 #include <fmt/format.h>
 
@@ -143,8 +144,8 @@ NoiseBand band_from_json(const Fields& fields) {
 }  // namespace
 
 Golden Golden::for_spec(const RunSpec& spec) {
-  Golden golden{spec.trainer, spec.golden_key.is_object() ? spec.golden_key : Config::object(),
-                spec.config, spec.exact};
+  Golden golden{spec.trainer, without_credentials(spec.golden_key),
+                without_credentials(spec.config), spec.exact};
   golden.key.erase("capture");  // it changes no result
   return golden;
 }

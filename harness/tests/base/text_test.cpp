@@ -2,8 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include "harness/base/secrets.h"
-
 namespace fp8check {
 
 TEST(Text, PrintableDropsEscapesAndMendsBadUtf8) {
@@ -39,14 +37,6 @@ TEST(Text, FileNamesStayShortAndDistinct) {
   EXPECT_LT(file_name_for(long_id).size(), 120);
   EXPECT_NE(file_name_for(long_id + "1"), file_name_for(long_id + "2"));
   EXPECT_THAT(file_name_for("../a/b=1"), testing::StartsWith("---a-b_1-"));
-}
-
-TEST(Secrets, AreReplacedByTheirNames) {
-  const Secrets secrets({.variables = {{"HF_TOKEN", "hf_abcdefgh"},
-                                       {"TOKENIZERS_PARALLELISM", "sometimes"},
-                                       {"SSH_KEY", "/home/ci/key"}}});
-  EXPECT_EQ(secrets.scrub("hf_abcdefgh sometimes /home/ci/key hf_abcdefgh"),
-            "$HF_TOKEN sometimes /home/ci/key $HF_TOKEN");
 }
 
 }  // namespace fp8check

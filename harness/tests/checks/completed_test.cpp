@@ -2,7 +2,6 @@
 #include <csignal>
 
 #include "harness/checks/completed/crash.h"
-#include "harness/launch/bounded_log.h"
 #include "harness/tests/checks/toy_run.h"
 
 namespace fp8check {
@@ -19,7 +18,7 @@ constexpr const char* kTraceback = R"(Traceback (most recent call last):
 ValueError: bad size 17
 )";
 
-constexpr const char* kLostPeer = R"(Traceback (most recent call last):
+constexpr const char* kLostConnection = R"(Traceback (most recent call last):
   File "/a/comm.py", line 3, in all_reduce
 RuntimeError: Connection closed by peer [127.0.0.1]:1234
 )";
@@ -44,10 +43,10 @@ TEST(Completed, ACorrectRunPassesEveryCheckThatApplies) {
   EXPECT_LT(dump_json(verdict.evidence).size(), 200);
 }
 
-TEST(Completed, BlamesTheRankWithACauseAndNotItsPeer) {
+TEST(Completed, BlamesTheRankWithACauseAndNotTheFirstToEnd) {
   ToyRun run(2);
   stop_after(run, 1, 1);
-  run.log(0, kLostPeer);
+  run.log(0, kLostConnection);
   run.log(1, kTraceback);
   for (ProcessOutcome& process : run.outcome.phases[0].processes) process.exit_code = 1;
   const CheckResult result = run.check("completed");
@@ -72,9 +71,10 @@ TEST(Completed, ShowsWhereEachRankStoodInAStall) {
   for (int rank = 0; rank < 4; ++rank) stop_after(run, rank, rank == 2 ? 1 : 2);
   run.outcome.phases[0].ending = Ending::kStalled;
   run.outcome.phases[0].detail = "no heartbeat for 30 s";
-  EXPECT_EQ(told(run.check("completed")),
-            "step 1, rank 2: no heartbeat for 30 s\nrank 2 stood after step 1\n"
-            "ranks 0-1, 3 stood after step 2");
+  EXPECT_EQ(
+      told(run.check("completed")),
+      "step 1, rank 2: no heartbeat for 30 s\nrank 2 stood after step 1\n"
+      "ranks 0-1, 3 stood after step 2\nif that was only a pause, raise `stall` in the case file");
 }
 
 TEST(Completed, FailsForWhatIsMissingThoughAllExitedWithZero) {
@@ -259,18 +259,6 @@ TEST(Features, ALogCannotShowThatOneWithNoPatternWasOff) {
   EXPECT_EQ(told(run.check("features")), "n/a");
   run.spec.features = {{"fp8", true}};
   EXPECT_THAT(told(run.check("features")), HasSubstr("give the feature a `pattern`"));
-}
-
-TEST(Features, SayWhenTheLogWasCut) {
-  ToyRun run;
-  BoundedLog log(run.outcome.phases[0].processes[0].log, 16);
-  log.append(std::string(100, '\n'));
-  log.finish();
-  run.spec.features = {{"buffers", false, {}, "UB: ready"}};
-  EXPECT_THAT(run.check("features").note, HasSubstr("the middle of a long log"));
-  run.spec.metrics = "megatron";
-  EXPECT_THAT(run.examined().own.notes,
-              testing::ElementsAre(HasSubstr("the middle of a long log")));
 }
 
 TEST(Expectations, AreValidatedAllAtOnce) {

@@ -6,6 +6,8 @@
 
 #include "harness/record/formats.h"
 
+#include "harness/tests/support/replay.h"
+
 namespace fp8check {
 namespace {
 
@@ -133,7 +135,9 @@ FinishedRun ToyRun::examined() const {
   resolved.optimizer = parse_optimizer(parse_yaml(dump_json(optimizer), "optimizer"));
   resolved.tolerance = parse_tolerances(parse_yaml(dump_json(tolerance), "tolerance"));
   validate_expectations(resolved);
-  return examine(resolved, outcome);
+  RunOutcome watched = outcome;
+  for (PhaseOutcome& phase : watched.phases) replay(resolved, phase);
+  return examine(resolved, watched);
 }
 
 CheckResult ToyRun::check(const std::string& name, const ReferenceRuns& references) const {

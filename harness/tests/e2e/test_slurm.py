@@ -30,7 +30,8 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1
 SlurmdParameters=config_overrides
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=8
+GresTypes=gpu
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=8 Gres=gpu:4
 PartitionName=tests Nodes=localhost Default=YES State=UP
 """
 
@@ -51,6 +52,9 @@ def slurm(project):
         (folder / "slurm.conf").write_text(
             CONFIGURATION.format(host=host, ports=ports, folder=folder)
         )
+        for index in range(4):  # Slurm only counts these, and never opens them
+            (folder / f"gpu{index}").symlink_to("/dev/null")
+        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-3]\n")
         (folder / "munge.key").write_bytes(os.urandom(128))
         project.env["SLURM_CONF"] = str(folder / "slurm.conf")
         env = os.environ | {"SLURM_CONF": project.env["SLURM_CONF"]}
@@ -93,6 +97,42 @@ def test_slurm_starts_the_ranks_and_a_crash_still_fails(project, slurm):
     project.case_file(matrix={"seed": [0]}, trainer={"launch": "once"})
     run = project("run", "--launcher", "slurm")
     assert run.code == 0 and '"SLURM_JOB_NAME": "interactive"' in run.log("toy/seed=0"), run
+
+
+def test_slurm_takes_the_gpu_flags_of_a_wide_run_for_its_one_rank_baseline(project, slurm):
+    project.case_file(matrix={"dp": [4]})
+    for flags in (("--ntasks-per-node=4", "--gpus-per-node=4"), ("--gres=gpu:4",)):
+        arguments = [f"--launcher-arg={flag}" for flag in flags]
+        run = project("run", "--launcher", "slurm", "--device", "cuda", *arguments)
+        assert run.code == 0, run
+        log = (run.out / run.results["support"][0]["phases"][0]["logs"][0]).read_text()
+        assert '"SLURM_GPUS_ON_NODE": "1"' in log
+
+
+@pytest.mark.parametrize(
+    ("ranks", "flags", "env", "expected"),
+    [
+        (16, "--gpus-per-node=8", {}, "nodes=2 ntasks-per-node=8 gpus-per-node=8 gpus=16"),
+        (
+            12,
+            "--gpus-per-node h100:8",
+            {},
+            "nodes=2 ntasks-per-node=6 gpus-per-node=h100:6 gpus=h100:12",
+        ),
+        (2, "--gres=nic:1,gpu:8 -N4", {}, "nodes=1 ntasks-per-node=2 gpus=2 gres=nic:1,gpu:2"),
+        (1, "--nodes=2 --gpus=a100:16", {}, "nodes=1 ntasks-per-node=1 gpus=a100:1"),
+        (1, "", {"SLURM_GPUS_PER_NODE": "8"}, "nodes=1 ntasks-per-node=1 gpus-per-node=1 gpus=1"),
+    ],
+)
+def test_each_run_asks_slurm_for_its_own_share(project, ranks, flags, env, expected):
+    project.write("bin/srun", "#!/bin/sh\nexit 1\n").chmod(0o755)
+    project.env["PATH"] = f"{project.path / 'bin'}:{project.env['PATH']}"
+    project.case_file(matrix={"dp": [ranks]})
+    arguments = [f"--launcher-arg={flag}" for flag in flags.split()]
+    run = project("run", "--launcher", "slurm", "--device", "cuda", *arguments, env=env)
+    command = run.cases[f"toy/dp={ranks}"]["phases"][0]["command"]
+    sizes = command[command.index(f"--ntasks={ranks}") + 1 : command.index("sh")]
+    assert " ".join(flag.removeprefix("--") for flag in sizes) == expected
 
 
 # Starts 7 tasks as if on four nodes, the last of which has only one.

@@ -1,11 +1,14 @@
 #include "harness/record/reader.h"
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <fstream>
 
 #include "harness/record/tensorboard.h"
 #include "harness/tests/support/record_files.h"
+#include "harness/tests/support/replay.h"
 #include "harness/tests/support/scratch.h"
 
 namespace fp8check {
@@ -14,11 +17,21 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-PhaseRecord read_with(const Json& metrics, const std::string& log,
-                      const Scratch& scratch = Scratch()) {
+// `write` stands for what the trainer does besides printing `log`.
+PhaseRecord read_with(
+    const Json& metrics, const std::string& log, const Scratch& scratch = Scratch(),
+    const std::function<void()>& write = [] {}) {
   PhaseOutcome phase{.out = scratch.path(), .scratch = scratch.path() / "shared"};
   phase.processes.push_back({.log = scratch.write("rank.log", log)});
-  return Reader(metrics, {}).read({{}}, {phase}).phases.at(0);
+  replay({.metrics = metrics}, phase, write);
+  return Reader(metrics, {}).read({phase}).phases.at(0);
+}
+
+std::string megatron_line(int step, const std::string& fields, int skipped, int nan = 0) {
+  return fmt::format(
+      "iteration {}/99 |{} loss scale: 4096.0 | number of skipped iterations: {} | number of nan "
+      "iterations: {} |\n",
+      step, fields, skipped, nan);
 }
 
 TEST(MegatronReader, ReadsLinesAsTheyComeInTheWild) {
@@ -96,62 +109,95 @@ TEST(Readers, RefuseBadSettings) {
   }
 }
 
+TEST(MegatronReader, KnowsTheStepsThatLossScalingSkipped) {
+  const PhaseRecord read =
+      read_with("megatron", megatron_line(10, "", 10) +
+                                megatron_line(20, " lm loss: 9.0 | grad norm: inf |", 6) +
+                                megatron_line(30, " lm loss: 0.000000E+00 |", 10) +
+                                megatron_line(40, " lm loss: 8.0 | grad norm: 2.0 |", 0));
+  EXPECT_THAT(read.steps, ElementsAre(10, 20, 30, 40));
+  EXPECT_THAT(read.skipped, ElementsAre(10, 30));
+  EXPECT_THAT(read.metrics.at("loss"), ElementsAre(testing::Key(20), testing::Key(40)));
+  EXPECT_THAT(read.metrics.at("grad_norm"), ElementsAre(testing::Key(40)));
+}
+
+TEST(MegatronReader, SkippedStepsExcuseNoNanLoss) {
+  for (const std::string& line : {megatron_line(20, "", 3), megatron_line(20, "", 10, 1),
+                                  megatron_line(20, " lm loss: nan |", 10)}) {
+    const PhaseRecord read = read_with("megatron", megatron_line(10, " lm loss: 9.0 |", 0) + line);
+    EXPECT_TRUE(std::isnan(read.metrics.at("loss").at(20).value)) << line;
+  }
+}
+
+TEST(RegexReader, TakesSkippedStepsFromAGroupOrFromTheLossScale) {
+  const std::string pattern = R"((?<step>\d) (?<loss>\S+) (?<grad_norm>\S+))";
+  const std::string log = "1 3.0 inf 1024\n2 2.0 1.0 512\n3 2.0 nan 1\n";
+  EXPECT_THAT(read_with({{"pattern", pattern}}, log).skipped, ElementsAre());
+  EXPECT_THAT(read_with({{"pattern", pattern + R"( (?<loss_scale>\d+))"}}, log).skipped,
+              ElementsAre(1));
+  EXPECT_THAT(read_with({{"pattern", {pattern, "(?<skipped>OVERFLOW)"}}},
+                        "1 3.0 inf\nOVERFLOW\n2 2.0 1.0\n")
+                  .skipped,
+              ElementsAre(1));
+}
+
 TEST(TensorboardReader, ReadsBothEncodingsAndLetsALaterFileWin) {
   const Scratch scratch;
-  scratch.write("shared/tb/events.out.tfevents.100.a",
-                scalar_event("lm loss", 1, 3) + scalar_event("lm loss", 2, 9) +
-                    scalar_event("lm loss vs samples", 8, 3));
-  scratch.write(
-      "shared/tb/events.out.tfevents.200.a",
-      scalar_event("lm loss", 2, 2.5, true) + scalar_event("lm loss", 3, 2).substr(0, 30));
   const PhaseRecord read =
-      read_with({{"reader", "tensorboard"}, {"path", "{scratch}/tb"}}, "", scratch);
+      read_with({{"reader", "tensorboard"}, {"path", "{scratch}/tb"}}, "", scratch, [&] {
+        scratch.write("shared/tb/events.out.tfevents.100.a",
+                      scalar_event("loss-scale", 1, 4096) + scalar_event("lm loss", 2, 9) +
+                          scalar_event("lm loss vs samples", 8, 3));
+        scratch.write(
+            "shared/tb/events.out.tfevents.200.a",
+            scalar_event("lm loss", 2, 2.5, true) + scalar_event("lm loss", 3, 2).substr(0, 30));
+      });
   EXPECT_THAT(read.steps, ElementsAre(1, 2));
+  EXPECT_THAT(read.skipped, ElementsAre(1));
   EXPECT_EQ(read.metrics.at("loss").at(2).value, 2.5);
   EXPECT_THAT(read_with("tensorboard", "").damage, HasSubstr("no TensorBoard event file"));
 }
 
-TEST(Readers, SplitAnOutputThatPhasesShare) {
-  const Scratch scratch;
-  const std::vector<PhaseOutcome> launched{{.out = "1", .scratch = scratch.path()},
-                                           {.out = "2", .scratch = scratch.path()}};
-  const auto steps_by_phase = [&](const char* kind, const char* path) {
-    const Record record =
-        Reader({{"reader", kind}, {"path", path}}, {})
-            .read({{.last_step = 1}, {.first_step = 2, .last_step = 2}}, launched);
-    return std::vector{record.phases.at(0).steps, record.phases.at(1).steps};
-  };
-  scratch.write("log", "step: 1  loss: 3.0\nstep: 2  loss: 2.0\n");
-  EXPECT_THAT(steps_by_phase("torchtitan", "{scratch}/log"),
-              ElementsAre(ElementsAre(1), ElementsAre(2)));
-  // The second launch began again, and that stays visible.
-  scratch.write("tb/events.out.tfevents.1", scalar_event("loss", 1, 3));
-  scratch.write("tb/events.out.tfevents.2",
-                scalar_event("loss", 1, 3) + scalar_event("loss", 2, 2));
-  EXPECT_THAT(steps_by_phase("tensorboard", "{scratch}/tb"),
-              ElementsAre(ElementsAre(1), ElementsAre(1, 2)));
-}
-
-TEST(Readers, TheFirstPhaseKeepsItsOwnValuesOfRepeatedSteps) {
-  const Scratch scratch;
-  scratch.write("events.out.tfevents.1", scalar_event("loss", 1, 3) + scalar_event("loss", 2, 2));
-  scratch.write("events.out.tfevents.2", scalar_event("loss", 2, 7));
-  scratch.write("events.out.tfevents.3", scalar_event("loss", 2, 7));
-  const PhaseOutcome phase{.scratch = scratch.path()};
-  const Record record = Reader({{"reader", "tensorboard"}, {"path", "{scratch}"}}, {})
-                            .read({{.last_step = 2}, {.first_step = 2}}, {phase, phase});
-  EXPECT_EQ(record.phases[0].metrics.at("loss").at(2).value, 2);
-  EXPECT_EQ(record.phases[1].metrics.at("loss").at(2).value, 7);
+TEST(Readers, ReadOnlyWhatThisLaunchWrote) {
+  for (const std::string kind : {"torchtitan", "tensorboard"}) {
+    const auto step = [&](int number) {
+      return kind == "tensorboard" ? scalar_event("loss", number, 3)
+                                   : fmt::format("step: {}  loss: 3.0\n", number);
+    };
+    const Scratch scratch;
+    const Path file = scratch.path() / "logs/events.out.tfevents.1";
+    const auto after = [&](const std::function<void()>& write) {
+      write_file(file, step(1) + step(2));
+      return read_with({{"reader", kind}, {"path", "logs"}}, "", scratch, write);
+    };
+    const auto stale = HasSubstr("was there before the launch");
+    EXPECT_THAT(after([] {}).damage, stale);
+    EXPECT_THAT(
+        after([&] { last_write_time(file, last_write_time(file) + std::chrono::hours(1)); }).damage,
+        stale);
+    EXPECT_THAT(after([&] { rename(file, Path(file.string() + ".old")); }).damage, stale);
+    remove(Path(file.string() + ".old"));
+    EXPECT_THAT(after([&] { std::ofstream(file, std::ios::app) << step(3); }).steps,
+                ElementsAre(3));
+    // Written anew, in place or by another file, with the very same bytes.
+    EXPECT_THAT(after([&] { std::ofstream(file) << step(1) + step(2); }).steps, ElementsAre(1, 2));
+    EXPECT_THAT(after([&] { write_file(file, step(1) + step(2) + step(3)); }).steps,
+                ElementsAre(1, 2, 3));
+    EXPECT_THAT(after([&] { write_file(file.string() + "0", step(1)); }).steps, ElementsAre(1));
+  }
 }
 
 TEST(Readers, PassOverALinkThatLeadsToItself) {
-  const Scratch scratch;
-  scratch.write("logs/a.log", "step: 1  loss: 3.0\n");
-  scratch.write("logs/events.out.tfevents.1", scalar_event("loss", 1, 3));
-  std::filesystem::create_symlink("latest", scratch.path() / "logs/latest");
   for (const char* kind : {"torchtitan", "tensorboard"}) {
-    EXPECT_EQ(read_with({{"reader", kind}, {"path", "logs"}}, "", scratch).damage, "");
-    EXPECT_NE(read_with({{"reader", kind}, {"path", "logs/latest"}}, "", scratch).damage, "");
+    for (const std::string path : {"logs", "logs/latest"}) {
+      const Scratch scratch;
+      const PhaseRecord read = read_with({{"reader", kind}, {"path", path}}, "", scratch, [&] {
+        scratch.write("logs/a.log", "step: 1  loss: 3.0\n");
+        scratch.write("logs/events.out.tfevents.1", scalar_event("loss", 1, 3));
+        std::filesystem::create_symlink("latest", scratch.path() / "logs/latest");
+      });
+      EXPECT_EQ(read.damage.empty(), path == "logs");
+    }
   }
 }
 
