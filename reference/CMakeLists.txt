@@ -33,8 +33,9 @@ if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)  # else one unit, as for ci/lint: ATen 
   set_target_properties(fp8check_reference PROPERTIES UNITY_BUILD_MODE GROUP)
 endif()
 
-# Each folder is one unit of a unity build.
-foreach(folder base comm device parallel fp8 model inspect optim checkpoint train)
+# Each folder is one unit of a unity build, and may include only itself and those before it.
+set(folders base config cast comm device parallel fp8 model inspect optim checkpoint train)
+foreach(folder ${folders})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/(load_cuda|no_cuda|main|kernels)\\.cpp")
   target_sources(fp8check_reference PRIVATE ${sources})
@@ -42,7 +43,7 @@ foreach(folder base comm device parallel fp8 model inspect optim checkpoint trai
 endforeach()
 
 # Plain loops, written for the compiler to vectorize. Neither math flag changes a result.
-set(kernels base/kernels.cpp fp8/kernels.cpp optim/kernels.cpp)
+set(kernels base/kernels.cpp cast/kernels.cpp)
 target_sources(fp8check_reference PRIVATE ${kernels})
 set_source_files_properties(${kernels} PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-O3;-fno-trapping-math;-fno-math-errno")

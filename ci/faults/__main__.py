@@ -14,7 +14,7 @@ from faults import alarms, stages, table
 from faults.core import Core, Json
 from faults.planted import Fault, Stopped, load_faults
 from faults.verdicts import Verdict, judge
-from faults.workshop import ROOT, Workshop
+from faults.workshop import ROOT, Workshop, build_clean, keep_snapshot
 
 _MOST_LANES = 4  # a failed tier keeps some GiB of tensors until it is scored
 
@@ -31,14 +31,9 @@ def _lanes(tasks: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, initializer=lambda: os.sched_setaffinity(0, shares.pop()))
 
 
-def _measure(
-    fault: Fault, workshop: Workshop, clean: Core, baselines: dict[str, str], quick: bool
-) -> Verdict:
+def _measure(fault: Fault, workshop: Workshop, clean: Core, baselines: dict[str, str]) -> Verdict:
     core = workshop.build(fault)
-    if not quick and (core.recalled("tier") or {}).get("partial"):
-        core.forget("tier", "shrink")
-    only = fault.condition if quick else None
-    tier = core.once("tier", lambda: stages.faulty_tier(core, clean, baselines, only))
+    tier = core.once("tier", lambda: stages.faulty_tier(core, clean, baselines))
     shrunk = core.once("shrink", lambda: stages.shrink(core, tier))
     native = core.once("native", lambda: stages.native(core, clean, fault))
     verdict = judge(fault, core, tier, shrunk, native)
@@ -46,18 +41,33 @@ def _measure(
     return verdict
 
 
-def run_faults(faults: list[Fault], workshop: Workshop, quick: bool) -> bool:
+def run_faults(faults: list[Fault], workshop: Workshop) -> bool:
     clean = workshop.build(None)
     baselines = clean.once("tier", lambda: stages.clean_tier(clean))["baselines"]
     with _lanes(len(faults)) as pool:
-        verdicts = list(
-            pool.map(lambda each: _measure(each, workshop, clean, baselines, quick), faults)
-        )
+        verdicts = list(pool.map(lambda each: _measure(each, workshop, clean, baselines), faults))
     print(*table.summary(verdicts), *table.details(verdicts), sep="\n")
     for each in verdicts:
         if each.strays:
             _say(f"{each.fault.name} also fails outside its trigger, as in {each.strays[0]}")
     return all(each.caught and not each.strays for each in verdicts)
+
+
+def run_quickly(faults: list[Fault], workshop: Workshop) -> bool:
+    clean = workshop.build(None)
+
+    def catch(fault: Fault) -> tuple[Fault, Json]:
+        core = workshop.build(fault)
+        found = stages.quick(core, clean, fault)
+        _say(f"{fault.number} {fault.name}: {', '.join(found['checks']) or 'missed'}")
+        if found["checks"]:
+            shutil.rmtree(core.folder / "bin")
+        return fault, found
+
+    with _lanes(len(faults)) as pool:
+        found = list(pool.map(catch, faults))
+    print(*table.first_catches(found), sep="\n")
+    return all(each["checks"] for _, each in found)
 
 
 def run_streams(faults: list[Fault], workshop: Workshop) -> bool:
@@ -69,7 +79,7 @@ def run_streams(faults: list[Fault], workshop: Workshop) -> bool:
             (fault, core.once("streams", functools.partial(stages.streams, core, clean, fault)))
         )
         _say(f"{fault.number} {fault.name}: {', '.join(found[-1][1]['checks']) or 'missed'}")
-    print(*table.streams(found), sep="\n")
+    print(*table.first_catches(found), sep="\n")
     return all(each["checks"] for _, each in found)
 
 
@@ -101,30 +111,45 @@ def parse_arguments(faults: list[Fault], build: Path) -> argparse.Namespace:
         nargs="*",
         metavar="PART",
         help="a fault's number or name, `faults`, `alarms`, or on a GPU `streams`; "
-        "by default faults and alarms",
+        "by default faults, and without --quick alarms",
     )
     parser.add_argument("--exact", type=int, default=2000, help="random cases in exact (2000)")
     parser.add_argument("--native", type=int, default=500, help="random cases in native (500)")
     parser.add_argument("--work", type=Path, default=build, help="where detection/ is made")
-    parser.add_argument("--quick", action="store_true", help="run only the cases in a trigger")
+    parser.add_argument("--quick", action="store_true", help="only show that each fault is caught")
     parser.add_argument("--fresh", action="store_true", help="discard what was measured")
     options = parser.parse_args()
-    options.parts = options.parts or ["faults", "alarms"]
+    options.parts = options.parts or (["faults"] if options.quick else ["faults", "alarms"])
     names = {"faults", "alarms", "streams"}.union(*((f.name, str(f.number)) for f in faults))
     if unknown := [part for part in options.parts if part not in names]:
         parser.error(f"there is no fault {unknown[0]}; they are in ci/faults/planted")
     return options
 
 
-def _open_workshop(options: argparse.Namespace, build: Path, cuda: bool) -> Workshop:
-    work = options.work.resolve() / "detection" / ("cuda" if cuda else "cpu")
+def _work_folder(options: argparse.Namespace, name: str) -> Path:
+    work: Path = options.work.resolve() / "detection" / name
     if options.fresh:
         shutil.rmtree(work, ignore_errors=True)
+    return work
+
+
+def _open_workshop(options: argparse.Namespace, build: Path, cuda: bool) -> Workshop:
+    """All figures of one work folder come from the code as it was when the folder was made."""
+    work = _work_folder(options, "cuda" if cuda else "cpu")
+    home = work / "snapshot"
+    if not keep_snapshot(home, build / "bin/fp8check"):
+        _say(f"Going on with the older code in {home}; --fresh measures the checkout.")
     settings = ["-DFP8CHECK_UNITY=OFF", f"-DFP8CHECK_CUDA={'ON' if cuda else 'OFF'}"]
-    workshop = Workshop(work, build / "bin/fp8check", settings)
-    if not workshop.is_current:
-        _say(f"Going on with the older code in {work}/snapshot; --fresh measures the checkout.")
-    return workshop
+    build_clean(home, work / "build", settings)
+    return Workshop(home, work / "build", home / "fp8check", work)
+
+
+def _quick_workshop(options: argparse.Namespace, build: Path) -> Workshop:
+    """Of the checkout as it is. Unoptimized, since compiling takes longer than the few runs."""
+    work = _work_folder(options, "quick")
+    settings = ["-DFP8CHECK_UNITY=OFF", "-DFP8CHECK_CUDA=OFF", "-DCMAKE_BUILD_TYPE=None"]
+    build_clean(ROOT, work / "build", settings)
+    return Workshop(ROOT, work / "build", build / "bin/fp8check", work)
 
 
 def main() -> int:
@@ -135,10 +160,13 @@ def main() -> int:
     parts = set(options.parts)
     chosen = [each for each in faults if parts & {"faults", each.name, str(each.number)}]
     passed = True
+    if chosen and options.quick:
+        passed &= run_quickly(chosen, _quick_workshop(options, build))
+        chosen = []
     if chosen or "alarms" in parts:
         workshop = _open_workshop(options, build, cuda=False)
         if chosen:
-            passed &= run_faults(chosen, workshop, options.quick)
+            passed &= run_faults(chosen, workshop)
         if "alarms" in parts:
             passed &= run_alarms({"exact": options.exact, "native": options.native}, workshop)
     if "streams" in parts:

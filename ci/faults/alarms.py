@@ -29,6 +29,7 @@ _CHOICES: dict[str, list[Any]] = {
     "label_smoothing": [0, 0.1],
     "micro_batch": [1, 2, 3],
     "clip": [0, 0.3],
+    "optimizer": ["adamw", "adamw", "sgd"],
     "fp8": ["off", "delayed", "current", "rowwise", "block", "mxfp8"],
     "fp8_format": ["auto", "hybrid", "e4m3"],
     "fp8_block": [4, 10, 16, 128],
@@ -51,7 +52,8 @@ _CHOICES: dict[str, list[Any]] = {
     "fake_quant_gemms": ["on", "fprop", "dgrad+wgrad"],
     "fake_quant_tensors": ["on", "weight", "activation+gradient"],
 }
-_SWITCHES = "bias qk_norm tied masked sp sp_fp8_gather dist_opt fp8_weight_cache eval_first inspect"
+_SWITCHES = """bias qk_norm tied masked sp sp_fp8_gather dist_opt fp8_weight_cache eval_first
+inspect capture_activations"""
 # Each is on in one draw of three: it has preconditions, or hides other options.
 _EXTRAS: list[list[dict[str, Any]]] = [
     [{"dist_opt": "on", "fp8_param_gather": "on"}],

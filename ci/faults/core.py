@@ -57,10 +57,6 @@ class Core:
         stored = json.loads(file.read_text()) if file.exists() else {}
         return stored if stored.get("edits") == self.digest else None
 
-    def forget(self, *stages: str) -> None:
-        for stage in stages:
-            (self.folder / f"{stage}.json").unlink(missing_ok=True)
-
     def once(self, stage: str, measure: Callable[[], Json]) -> Json:
         """A stage that finished is not run again, unless the edits have changed."""
         found = self.recalled(stage)

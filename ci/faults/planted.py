@@ -10,6 +10,8 @@ from typing import Any
 
 import tomllib
 
+from faults.edits import Edit, LostAnchor, Sources
+
 _PLANTED = Path(__file__).with_name("planted")
 
 
@@ -26,7 +28,7 @@ class Fault:
     summary: str
     trigger: list[str]  # alternatives, in the harness's expression language
     step: str  # the first that goes wrong, or several: Python over the case's keys
-    edits: list[list[str]]  # a file under reference/, its one occurrence of a text, the new text
+    edits: list[Edit]
     tensor: str = ""  # a pattern for what goes wrong first; none for a crash or a NaN
     nearest: str = ""  # how it differs from the real bug, whose mechanism the core lacks
     streams: bool = False  # it is a fault of side streams or of messages in flight
@@ -35,6 +37,8 @@ class Fault:
         for name, kind in (("number", int), ("trigger", list), ("step", str), ("streams", bool)):
             if not isinstance(getattr(self, name), kind):
                 raise TypeError(f"`{name}` of `{self.name}` must be of type {kind.__name__}")
+        if not self.edits:
+            raise TypeError(f"`{self.name}` has no `edits`")
 
     @property
     def digest(self) -> str:
@@ -48,18 +52,15 @@ class Fault:
         steps = eval(self.step, {"__builtins__": {}}, dict(config))
         return steps if isinstance(steps, tuple) else (steps,)
 
-    def edited(self, core: Path) -> dict[str, str]:
+    def edited(self, sources: Sources) -> dict[Path, str]:
         """The new text of each file that it changes."""
-        texts: dict[str, str] = {}
-        for name, old, new in self.edits:
-            text = texts.get(name) or (core / name).read_text()
-            if (count := text.count(old)) != 1:
-                raise Stopped(
-                    f"{self.file}: an edit of `{self.name}` no longer applies: reference/{name} "
-                    f"has {old!r} {count} times, not once. Fit the edit to the code."
-                )
-            texts[name] = text.replace(old, new)
-        return texts
+        try:
+            return sources.edited(self.edits)
+        except LostAnchor as error:
+            raise Stopped(
+                f"{self.file}: an edit of `{self.name}` no longer applies: {error}. "
+                "Fit the edit to the code."
+            ) from error
 
 
 def load_faults(folder: Path = _PLANTED) -> list[Fault]:
@@ -67,7 +68,9 @@ def load_faults(folder: Path = _PLANTED) -> list[Fault]:
     for file in sorted(folder.glob("*.toml")):
         try:
             entries = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-            faults += (Fault(name, file, **fields) for name, fields in entries.items())
+            for name, fields in entries.items():
+                edits = [Edit(**edit) for edit in fields.pop("edits", [])]
+                faults.append(Fault(name, file, edits=edits, **fields))
         except (tomllib.TOMLDecodeError, TypeError) as error:
             raise Stopped(f"{file}: {error}. docs/detection.md lists a fault's fields.") from error
     return sorted(faults, key=lambda fault: fault.number)

@@ -8,16 +8,17 @@ import shutil
 from pathlib import Path
 
 from faults.core import L1, Core, Json, failed_cases, failed_checks
-from faults.peers import baseline_folders, score_peers
 from faults.planted import Fault, Stopped
+from faults.usual_methods import baseline_folders, score_methods
 
 _ON_CPU = ("--device", "cpu")
-_NATIVE = ("--set", "numerics=native", "--no-golden", "--no-pinpoint")
+_NATIVE = ("--set", "numerics=native")
 _NATIVE_BATCHES = (1, 3, 8, 12)
+_QUICK_BATCHES = (1, 2, 4, 8, 16, 32, 64, 10_000)
 
 
 def clean_tier(clean: Core) -> Json:
-    """It must pass. Only its baselines' records are kept, for the peers' methods."""
+    """It must pass. Only its baselines' records are kept, for the usual methods."""
     results = clean.run("tier", *L1, *_ON_CPU, "--keep", "1000000")
     if failed := failed_cases(results):
         raise Stopped(f"{failed[0]['id']} fails with no fault planted: see {clean.folder}/tier.txt")
@@ -44,11 +45,10 @@ def _in_tier_of(core: Core, runs: dict[str, str]) -> dict[str, Path]:
     return {case: core.folder / "tier" / run for case, run in runs.items()}
 
 
-def faulty_tier(core: Core, clean: Core, clean_baselines: dict[str, str], only: str | None) -> Json:
-    """All of L1, or the cases for which `only` holds."""
-    results = core.run("tier", *L1, *_ON_CPU, "--keep", "0", *(("--filter", only) if only else ()))
+def faulty_tier(core: Core, clean: Core, clean_baselines: dict[str, str]) -> Json:
+    results = core.run("tier", *L1, *_ON_CPU, "--keep", "0")
     failed = failed_cases(results)
-    if only is None and len(failed) == len(results["cases"]):  # every trigger spares some
+    if len(failed) == len(results["cases"]):  # every trigger spares some
         raise Stopped(f"every case fails, which no fault explains: see {core.folder}/tier.txt")
     own = _in_tier_of(core, baseline_folders(core, results))
     of_clean = _in_tier_of(clean, clean_baselines)
@@ -56,8 +56,7 @@ def faulty_tier(core: Core, clean: Core, clean_baselines: dict[str, str], only: 
         "failed": [case["id"] for case in failed],
         "blocked": [case["id"] for case in failed if "blocked_by" in case],
         "checks": failed_checks(failed),
-        "peers": score_peers(results, own, of_clean),
-        "partial": only is not None,
+        "methods": score_methods(results, own, of_clean),
     }
     shutil.rmtree(results["out"])
     return found | first_cause(results)
@@ -76,16 +75,17 @@ def shrink(core: Core, tier: Json) -> Json:
     return found
 
 
-def _first_catch(core: Core, clean: Core, batches: list[list[str]], *place: str) -> Json:
-    """Stops at the first batch with a failure, which clean code must not have."""
+def _first_catch(core: Core, clean: Core, batches: list[list[str]], *flags: str) -> Json:
+    """Stops at the first batch that fails with no golden, which it must not do on clean code."""
+    flags = (*flags, "--no-golden", "--no-pinpoint")
     tried = 0
     for batch in filter(None, batches):
-        results = core.run("native", *batch, *_NATIVE, *place)
+        results = core.run("catch", *batch, *flags)
         shutil.rmtree(results["out"])
         tried += len(batch)
         if failed := failed_cases(results):
             first = failed[0]
-            control = clean.run(f"control-{core.folder.name}", first["id"], *_NATIVE, *place)
+            control = clean.run(f"control-{core.folder.name}", first["id"], *flags)
             if failed_cases(control):
                 raise Stopped(f"{first['id']} fails with no fault planted: see {control['out']}")
             shutil.rmtree(control["out"])
@@ -97,16 +97,34 @@ def _first_catch(core: Core, clean: Core, batches: list[list[str]], *place: str)
     return {"tried": tried, "checks": []}
 
 
+def _batches(ids: list[str], sizes: tuple[int, ...]) -> list[list[str]]:
+    """Takes them from the end of `ids`."""
+    return [[ids.pop() for _ in range(min(size, len(ids)))] for size in sizes]
+
+
 def native(core: Core, clean: Core, fault: Fault) -> Json:
     """Up to 24 of the L1 cases that meet the trigger, in a seeded order, in bf16."""
     ids = [case["id"] for case in core.listed(*L1, "--filter", fault.condition)]
     random.Random(fault.number).shuffle(ids)
-    batches = [[ids.pop() for _ in range(min(size, len(ids)))] for size in _NATIVE_BATCHES]
-    return _first_catch(core, clean, batches, *_ON_CPU)
+    return _first_catch(core, clean, _batches(ids, _NATIVE_BATCHES), *_NATIVE, *_ON_CPU)
+
+
+def quick(core: Core, clean: Core, fault: Fault) -> Json:
+    """The L1 cases that meet the trigger, from the one with the least work, until one fails."""
+
+    def work(case: Json) -> int:
+        config = case["config"]
+        return int(
+            config["layers"] * config["global_batch"] * max(config["tp"], config["resume_tp"])
+        )
+
+    cases = sorted(core.listed(*L1, "--filter", fault.condition), key=work, reverse=True)
+    ids = [case["id"] for case in cases]
+    return _first_catch(core, clean, _batches(ids, _QUICK_BATCHES), *_ON_CPU)
 
 
 def streams(core: Core, clean: Core, fault: Fault) -> Json:
     """The stream cases that meet the trigger, in bf16, on a GPU with NCCL's real streams."""
     cases = core.listed("cases/streams.yaml", "--filter", fault.condition)
     batches = [[case["id"]] for case in cases]
-    return _first_catch(core, clean, batches, "--device", "cuda", "--transport", "nccl")
+    return _first_catch(core, clean, batches, *_NATIVE, "--device", "cuda", "--transport", "nccl")

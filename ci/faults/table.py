@@ -8,7 +8,7 @@ from faults.core import Json
 from faults.planted import Fault
 from faults.verdicts import Verdict
 
-_PEERS = {"exit code": "E", "loss band": "L", "gradient bound": "G"}
+_METHODS = {"exit code": "E", "loss band": "L", "gradient bound": "G"}
 _SETTINGS = ("regression", "always there")
 
 
@@ -33,12 +33,12 @@ def _checks(checks: list[str]) -> str:
     return ", ".join(checks) or "**missed**"
 
 
-def _peer_letters(verdict: Verdict) -> str:
+def _method_letters(verdict: Verdict) -> str:
     """A capital where the method needs no clean code to compare with."""
     return " ".join(
-        letter if verdict.peers[method]["always there"] else letter.lower()
-        for method, letter in _PEERS.items()
-        if any(verdict.peers[method].values())
+        letter if verdict.methods[method]["always there"] else letter.lower()
+        for method, letter in _METHODS.items()
+        if any(verdict.methods[method].values())
     )
 
 
@@ -56,8 +56,8 @@ def summary(verdicts: list[Verdict]) -> Iterator[str]:
             _share(bool(each.native["checks"]) for each in verdicts),
         ),
         *(
-            (method, *(_share(each.peers[method][at] for each in verdicts) for at in _SETTINGS))
-            for method in _PEERS
+            (method, *(_share(each.methods[method][at] for each in verdicts) for at in _SETTINGS))
+            for method in _METHODS
         ),
     )
     yield from _table(
@@ -80,20 +80,20 @@ def details(verdicts: list[Verdict]) -> Iterator[str]:
             "right",
             "step",
             "tensor",
-            "peers",
+            "methods",
             "`native`",
         ),
         *(
             (
                 each.fault.number,
                 each.fault.summary + (" †" if each.fault.nearest else ""),
-                f"{each.failed} ‡" if each.partial else each.failed,
+                each.failed,
                 _checks(each.checks),
                 f"`{each.blamed}`" if each.blamed else "nothing",
                 _mark(each.blame_is_right),
                 _mark(each.step_is_right),
                 _mark(each.tensor_is_right),
-                _peer_letters(each),
+                _method_letters(each),
                 _checks(each.native["checks"]),
             )
             for each in verdicts
@@ -101,7 +101,7 @@ def details(verdicts: list[Verdict]) -> Iterator[str]:
     )
 
 
-def streams(found: list[tuple[Fault, Json]]) -> Iterator[str]:
+def first_catches(found: list[tuple[Fault, Json]]) -> Iterator[str]:
     yield from _table(
         ("#", "fault", "cases run", "checks"),
         *(
@@ -109,6 +109,7 @@ def streams(found: list[tuple[Fault, Json]]) -> Iterator[str]:
             for fault, each in found
         ),
     )
+    yield f"Caught: {_share(bool(each['checks']) for _, each in found)}"
 
 
 def alarms(batches: dict[str, list[Json]]) -> Iterator[str]:

@@ -20,15 +20,14 @@ _DETOURS = {
 class Verdict:
     fault: Fault
     failed: int
-    partial: bool  # only the cases in the trigger were run
     strays: list[str]  # cases outside the trigger that fail, and not only through their baselines
     checks: list[str]  # the one that the report leads with comes first
     blamed: str  # after `shrink`
     blame_is_right: bool
-    tier_blame_is_right: bool | None
+    tier_blame_is_right: bool
     step_is_right: bool
     tensor_is_right: bool | None  # None where the fault corrupts no tensor of the record first
-    peers: Json
+    methods: Json
     native: Json
 
     @property
@@ -54,7 +53,6 @@ def _step_of(failure: Json) -> int:
 
 def judge(fault: Fault, core: Core, tier: Json, shrunk: Json, native: Json) -> Verdict:
     failure = tier.get("failure", {})
-    partial = tier.get("partial", False)
     blamed = " and ".join(shrunk.get("trigger", []))
     outside = _selected(core, fault, f"not ({fault.condition})")
     truths = [_selected(core, fault, truth) for truth in {fault.condition, *fault.trigger}]
@@ -68,17 +66,14 @@ def judge(fault: Fault, core: Core, tier: Json, shrunk: Json, native: Json) -> V
     return Verdict(
         fault=fault,
         failed=len(tier["failed"]),
-        partial=partial,
         strays=sorted(outside.intersection(tier["failed"]).difference(tier.get("blocked", []))),
         checks=sorted(tier["checks"], key=lambda check: check != failure.get("check")),
         blamed=blamed,
         blame_is_right=bool(blamed) and is_the_trigger(blamed),
-        tier_blame_is_right=None
-        if partial
-        else bool(failure) and is_the_trigger(tier["blamed"][0]),
+        tier_blame_is_right=bool(failure) and is_the_trigger(tier["blamed"][0]),
         step_is_right=bool(failure)
         and _step_of(failure) in fault.first_steps(tier["example"]["config"]),
         tensor_is_right=bool(re.search(fault.tensor, place)) if fault.tensor else None,
-        peers=tier["peers"],
+        methods=tier["methods"],
         native=native,
     )

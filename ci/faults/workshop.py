@@ -1,21 +1,23 @@
-"""A work folder: a snapshot of the checkout, and a scratch copy in which faults are built."""
+"""Builds the core once, and then each fault by compiling only the files that it edits."""
 
 from __future__ import annotations
 
 import filecmp
-import os
+import json
+import shlex
 import shutil
 import subprocess
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from faults.core import Core
+from faults.core import Core, Json
+from faults.edits import Sources
 from faults.planted import Fault, Stopped
 
 ROOT = Path(__file__).resolve().parents[2]
 _PARTS = ("CMakeLists.txt", "cmake", "reference", "cases", "golden", "runners/reference.yaml")
+_PROGRAM = "bin/fp8check-reference"
 
 
 def _files(root: Path) -> Iterator[Path]:
@@ -25,66 +27,83 @@ def _files(root: Path) -> Iterator[Path]:
                 yield path.relative_to(root)
 
 
-def _write_if_changed(path: Path, content: bytes) -> None:
-    if not path.exists() or path.read_bytes() != content:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+def _run(*command: str | Path, folder: Path | None = None) -> str:
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise Stopped(f"the core does not build:\n{done.stdout[-4000:]}{done.stderr[-4000:]}")
+    return done.stdout
+
+
+def keep_snapshot(home: Path, harness: Path) -> bool:
+    """Copies the checkout and the harness to `home`, unless it exists. Says if they are equal."""
+    copies = {ROOT / name: name for name in _files(ROOT)} | {harness: Path("fp8check")}
+    if not home.exists():
+        partial = home.with_suffix(".partial")
+        for file, name in copies.items():
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file, partial / name)
+        partial.rename(home)
+    return all(
+        (home / name).exists() and filecmp.cmp(file, home / name, shallow=False)
+        for file, name in copies.items()
+    )
+
+
+def build_clean(home: Path, build: Path, settings: Sequence[str]) -> None:
+    if not (build / "build.ninja").exists():
+        off = (f"-DFP8CHECK_{part}=OFF" for part in ("BUILD_HARNESS", "BUILD_TESTS", "WERROR"))
+        python = f"-DFP8CHECK_PYTHON={sys.executable}"
+        _run("cmake", "-S", home, "-B", build, "-G", "Ninja", python, *off, *settings)
+    _run("cmake", "--build", build)
 
 
 class Workshop:
-    """All figures of one work folder come from the code as it was when the folder was made."""
+    """Makes cores in `work` from `build`, a finished Ninja build of `home`. It changes neither."""
 
-    def __init__(self, work: Path, harness: Path, settings: Sequence[str]) -> None:
-        self.work = work
-        self._home = work / "snapshot"
-        self._scratch = work / "scratch"
-        self._settings = settings
-        self._building = threading.Lock()
-        if not self._home.exists():
-            partial = work / "snapshot.partial"
-            for name in _files(ROOT):
-                _write_if_changed(partial / name, (ROOT / name).read_bytes())
-            shutil.copy2(harness, partial / "fp8check")
-            partial.rename(self._home)
-        pairs = [(ROOT / name, self._home / name) for name in _files(ROOT)]
-        pairs.append((harness, self._home / "fp8check"))
-        self.is_current = all(old.exists() and filecmp.cmp(new, old, False) for new, old in pairs)
-
-    def place_of(self, fault: Fault | None) -> Core:
-        if fault is None:
-            return Core(self.work / "clean", self._home, "none")
-        return Core(self.work / "faults" / fault.name, self._home, fault.digest)
+    def __init__(self, home: Path, build: Path, harness: Path, work: Path) -> None:
+        self._home = home
+        self._build = build
+        self._work = work
+        self._sources = Sources(home / "reference")
+        self._commands: list[Json] = json.loads((build / "compile_commands.json").read_text())
+        self._link = _run("ninja", "-t", "commands", _PROGRAM, folder=build).splitlines()[-1]
+        work.mkdir(parents=True, exist_ok=True)
+        (work / "fp8check").unlink(missing_ok=True)
+        shutil.copy2(harness, work / "fp8check")  # where the cores can link to it
 
     def build(self, fault: Fault | None) -> Core:
-        core = self.place_of(fault)
-        with self._building:
-            core.folder.mkdir(parents=True, exist_ok=True)
-            core.once("build", lambda: self._build(fault, core.folder))
-        return core
-
-    def _build(self, fault: Fault | None, folder: Path) -> dict[str, object]:
-        edited = fault.edited(self._home / "reference") if fault else {}
-        texts = {Path("reference", name): text.encode() for name, text in edited.items()}
-        for name in _files(self._home):
-            content = texts.get(name) or (self._home / name).read_bytes()
-            _write_if_changed(self._scratch / name, content)
-        build = self._scratch / "build"
-        if not (build / "build.ninja").exists():
-            off = (f"-DFP8CHECK_{part}=OFF" for part in ("BUILD_HARNESS", "BUILD_TESTS", "WERROR"))
-            python = f"-DFP8CHECK_PYTHON={sys.executable}"
-            _cmake("-S", self._scratch, "-B", build, "-G", "Ninja", python, *off, *self._settings)
-        _cmake("--build", build, "-j", str(len(os.sched_getaffinity(0))))
-
+        folder = self._work / "faults" / fault.name if fault else self._work / "clean"
         # The harness takes the core that lies beside it, and the core the CUDA module in ../lib.
         shutil.rmtree(folder / "bin", ignore_errors=True)
-        shutil.copytree(build / "bin", folder / "bin")
-        (folder / "bin/fp8check").hardlink_to(self._home / "fp8check")
-        if (build / "lib").exists():
-            shutil.copytree(build / "lib", folder / "lib", dirs_exist_ok=True)
-        return {}
+        (folder / "bin").mkdir(parents=True)
+        (folder / "bin/fp8check").hardlink_to(self._work / "fp8check")
+        for module in self._build.glob("lib/libfp8check-cuda.so"):
+            (folder / "lib").mkdir(exist_ok=True)
+            shutil.copy2(module, folder / "lib")
+        if fault is None:
+            shutil.copy2(self._build / _PROGRAM, folder / _PROGRAM)
+            return Core(folder, self._home, "none")
+        # Objects come before the core's archive, so the linker takes none that they replace.
+        objects = self._compile(fault.edited(self._sources), folder / "bin")
+        output = shlex.join([*map(str, objects), "-o", str(folder / _PROGRAM)])
+        _run("sh", "-c", self._link.replace(f"-o {_PROGRAM} ", f"{output} "), folder=self._build)
+        return Core(folder, self._home, fault.digest)
 
-
-def _cmake(*arguments: str | Path) -> None:
-    done = subprocess.run(["cmake", *arguments], capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        raise Stopped(f"the scratch copy does not build:\n{done.stdout[-4000:]}{done.stderr}")
+    def _compile(self, edited: dict[Path, str], folder: Path) -> Iterator[Path]:
+        """Each unit that is an edited file or, in a unity build, includes one."""
+        for number, command in enumerate(self._commands):
+            unit = Path(command["file"])
+            if "fp8check_reference.dir" not in command["command"] or "cmake_pch" in unit.name:
+                continue
+            text = clean = unit.read_text(encoding="utf-8")
+            for file, changed in edited.items():
+                text = changed if file == unit else text.replace(f'#include "{file}"', changed)
+            if text == clean:
+                continue
+            source = folder / f"unit-{number}.cpp"
+            source.write_text(text, encoding="utf-8")
+            words = shlex.split(command["command"])
+            words[words.index("-c") + 1] = str(source)
+            words[words.index("-o") + 1] = str(source.with_suffix(".o"))
+            _run(*words, "-w", folder=self._build)
+            yield source.with_suffix(".o")

@@ -42,6 +42,9 @@ void raise_to(const Tensor& a, const Tensor& b);
 
 void scale(const Tensor& tensor, double factor);
 
+// Correctly rounded, as ATen's is on a GPU but not on every CPU.
+Tensor square_root(const Tensor& tensor);
+
 // [cols], in `type`, and [rows, 1].
 Tensor column_sums(const Tensor& matrix, at::ScalarType type);
 Tensor row_means(const Tensor& matrix);

@@ -1,6 +1,7 @@
 // The arithmetic of base/dense.h.
 #include <ATen/ATen.h>
 
+#include <cmath>
 #include <optional>
 #include <span>
 
@@ -132,6 +133,12 @@ void scale(const Tensor& tensor, double factor) {
   } else {
     tensor.mul_(factor);
   }
+}
+
+Tensor square_root(const Tensor& tensor) {
+  const auto root = [](auto value) { return std::sqrt(value); };
+  if (!tensor.is_cpu()) return tensor.sqrt();
+  return tensor.scalar_type() == at::kDouble ? map<double>(tensor, root) : map<float>(tensor, root);
 }
 
 Tensor column_sums(const Tensor& matrix, at::ScalarType type) {

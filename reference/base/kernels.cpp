@@ -6,8 +6,6 @@
 #include <cstring>
 #include <functional>
 
-#include "base/vectorized.h"
-
 namespace reference::dense {
 namespace {
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/integers.h"
-
 namespace reference {
 
 Range intersect(Range a, Range b) {
@@ -27,6 +25,12 @@ std::vector<int64_t> Extent::indices() const {
     for (int64_t index = range.begin; index < range.end(); ++index) all.push_back(index);
   }
   return all;
+}
+
+std::optional<int64_t> Piece::find(int64_t row, int64_t col) const {
+  const int64_t in_box = (row - rows.begin) * cols.size + col - cols.begin;
+  if (!rows.contains(row) || !cols.contains(col) || !run.contains(in_box)) return std::nullopt;
+  return source + in_box - run.begin;
 }
 
 std::vector<int64_t> Placement::coordinates(int64_t row, int64_t col) const {

@@ -1,15 +1,35 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "base/error.h"
+
 namespace reference {
+
+// `what` names the two sides, as in "heads / tp".
+inline int64_t divide_exactly(int64_t total, int64_t parts, const char* what) {
+  if (parts <= 0 || total % parts != 0) {
+    fail(what, " must be a whole number, but it is ", total, " / ", parts, "; change one of them");
+  }
+  return total / parts;
+}
+
+inline int64_t divide_up(int64_t total, int64_t parts) {
+  return total / parts + (total % parts > 0 ? 1 : 0);
+}
+
+inline int64_t round_up(int64_t value, int64_t multiple) {
+  return divide_up(value, multiple) * multiple;
+}
 
 struct Range {
   int64_t begin = 0;
   int64_t size = 0;
 
   int64_t end() const { return begin + size; }
+  bool contains(int64_t index) const { return index >= begin && index < end(); }
 };
 
 // Its size is 0 where they do not meet.
@@ -26,6 +46,9 @@ struct Extent {
   bool is_split() const { return local() < global; }
   std::vector<int64_t> indices() const;
 
+  // The same elements, as if no other rank had any.
+  Extent alone() const { return whole(local()); }
+
   int64_t global = 0;
   std::vector<Range> ranges;  // of equal size
 };
@@ -38,6 +61,9 @@ struct Piece {
   int64_t source = 0;  // where the run starts among the elements that the rank has
 
   bool is_whole() const { return run.size == rows.size * cols.size; }
+
+  // Where an element of the global matrix is among those that the rank has, if it is in the run.
+  std::optional<int64_t> find(int64_t row, int64_t col) const;
 };
 
 // Where a rank's matrix lies in the global one.
@@ -49,9 +75,6 @@ struct Placement {
 
   int64_t size() const { return rows.local() * cols.local(); }
   bool is_split() const { return rows.is_split() || cols.is_split(); }
-
-  // The same matrix, as if no other rank had any of it.
-  Placement alone() const { return whole(rows.local(), cols.local()); }
 
   // {row, col}, or {row} for a vector.
   std::vector<int64_t> coordinates(int64_t row, int64_t col) const;

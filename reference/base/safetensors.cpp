@@ -6,7 +6,7 @@
 #include <bit>
 
 #include "base/error.h"
-#include "base/integers.h"
+#include "base/placement.h"
 
 namespace reference {
 namespace {
@@ -16,21 +16,15 @@ static_assert(std::endian::native == std::endian::little, "safetensors is little
 // A stream makes a system call for each write of more than 1 KiB, whatever its buffer.
 constexpr size_t kWrittenAtOnce = 1 << 16;
 
-constexpr std::array<std::pair<at::ScalarType, std::string_view>, 6> kFileTypes{{
+constexpr std::array<std::pair<at::ScalarType, std::string_view>, 7> kFileTypes{{
     {at::kDouble, "F64"},
     {at::kFloat, "F32"},
     {at::kBFloat16, "BF16"},
     {at::kByte, "U8"},
+    {at::kLong, "I64"},
     {at::kFloat8_e4m3fn, "F8_E4M3"},
     {at::kFloat8_e5m2, "F8_E5M2"},
 }};
-
-std::string_view file_type_of(at::ScalarType type) {
-  for (const auto& [known, name] : kFileTypes) {
-    if (known == type) return name;
-  }
-  fail("a ", type, " tensor cannot be stored");
-}
 
 at::ScalarType scalar_type_of(const std::string& name) {
   for (const auto& [type, known] : kFileTypes) {
@@ -68,6 +62,13 @@ void append_list(std::string& text, at::IntArrayRef numbers) {
 }
 
 }  // namespace
+
+std::string_view file_type_of(at::ScalarType type) {
+  for (const auto& [known, name] : kFileTypes) {
+    if (known == type) return name;
+  }
+  fail("a ", type, " tensor cannot be stored");
+}
 
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
                        const nlohmann::json& metadata) {

@@ -13,6 +13,9 @@ namespace reference {
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
+// Such as "F32".
+std::string_view file_type_of(at::ScalarType type);
+
 // `metadata` maps names to strings.
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
                        const nlohmann::json& metadata = nullptr);

@@ -49,7 +49,7 @@ class Assembly {
   void copy_to(const StatePart& part) const {
     if (!filled_.all().item<bool>()) {
       fail("it lacks all or some of ", part.name,
-           "; resume with the model and recipe that saved it");
+           "; resume with the model, recipe and optimizer that saved it");
     }
     for (const Piece& piece : part.placement.pieces(part.elements)) {
       part.data.narrow(0, piece.source, piece.run.size)

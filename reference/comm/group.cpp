@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/integers.h"
-
 namespace reference {
 namespace {
 
@@ -16,7 +14,9 @@ Tensor empty_with_rows(const Tensor& like, int64_t rows) {
 }  // namespace
 
 const Tensor& Pending::wait() {
-  if (work_) std::exchange(work_, nullptr)->wait();
+  if (!work_) return output_;
+  if (features_->computations() > computations_at_start_) features_->count(overlap_);
+  std::exchange(work_, nullptr)->wait();
   return output_;
 }
 
@@ -31,12 +31,12 @@ Group::Group(std::string name, const std::vector<int>& ranks, Transport& transpo
 template <typename Call>
 Pending Group::start(const Call& call, Tensor output, const char* overlap) {
   features_.count(name_);
-  Pending pending(std::move(output), communicator_->start(call, overlap != nullptr));
-  if (overlap) {
-    features_.count(overlap);
-  } else {
-    pending.wait();
-  }
+  Pending pending(std::move(output));
+  pending.work_ = communicator_->start(call, overlap != nullptr);
+  pending.features_ = &features_;
+  pending.overlap_ = overlap;
+  pending.computations_at_start_ = features_.computations();
+  if (!overlap) pending.wait();
   return pending;
 }
 

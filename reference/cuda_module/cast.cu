@@ -25,10 +25,9 @@ struct alignas(16) PatchRow {
 };
 
 // The first value's code is the low byte. Saturating equals clamping first, also for infinity.
-__device__ uint32_t encode_pair(float first, float second, float scale, bool is_e5m2) {
+__device__ uint32_t encode_pair(float first, float second, float scale, Fp8Type type) {
   const float2 scaled{__fmul_rn(first, scale), __fmul_rn(second, scale)};
-  return is_e5m2 ? __nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, __NV_E5M2)
-                 : __nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, __NV_E4M3);
+  return __nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, interpretation_of(type));
 }
 
 // With several blocks, the host has cleared it. fmaxf drops NaN, and magnitudes order as their
@@ -55,12 +54,12 @@ __global__ void __launch_bounds__(kGeneralThreads) cast_elements(const CastLaunc
     const int64_t tile = tile_of(matrix, row, col);
     const auto value = static_cast<float>(static_cast<const Real*>(cast.values)[index]);
     if (amax) {
-      const unsigned peers = __match_any_sync(__activemask(), static_cast<long long>(tile));
-      const unsigned largest = __reduce_max_sync(peers, __float_as_uint(fmaxf(0, fabsf(value))));
-      if (threadIdx.x % kWarp == __ffs(peers) - 1) atomicMax(amax + tile, largest);
+      const unsigned lanes = __match_any_sync(__activemask(), static_cast<long long>(tile));
+      const unsigned largest = __reduce_max_sync(lanes, __float_as_uint(fmaxf(0, fabsf(value))));
+      if (threadIdx.x % kWarp == __ffs(lanes) - 1) atomicMax(amax + tile, largest);
     }
     if (!cast.codes) continue;
-    const auto code = static_cast<uint8_t>(encode_pair(value, 0, cast.scale[tile], cast.is_e5m2));
+    const auto code = static_cast<uint8_t>(encode_pair(value, 0, cast.scale[tile], cast.type));
     cast.codes[index] = code;
     if (cast.transposed) cast.transposed[col * matrix.rows + row] = code;
   }
@@ -105,7 +104,7 @@ __device__ void store_transposed(const CastLaunch& cast, const uint64_t (&codes)
 }
 
 // One scale, and a matrix of whole patches.
-template <typename Real, bool kIsE5M2>
+template <typename Real, Fp8Type kType>
 __global__ void __launch_bounds__(kThreads) cast_patches(const CastLaunch cast, unsigned across) {
   const int64_t cols = cast.matrix.cols;
   const int64_t top = int64_t{blockIdx.x / across} * kSquare;
@@ -130,7 +129,7 @@ __global__ void __launch_bounds__(kThreads) cast_patches(const CastLaunch cast, 
         const auto first = static_cast<float>(patch[i].values[j]);
         const auto second = static_cast<float>(patch[i].values[j + 1]);
         largest = fmaxf(largest, fmaxf(fabsf(first), fabsf(second)));
-        codes[i] |= uint64_t{encode_pair(first, second, scale, kIsE5M2)} << 8 * j;
+        codes[i] |= uint64_t{encode_pair(first, second, scale, kType)} << 8 * j;
       }
       if (cast.codes) *reinterpret_cast<uint64_t*>(cast.codes + (row + i) * cols + col) = codes[i];
     }
@@ -165,11 +164,17 @@ void launch_cast(const CastLaunch& cast, cudaStream_t stream) {
     cudaMemsetAsync(cast.amax, 0, matrix.grid_rows * matrix.grid_cols * sizeof(float), stream);
   }
   if (blocks == 0) return;
-  if (by_patches) {
-    const auto kernel = cast.is_e5m2 ? cast_patches<Real, true> : cast_patches<Real, false>;
-    kernel<<<blocks, kThreads, 0, stream>>>(cast, across);
-  } else {
+  if (!by_patches) {
     cast_elements<Real><<<blocks, kGeneralThreads, 0, stream>>>(cast);
+    return;
+  }
+  switch (cast.type) {
+    case Fp8Type::kE4M3:
+      cast_patches<Real, Fp8Type::kE4M3><<<blocks, kThreads, 0, stream>>>(cast, across);
+      break;
+    case Fp8Type::kE5M2:
+      cast_patches<Real, Fp8Type::kE5M2><<<blocks, kThreads, 0, stream>>>(cast, across);
+      break;
   }
 }
 

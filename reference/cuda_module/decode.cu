@@ -14,7 +14,7 @@ constexpr int kDepth = 64;
 template <typename Real>
 __device__ Real value_at(const Codes& codes, int64_t row, int64_t col) {
   const Real value = __half2float(__nv_cvt_fp8_to_halfraw(codes.data[row * codes.matrix.cols + col],
-                                                          codes.is_e5m2 ? __NV_E5M2 : __NV_E4M3));
+                                                          interpretation_of(codes.type)));
   return codes.scale_inv ? value * codes.scale_inv[tile_of(codes.matrix, row, col)] : value;
 }
 

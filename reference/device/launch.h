@@ -1,8 +1,10 @@
-// The arguments of cuda_module/'s kernels, whose casts give the bits of fp8/cast.h's plain ones.
-// This header is all that nvcc shares with the rest: it must stay free of LibTorch.
+// The arguments of cuda_module/'s kernels, whose casts give the bits of device/device.h's.
+// nvcc reads this header, so it must stay free of LibTorch.
 #pragma once
 
 #include <cstdint>
+
+#include "cast/format.h"
 
 struct CUstream_st;
 
@@ -27,8 +29,8 @@ struct CastLaunch {
   Element element = Element::kFloat;
   const void* values = nullptr;
   const float* scale = nullptr;  // a grid; needed for `codes`
-  bool is_e5m2 = false;
-  float* amax = nullptr;  // a grid, which need not be cleared
+  Fp8Type type{};                // of the codes
+  float* amax = nullptr;         // a grid, which need not be cleared
   uint8_t* codes = nullptr;
   uint8_t* transposed = nullptr;  // [cols, rows]; needs `codes`
 };
@@ -37,7 +39,7 @@ struct Codes {
   Matrix matrix;
   const uint8_t* data = nullptr;
   const float* scale_inv = nullptr;  // a grid; null stands for 1
-  bool is_e5m2 = false;
+  Fp8Type type{};
 };
 
 struct DecodeLaunch {
@@ -62,7 +64,7 @@ struct ProductLaunch {
   double* values = nullptr;
 };
 
-// See ratio_scale() in fp8/recipe.h.
+// See Device::ratio_scale().
 struct RatioLaunch {
   float limit = 0;
   int64_t count = 0;

@@ -1,6 +1,6 @@
 #include "fp8/amax_history.h"
 
-#include "fp8/recipe.h"
+#include "fp8/recipes.h"
 
 namespace reference {
 
@@ -26,12 +26,13 @@ Tensor AmaxHistory::update() {
   rank_.stage.max(label_ + " amax", amax_);
   const Tensor active = amax_ > 0;
   const Tensor window = at::cat({past_, amax_.unsqueeze(1)}, 1);
-  const Tensor chosen = rank_.config.fp8_algorithm == "max" ? window.amax(1) : amax_;
+  const Tensor chosen = rank_.config.fp8_algorithm == AmaxAlgorithm::kMax ? window.amax(1) : amax_;
   past_ = at::where(active.unsqueeze(1), window.slice(1, 1), past_);
 
-  const Tensor proposed = find_recipe("delayed").scale(chosen, format_, rank_.config);
+  const Tensor proposed =
+      find_recipe(RecipeKind::kDelayed).scale(rank_.device, chosen, format_, rank_.config);
   const Tensor scale = at::where(active.logical_and(chosen.isfinite()), proposed, scales_.scale);
-  scales_ = {scale, inverse_scale(scale)};
+  scales_ = {scale, rank_.device.inverse_scale(scale)};
   rank_.features.count("fp8.scale_update");
   return std::exchange(amax_, at::zeros_like(amax_));
 }

@@ -3,7 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "fp8/format.h"
 #include "parallel/rank.h"
 
 namespace reference {

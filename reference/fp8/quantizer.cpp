@@ -1,53 +1,54 @@
 #include "fp8/quantizer.h"
 
-#include "fp8/cast.h"
-
 namespace reference {
 
+Quantized Operand::quantized() const {
+  return {data, *tiling, *cast->rule().format, scales.scale_inv, transposed};
+}
+
 Tensor Operand::dequantized(at::ScalarType type) const {
-  return cast ? decode(data, *tiling, scales.scale_inv, *cast->rule().format, type)
-              : dense::as(data, type);
+  return cast ? cast->device().decode(quantized(), type) : dense::as(data, type);
 }
 
-Cast::Cast(Rank& rank, const std::string& name, CastRule rule, Tile tile,
-           const Placement& placement, AmaxHistory& history, bool will_be_gathered)
+Cast::Cast(Rank& rank, const CastSource& source, CastRule rule, Tile tile)
     : rank_(rank),
-      amax_label_(name + " amax"),
+      source_(source),
+      amax_label_(source.name + " amax"),
       rule_(rule),
-      tiling_(tile, placement, rank.numerics),
-      history_(history),
-      slot_(rule.recipe->is_delayed ? history.add_slot(name) : -1) {
-  if (will_be_gathered) {
-    gathered_tiling_.emplace(tile, Placement::whole(placement.rows.global, placement.cols.global),
-                             rank.numerics);
-  }
+      // TransformerEngine scales each rank's shard by itself, unless its codes are gathered.
+      ignores_other_ranks_(rank.config.te_scaling && !source.will_be_gathered && tile == Tile{}),
+      tilings_(tile, ignores_other_ranks_ ? source.cols.alone() : source.cols, rank.numerics),
+      slot_(rule.recipe->is_delayed ? source.history.add_slot(source.name) : -1) {}
+
+const Tiling& Cast::tiling(const Extent& rows) const {
+  return ignores_other_ranks_ ? tilings_.over(rows.alone()) : tilings_.over(rows);
 }
 
-Operand Cast::operator()(const Tensor& values, const CastContext& context,
+Operand Cast::operator()(const Tensor& values, const Extent& rows, const CastContext& context,
                          bool with_transposed) const {
   count_use();
+  const Tiling& tiles = tiling(rows);
   if (rule_.recipe->is_delayed) {  // its scale is known already, and its amax is reduced later
     Scales scales = delayed_scales(context);
-    auto [codes, amax, transposed] = fused_cast(values, tiling_, scales.scale, *rule_.format,
-                                                {.amax = true, .transposed = with_transposed});
-    if (context.records_amax) history_.observe(slot_, amax);
-    return {codes, std::move(scales), this, &tiling_, amax, transposed};
+    auto [codes, amax, transposed] = device().encode(values, tiles, scales.scale, *rule_.format,
+                                                     {.amax = true, .transposed = with_transposed});
+    if (context.records_amax) source_.history.observe(slot_, amax);
+    return {codes, std::move(scales), this, &tiles, amax, transposed};
   }
-  const Tensor amax = amax_of(values, tiling_);
-  // A microbatch's tensors are held by its TP group alone.
-  if (gathered_tiling_ || tiling_.straddles_ranks()) rank_.tp.max(amax_label_, amax);
+  const Tensor amax = device().amax_of(values, tiles);
+  if (source_.will_be_gathered || tiles.straddles_ranks()) source_.tp.max(amax_label_, amax);
   Scales scales = choose_scales(amax, context);
   const Encoded encoded =
-      fused_cast(values, tiling_, scales.scale, *rule_.format, {.transposed = with_transposed});
-  return {encoded.codes, std::move(scales), this, &tiling_, amax, encoded.transposed};
+      device().encode(values, tiles, scales.scale, *rule_.format, {.transposed = with_transposed});
+  return {encoded.codes, std::move(scales), this, &tiles, amax, encoded.transposed};
 }
 
 Scales Cast::choose_scales(const Tensor& amax, const CastContext& context) const {
   if (!rule_.recipe->is_delayed) {
-    const Tensor scale = rule_.recipe->scale(amax, *rule_.format, rank_.config);
-    return {scale, inverse_scale(scale)};
+    const Tensor scale = rule_.recipe->scale(device(), amax, *rule_.format, rank_.config);
+    return {scale, device().inverse_scale(scale)};
   }
-  if (context.records_amax) history_.observe(slot_, amax);
+  if (context.records_amax) source_.history.observe(slot_, amax);
   return delayed_scales(context);
 }
 
@@ -57,39 +58,34 @@ Scales Cast::delayed_scales(const CastContext& context) const {
 }
 
 void Cast::count_use() const {
-  rank_.features.count(rule_.is_fake ? "fake_quant" : "fp8." + std::string(rule_.recipe->name));
+  rank_.features.count(rule_.is_fake ? "fake_quant"
+                                     : std::string("fp8.") + name_of(rule_.recipe->kind));
 }
 
-Tensor Cast::encode(const Tensor& values, const Scales& scales) const {
+Tensor Cast::encode(const Tensor& values, const Tiling& tiling, const Scales& scales) const {
   count_use();
-  return reference::encode(values, tiling_, scales.scale, *rule_.format);
+  return device().encode(values, tiling, scales.scale, *rule_.format, {}).codes;
 }
 
-Quantizer::Quantizer(Rank& rank, const std::string& name, TensorKind kind,
-                     Orientations<CastRule> rules, const Placement& placement, AmaxHistory& history,
-                     bool will_be_gathered) {
+Quantizer::Quantizer(Rank& rank, const CastSource& source, Orientations<CastRule> rules) {
   const auto make = [&](const CastRule& rule, bool transposed) -> std::shared_ptr<const Cast> {
     if (!rule.recipe) return nullptr;
-    const Tile tile = rule.recipe->tile(kind, rank.config);
+    const Tile tile = rule.recipe->tile(source.kind, rank.config);
     if (transposed && rule == rules.rowwise && tile == tile.transposed()) return casts_.rowwise;
-    // TransformerEngine scales each rank's shard by itself, unless its codes are gathered.
-    const bool alone = rank.config.te_scaling && !will_be_gathered && tile == Tile{};
-    return std::make_shared<const Cast>(rank, name, rule, transposed ? tile.transposed() : tile,
-                                        alone ? placement.alone() : placement, history,
-                                        will_be_gathered);
+    return std::make_shared<const Cast>(rank, source, rule, transposed ? tile.transposed() : tile);
   };
   casts_.rowwise = make(rules.rowwise, false);
   casts_.columnwise = make(rules.columnwise, true);
   // Codes that are gathered, or saved as an activation's are, are transposed where they are used.
-  transposes_ =
-      rank.cuda && !rank.numerics.exact && !will_be_gathered && kind != TensorKind::kActivation;
+  transposes_ = rank.device.has_tensor_cores() && !rank.numerics.exact &&
+                !source.will_be_gathered && source.kind != TensorKind::kActivation;
 }
 
-Operands Quantizer::operator()(const Tensor& values, const CastContext& context,
+Operands Quantizer::operator()(const Tensor& values, const Extent& rows, const CastContext& context,
                                bool with_columnwise) const {
   const auto apply = [&](const Cast* cast) {
     if (!cast) return Operand{values};
-    return (*cast)(values, context, transposes_ && with_columnwise && cast == columnwise());
+    return (*cast)(values, rows, context, transposes_ && with_columnwise && cast == columnwise());
   };
   Operands operands{apply(rowwise())};
   if (with_columnwise) {
@@ -101,6 +97,44 @@ Operands Quantizer::operator()(const Tensor& values, const CastContext& context,
 bool Quantizer::replaces_values() const {
   const auto is_real = [](const Cast* cast) { return cast && !cast->rule().is_fake; };
   return is_real(rowwise()) && is_real(columnwise());
+}
+
+namespace {
+
+// An fp32 product of bf16 values is what bf16 instructions would give.
+Tensor high_precision_values(const Rank& rank, const Operand& operand) {
+  const Numerics& numerics = rank.numerics;
+  const Tensor data =
+      operand.cast ? dense::as(operand.dequantized(numerics.wide), numerics.model) : operand.data;
+  return dense::as(data, rank.device.has_bf16_products() ? numerics.model : numerics.wide);
+}
+
+}  // namespace
+
+Tensor gemm(Rank& rank, GemmKind kind, const Operand& a, const Operand& b) {
+  const Numerics& numerics = rank.numerics;
+  const at::ScalarType result = kind == GemmKind::kWgrad ? numerics.wide : numerics.model;
+  const bool turns_a = kind == GemmKind::kWgrad;
+  const bool turns_b = kind != GemmKind::kFprop;
+  if (!a.cast || a.cast->rule().is_fake) {
+    return dense::as(dense::product({high_precision_values(rank, a), turns_a},
+                                    {high_precision_values(rank, b), !turns_b}),
+                     result);
+  }
+
+  rank.features.count("fp8");
+  rank.features.count(std::string("fp8.") + name_of(kind));
+  const Factor left{a.quantized(), turns_a};
+  const Factor right{b.quantized(), turns_b};
+  if (!numerics.exact) {
+    const bool fast = kind == GemmKind::kFprop && a.cast->rule().recipe->fast_accumulation;
+    if (auto product = rank.device.multiply_on_tensor_cores(left, right, result, fast)) {
+      rank.features.count("fp8.tensor_cores");
+      return *std::move(product);
+    }
+  }
+  rank.features.count("fp8.emulated");
+  return dense::as(rank.device.multiply(left, right, numerics.wide), result);
 }
 
 }  // namespace reference

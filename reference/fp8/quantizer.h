@@ -1,22 +1,13 @@
+// From a tensor to the operands of its two GEMMs, and their products.
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "fp8/amax_history.h"
-#include "fp8/recipe.h"
+#include "fp8/recipes.h"
 
 namespace reference {
-
-// How one GEMM wants one of its operands.
-struct CastRule {
-  const Recipe* recipe = nullptr;  // null: in high precision
-  const Format* format = nullptr;
-  bool is_fake = false;  // dequantized again, for a GEMM in high precision
-
-  bool operator==(const CastRule&) const = default;
-};
 
 // A GEMM contracts a "rowwise" copy along its rows' length, and a "columnwise" one down its
 // columns. Both are stored like the original.
@@ -36,15 +27,21 @@ struct Operand {
   Tensor amax;        // as measured for this cast; only for the record
   Tensor transposed;  // of `data`, if the cast made it for the tensor cores
 
+  Quantized quantized() const;  // if there is a cast
   Tensor dequantized(at::ScalarType type) const;
-
-  // Whether the cast took this rank's shard of `original` for a whole tensor, as te_scaling does.
-  bool is_scaled_alone(const Placement& original) const {
-    return original.is_split() && !tiling->placement().is_split();
-  }
 };
 
 using Operands = Orientations<Operand>;
+
+// A tensor that is cast again and again. Its columns are fixed; each cast names its rows.
+struct CastSource {
+  std::string name;
+  TensorKind kind;
+  Extent cols;
+  Group& tp;              // the ranks that hold its other parts
+  bool will_be_gathered;  // as codes, so every rank needs the scales of the whole tensor
+  AmaxHistory& history;   // gets a slot for each delayed cast
+};
 
 // What a cast needs to know of the pass that it is part of.
 struct CastContext {
@@ -55,41 +52,44 @@ struct CastContext {
 // Quantizes one tensor in one orientation.
 class Cast {
  public:
-  // `history` gets a slot if the recipe is delayed. If the codes `will_be_gathered` over TP, every
-  // rank gets the scales of the whole tensor.
-  Cast(Rank& rank, const std::string& name, CastRule rule, Tile tile, const Placement& placement,
-       AmaxHistory& history, bool will_be_gathered);
+  Cast(Rank& rank, const CastSource& source, CastRule rule, Tile tile);
 
-  Operand operator()(const Tensor& values, const CastContext& context, bool with_transposed) const;
+  Operand operator()(const Tensor& values, const Extent& rows, const CastContext& context,
+                     bool with_transposed) const;
 
   // The steps of that, for a caller that reduces the amax over other ranks itself.
+  const Tiling& tiling(const Extent& rows) const;
   Scales choose_scales(const Tensor& amax, const CastContext& context) const;
-  Tensor encode(const Tensor& values, const Scales& scales) const;
+  Tensor encode(const Tensor& values, const Tiling& tiling, const Scales& scales) const;
 
   const CastRule& rule() const { return rule_; }
-  const Tiling& tiling() const { return tiling_; }
-  const Tiling* gathered_tiling() const { return gathered_tiling_ ? &*gathered_tiling_ : nullptr; }
+  const Device& device() const { return rank_.device; }
+
+  // Whether it takes this rank's shard of `original` for a whole tensor, as te_scaling does.
+  bool scales_shard_alone(const Placement& original) const {
+    return ignores_other_ranks_ && original.is_split();
+  }
 
  private:
   Scales delayed_scales(const CastContext& context) const;
   void count_use() const;
 
   Rank& rank_;
+  CastSource source_;
   std::string amax_label_;
   CastRule rule_;
-  Tiling tiling_;
-  std::optional<Tiling> gathered_tiling_;
-  AmaxHistory& history_;
+  bool ignores_other_ranks_;
+  Tilings tilings_;
   int64_t slot_;
 };
 
 // Makes the operands that one tensor gives to its two GEMMs.
 class Quantizer {
  public:
-  Quantizer(Rank& rank, const std::string& name, TensorKind kind, Orientations<CastRule> rules,
-            const Placement& placement, AmaxHistory& history, bool will_be_gathered);
+  Quantizer(Rank& rank, const CastSource& source, Orientations<CastRule> rules);
 
-  Operands operator()(const Tensor& values, const CastContext& context, bool with_columnwise) const;
+  Operands operator()(const Tensor& values, const Extent& rows, const CastContext& context,
+                      bool with_columnwise) const;
 
   // Null for high precision. The two are one object if the copies would be equal.
   const Cast* rowwise() const { return casts_.rowwise.get(); }
@@ -102,5 +102,10 @@ class Quantizer {
   Orientations<std::shared_ptr<const Cast>> casts_;
   bool transposes_ = false;  // the columnwise codes, in the pass that casts them
 };
+
+// With x [tokens, in], w [out, in] and dy [tokens, out]:
+//   fprop(x, w) = x w'      dgrad(dy, w) = dy w      wgrad(dy, x) = dy' x
+// The result has the model's type, or that of gradients for wgrad.
+Tensor gemm(Rank& rank, GemmKind kind, const Operand& a, const Operand& b);
 
 }  // namespace reference

@@ -11,8 +11,6 @@ constexpr Tile kRangeBlock{1, 32};
 
 // The largest of these gives the smallest magnitude that is not zero.
 Tensor inverses(const Tensor& magnitudes) {
-  if (magnitudes.is_cpu())
-    return dense::map<double>(magnitudes, [](double value) { return value == 0 ? 0 : 1 / value; });
   return magnitudes.reciprocal().masked_fill_(magnitudes.eq(0), 0);
 }
 
@@ -70,22 +68,24 @@ bool Statistics::wants(const Config& config, const Site& site, int64_t step) {
   return config.inspect && step >= config.inspect_start &&
          (config.inspect_end == 0 || step <= config.inspect_end) &&
          (step - config.inspect_start) % config.inspect_freq == 0 &&
-         config.inspect_tensors.has(name_of(site.kind)) && config.inspect_layers.matches(site.name);
+         config.inspect_tensors.has(site.kind) && config.inspect_layers.matches(site.module.name);
 }
 
-void Statistics::on_tensor(const Site& site, const Tensor& values, const Operands& operands,
-                           const Microbatch& /*batch*/) {
+void Statistics::on_tensor(const Site& site, const Extent& rows, const Tensor& values,
+                           const Operands& operands, const Microbatch& /*batch*/) {
   if (!wants(rank_.config, site, step_)) return;
   rank_.features.count("inspect");
-  Partials& partials = entries_.try_emplace(site.name, Entry{&site}).first->second.partials;
+  Partials& partials =
+      entries_.try_emplace(site.name, Entry{&site, counts_here(site, rows)}).first->second.partials;
   const Tensor x = values.defined() ? dense::as(values, at::kDouble) : values;
-  if (x.defined()) measure_values(site, x, partials);
+  if (x.defined()) measure_values(site, rows, x, partials);
   measure_cast(x, operands.rowwise, "", partials);
   if (operands.columnwise.cast != operands.rowwise.cast)
     measure_cast(x, operands.columnwise, "_columnwise", partials);
 }
 
-void Statistics::measure_values(const Site& site, const Tensor& x, Partials& partials) {
+void Statistics::measure_values(const Site& site, const Extent& rows, const Tensor& x,
+                                Partials& partials) {
   const Tensor magnitudes = x.abs();
   partials.add("count", x.new_full({}, x.numel()));
   partials.add("sum", dense::total(x));
@@ -94,10 +94,10 @@ void Statistics::measure_values(const Site& site, const Tensor& x, Partials& par
   partials.raise("max", dense::largest(x));
   partials.raise("-min", dense::smallest(x).neg_());
 
-  const Tiling& blocks =
-      blocks_.try_emplace(site.name, kRangeBlock, site.placement, rank_.numerics).first->second;
-  const Tensor extremes =
-      at::stack({blocks.tile_max(magnitudes), blocks.tile_max(inverses(magnitudes))});
+  const Tiling& blocks = blocks_.try_emplace(site.name, kRangeBlock, site.cols, rank_.numerics)
+                             .first->second.over(rows);
+  const Tensor extremes = at::stack({rank_.device.tile_max(magnitudes, blocks),
+                                     rank_.device.tile_max(inverses(magnitudes), blocks)});
   if (blocks.straddles_ranks()) rank_.tp.max(site.name + " block extremes", extremes);
   partials.raise("1/smallest", dense::largest(extremes[1]));
   partials.raise("block ratio", dense::largest(dense::multiply(extremes[0], extremes[1])));
@@ -111,19 +111,21 @@ void Statistics::measure_cast(const Tensor& x, const Operand& operand, const std
   partials.raise("scale_inv" + suffix, dense::largest(scale_inv));
   partials.raise("-scale_inv" + suffix, dense::smallest(scale_inv).neg_());
   if (!x.defined()) return;
-  const Tensor nonzero_codes = operand.data.bitwise_and(0x7F).count_nonzero();  // 0x80 is zero too
+  const CastRule& rule = operand.cast->rule();
+  // Negative zero is zero too.
+  const Tensor nonzero_codes =
+      operand.data.bitwise_and(rule.format->magnitude_mask()).count_nonzero();
   partials.add("underflows" + suffix, x.count_nonzero() - nonzero_codes);
   const Tensor errors = operand.dequantized(at::kDouble);
   dense::subtract_from(errors, x);
   partials.add("errors" + suffix, dense::total(dense::multiply(errors, errors)));
-  const CastRule& rule = operand.cast->rule();
   if (rule.recipe->is_delayed)
     partials.add("overflows" + suffix, x.abs().gt(scale_inv * rule.format->max).sum());
 }
 
-bool Statistics::counts_here(const Site& site) const {
-  return (site.placement.is_split() || rank_.tp.rank() == 0) &&
-         (site.kind != TensorKind::kWeight || rank_.dp.rank() == 0);
+bool Statistics::counts_here(const Site& site, const Extent& rows) const {
+  return (rows.is_split() || site.cols.is_split() || rank_.tp.rank() == 0) &&
+         (site.kind != TensorKind::kWeight || rank_.dense.replicas.rank() == 0);
 }
 
 std::vector<Statistics::Report> Statistics::finish_step() {
@@ -133,7 +135,7 @@ std::vector<Statistics::Report> Statistics::finish_step() {
   std::vector<Tensor> maxima;
   for (const auto& [tensor, entry] : entries_) {
     for (const auto& [name, sum] : entry.partials.sums)
-      sums.push_back(counts_here(*entry.site) ? sum : zero);
+      sums.push_back(entry.counts_here ? sum : zero);
     for (const auto& [name, largest] : entry.partials.maxima) maxima.push_back(largest);
   }
   std::vector<Tensor> packed{at::stack(sums), at::stack(maxima)};

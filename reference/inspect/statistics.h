@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "model/observer.h"
+#include "model/state.h"
 
 namespace reference {
 
@@ -23,8 +23,8 @@ class Statistics : public Observer {
 
   void begin_step(int64_t step) { step_ = step; }
 
-  void on_tensor(const Site& site, const Tensor& values, const Operands& operands,
-                 const Microbatch& batch) override;
+  void on_tensor(const Site& site, const Extent& rows, const Tensor& values,
+                 const Operands& operands, const Microbatch& batch) override;
 
   // Reduces over the stage's ranks, which all call it.
   std::vector<Report> finish_step();
@@ -41,18 +41,19 @@ class Statistics : public Observer {
 
   struct Entry {
     const Site* site;
+    bool counts_here;  // of the ranks that hold the same values, on one
     Partials partials;
   };
 
-  void measure_values(const Site& site, const Tensor& x, Partials& partials);
+  void measure_values(const Site& site, const Extent& rows, const Tensor& x, Partials& partials);
   static void measure_cast(const Tensor& x, const Operand& operand, const std::string& suffix,
                            Partials& partials);
-  bool counts_here(const Site& site) const;
+  bool counts_here(const Site& site, const Extent& rows) const;
 
   Rank& rank_;
   int64_t step_ = 0;
   std::map<std::string, Entry> entries_;
-  std::map<std::string, Tiling> blocks_;  // of the blockwise dynamic range
+  std::map<std::string, Tilings> blocks_;  // of the blockwise dynamic range
 };
 
 }  // namespace reference

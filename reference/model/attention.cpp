@@ -15,31 +15,30 @@ Tensor by_group(const Tensor& heads) {
 }
 
 // Each TP rank norms its own heads, so the weights' gradients are always partial.
-std::optional<Norm> head_norm(ModelState& state, const std::string& name, int64_t order,
-                              int64_t size) {
+std::optional<Norm> head_norm(ModelState& state, const Module& module, int64_t size) {
   if (!state.rank.config.qk_norm) return std::nullopt;
-  return Norm(state, name, order, size, /*sums_over_tp=*/true);
+  return Norm(state, module, size, /*sums_over_tp=*/true);
 }
 
 }  // namespace
 
-Attention::Attention(ModelState& state, const std::string& prefix, int64_t layer, int64_t order)
+Attention::Attention(ModelState& state, Section& section)
     : rank_(state.rank),
       layout_(rank_),
       score_scale_(1 / std::sqrt(static_cast<double>(layout_.size()))),
-      keeps_probabilities_(rank_.config.recompute != "selective"),
-      qkv_(state, {prefix + "qkv", layer, order, rank_.config.hidden, layout_.fused_features(),
+      keeps_probabilities_(rank_.config.recompute != Recompute::kSelective),
+      qkv_(state, {section.next("qkv"), rank_.dense, rank_.config.hidden, layout_.fused_features(),
                    Split::kColumn}),
-      q_norm_(head_norm(state, prefix + "q_norm", order + 1, layout_.size())),
-      k_norm_(head_norm(state, prefix + "k_norm", order + 1, layout_.size())),
-      dropout_(Dropout::of_heads(rank_, prefix + "attention_dropout")),
-      proj_(state, {prefix + "proj", layer, order + 2, rank_.config.hidden, rank_.config.hidden,
+      q_norm_(head_norm(state, section.next("q_norm"), layout_.size())),
+      k_norm_(head_norm(state, section.next("k_norm"), layout_.size())),
+      dropout_(Dropout::of_heads(rank_, section.name_of("attention_dropout"))),
+      proj_(state, {section.next("proj"), rank_.dense, rank_.config.hidden, rank_.config.hidden,
                     Split::kRow}) {
   const int64_t seq = rank_.config.seq;
   const Tensor all_masked =
       at::full({seq, seq}, -std::numeric_limits<double>::infinity(), rank_.numerics.wide);
   causal_mask_ = rank_.numerics.upload(all_masked.triu(1).repeat({layout_.queries(), 1}).flatten());
-  if (rank_.config.position == "rope") rope_.emplace(rank_.numerics, seq, layout_.size());
+  if (rank_.config.position == Position::kRope) rope_.emplace(rank_.numerics, seq, layout_.size());
 }
 
 Tensor Attention::forward(const Tensor& x, const Pass& pass) {

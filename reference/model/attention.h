@@ -6,14 +6,13 @@
 #include "model/heads.h"
 #include "model/linear.h"
 #include "model/norm.h"
-#include "model/rope.h"
 
 namespace reference {
 
 // Causal grouped-query attention, with its two projections.
 class Attention {
  public:
-  Attention(ModelState& state, const std::string& prefix, int64_t layer, int64_t order);
+  Attention(ModelState& state, Section& section);
 
   Tensor forward(const Tensor& x, const Pass& pass);
   Tensor backward(const Tensor& dy, const Pass& pass);

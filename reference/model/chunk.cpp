@@ -2,15 +2,39 @@
 
 namespace reference {
 
+Offloader::Offloader(Rank& rank)
+    : rank_(rank),
+      // The way out is the slower, or a reload that did not wait for it would still come second.
+      outgoing_(rank.device.copy_stream(2 * rank.config.stream_delay)),
+      incoming_(rank.device.copy_stream(rank.config.stream_delay)) {}
+
+Transfer Offloader::offload(const Tape& tape) {
+  Tape on_host;
+  for (const Tensor& tensor : tape) on_host.push_back(outgoing_.empty_on_host(tensor));
+  return outgoing_.copy(tape, std::move(on_host));
+}
+
+Transfer Offloader::reload(Transfer& offloaded) {
+  rank_.features.count("offload.activations");
+  Tape on_device;
+  for (const Tensor& tensor : offloaded.targets()) {
+    on_device.push_back(dense::empty(tensor.sizes(), tensor.scalar_type(), rank_.numerics.device));
+  }
+  incoming_.follow(offloaded);
+  return incoming_.copy(offloaded.targets(), std::move(on_device));
+}
+
 Chunk::Chunk(ModelState& state, int64_t block)
-    : state_(state), recomputes_(state.rank.config.recompute == "full") {
+    : state_(state), recomputes_(state.rank.config.recompute == Recompute::kFull) {
   const Config& config = state.rank.config;
   const int64_t blocks = config.pp * config.vpp;
   const int64_t size = config.layers / blocks;
-  if (block == 0) embedding_.emplace(state);
-  for (int64_t layer = 0; layer < size; ++layer) layers_.emplace_back(state, block * size + layer);
-  if (block == blocks - 1) head_.emplace(state, embedding_ ? &*embedding_ : nullptr);
-  if (config.offload.has("activations")) offloader_.emplace(state.rank);
+  if (block == 0) embedding_.emplace(state, Section::embedding());
+  for (int64_t layer = 0; layer < size; ++layer)
+    layers_.emplace_back(state, Section::layer(block * size + layer));
+  if (block == blocks - 1)
+    head_.emplace(state, Section::head(config), embedding_ ? &*embedding_ : nullptr);
+  if (config.offload.has(Offload::kActivations)) offloader_.emplace(state.rank);
 }
 
 Tensor Chunk::forward(Tensor x, const Microbatch& batch, PassMode mode) {

@@ -6,9 +6,24 @@
 
 #include "model/head.h"
 #include "model/layer.h"
-#include "model/offload.h"
 
 namespace reference {
+
+// Parks tapes in host memory between their forward and backward passes.
+class Offloader {
+ public:
+  explicit Offloader(Rank& rank);
+
+  Transfer offload(const Tape& tape);
+
+  // Its targets are the tape again, once it has been awaited.
+  Transfer reload(Transfer& offloaded);
+
+ private:
+  Rank& rank_;
+  CopyStream outgoing_;
+  CopyStream incoming_;
+};
 
 // One block of consecutive layers. The first block has the embedding too, and the last the head.
 class Chunk {

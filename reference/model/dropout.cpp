@@ -12,14 +12,14 @@ Dropout Dropout::of_tokens(Rank& rank, const std::string& name) {
   const Config& config = rank.config;
   const int64_t size = config.tokens() * config.hidden;
   return {rank, name, config.seq * config.hidden,
-          config.sequence_parallel() ? rank.tp_share(size) : Extent::whole(size)};
+          config.sp ? rank.tp.share(size) : Extent::whole(size)};
 }
 
 Dropout Dropout::of_heads(Rank& rank, const std::string& name) {
   const Config& config = rank.config;
   const int64_t per_sample = config.heads * config.seq * config.seq;
   return {rank, name, per_sample,
-          rank.tp_share(config.micro_batch * per_sample, config.micro_batch)};
+          rank.tp.share(config.micro_batch * per_sample, config.micro_batch)};
 }
 
 Tensor Dropout::operator()(const Tensor& x, const Pass& pass) const {

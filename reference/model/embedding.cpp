@@ -1,40 +1,35 @@
 #include "model/embedding.h"
 
-#include <span>
-
 namespace reference {
 
-Parameter vocabulary_parameter(const Rank& rank, const std::string& name, int64_t order) {
-  return {.name = name,
-          .placement = {rank.tp_share(rank.config.vocab), Extent::whole(rank.config.hidden)},
-          .order = order,
-          .is_tied = rank.config.tied && rank.config.pp > 1};
+Parameter vocabulary_parameter(const Rank& rank, const Module& module) {
+  const Config& config = rank.config;
+  Parameter weight(module, "weight", {rank.tp.share(config.vocab), Extent::whole(config.hidden)},
+                   rank.dense);
+  weight.is_tied = config.tied && config.pp > 1;
+  return weight;
 }
 
 Tensor own_one_hot(const Rank& rank, const Parameter& weight, const Tensor& tokens) {
   const Range own = weight.placement.rows.ranges.front();
-  if (!tokens.is_cpu()) {
-    return tokens.unsqueeze(1)
-        .eq(at::arange(own.begin, own.end(), tokens.options()))
-        .to(rank.numerics.wide);
-  }
-  const Tensor marks = dense::zeros({tokens.numel(), own.size}, at::kDouble, at::kCPU);
-  auto* row = marks.data_ptr<double>();
-  for (const int64_t token : std::span(tokens.const_data_ptr<int64_t>(), tokens.numel())) {
-    if (token >= own.begin && token < own.end()) row[token - own.begin] = 1;
-    row += own.size;
-  }
-  return dense::as(marks, rank.numerics.wide);
+  return tokens.unsqueeze(1)
+      .eq(at::arange(own.begin, own.end(), tokens.options()))
+      .to(rank.numerics.wide);
 }
 
-Embedding::Embedding(ModelState& state)
+Parameter Embedding::words_of(const Rank& rank, Section& section) {
+  return vocabulary_parameter(rank, section.next("embedding"));
+}
+
+Embedding::Embedding(ModelState& state, Section section)
     : state_(state),
       rank_(state.rank),
-      words_(state.add(vocabulary_parameter(rank_, "embedding.weight", 0))),
-      dropout_(Dropout::of_tokens(rank_, "embedding_dropout")) {
+      words_(state.add(words_of(rank_, section))),
+      dropout_(Dropout::of_tokens(rank_, section.name_of("embedding_dropout"))) {
   const Config& config = rank_.config;
-  if (config.position != "learned") return;
-  positions_ = &state.add({"position.weight", Placement::whole(config.seq, config.hidden), 1});
+  if (config.position != Position::kLearned) return;
+  positions_ = &state.add({section.next("position"), "weight",
+                           Placement::whole(config.seq, config.hidden), rank_.dense});
   own_positions_ =
       rank_.numerics.upload(at::tensor(rank_.own_tokens().indices()).remainder(config.seq));
 }
@@ -45,9 +40,8 @@ Tensor Embedding::forward(const Pass& pass) {
   const Tensor held = rows.clamp(0, own.size - 1);
   const Tensor partial =
       state_.use(words_, pass).index_select(0, held).masked_fill_(held.ne(rows).unsqueeze(1), 0);
-  const Tensor x = rank_.config.sequence_parallel()
-                       ? rank_.tp.start_reduce_scatter("embedding", partial).wait()
-                       : rank_.tp.start_sum("embedding", partial, nullptr).wait();
+  const Tensor x = rank_.config.sp ? rank_.tp.start_reduce_scatter("embedding", partial).wait()
+                                   : rank_.tp.start_sum("embedding", partial, nullptr).wait();
   if (positions_) x.add_(state_.use(*positions_, pass).index_select(0, own_positions_));
   return dropout_(x, pass);
 }
@@ -55,7 +49,7 @@ Tensor Embedding::forward(const Pass& pass) {
 void Embedding::backward(const Tensor& dy, const Pass& pass) {
   const Config& config = rank_.config;
   Tensor dx = dropout_(dy, pass);
-  if (config.sequence_parallel()) dx = rank_.tp.start_gather("embedding gradient", dx).wait();
+  if (config.sp) dx = rank_.tp.start_gather("embedding gradient", dx).wait();
   dx = dx.to(rank_.numerics.wide);
   if (positions_) {
     state_.accumulate(*positions_, dx.view({config.micro_batch, config.seq, config.hidden}).sum(0),

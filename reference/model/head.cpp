@@ -1,34 +1,29 @@
 #include "model/head.h"
 
-#include "model/layer.h"
-
 namespace reference {
 namespace {
 
-Parameter& head_weight(ModelState& state, Embedding* embedding) {
-  const Config& config = state.rank.config;
-  if (!config.tied) {
-    return state.add(
-        vocabulary_parameter(state.rank, "head.weight", order_of_layer(config.layers) + 1));
-  }
+Parameter& head_weight(ModelState& state, const Module& head, Embedding* embedding) {
+  if (!state.rank.config.tied) return state.add(vocabulary_parameter(state.rank, head));
   if (embedding) {
     ++embedding->words().uses;
     return embedding->words();
   }
-  Parameter& copy = state.add(vocabulary_parameter(state.rank, "embedding.weight", 0));
+  Section first = Section::embedding();
+  Parameter& copy = state.add(Embedding::words_of(state.rank, first));
   copy.is_copy = true;
   return copy;
 }
 
 }  // namespace
 
-Head::Head(ModelState& state, Embedding* embedding)
+Head::Head(ModelState& state, Section section, Embedding* embedding)
     : rank_(state.rank),
-      norm_(state, "final_norm", order_of_layer(rank_.config.layers), rank_.config.hidden,
-            rank_.config.sequence_parallel()),
-      weight_(head_weight(state, embedding)),
-      logits_(state, {"head", rank_.config.layers, weight_.order, rank_.config.hidden,
-                      rank_.config.vocab, Split::kColumn, 1, &weight_}) {}
+      norm_(state, section.next("final_norm"), rank_.config.hidden, rank_.config.sp),
+      module_(section.next("head")),
+      weight_(head_weight(state, module_, embedding)),
+      logits_(state, {module_, rank_.dense, rank_.config.hidden, rank_.config.vocab, Split::kColumn,
+                      1, &weight_}) {}
 
 // With z the logits and t the smoothed target: loss = log sum(exp z) - sum(t z), and its gradient
 // is softmax(z) - t.

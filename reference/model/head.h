@@ -10,7 +10,7 @@ namespace reference {
 class Head {
  public:
   // `embedding` is null unless this chunk also has that.
-  Head(ModelState& state, Embedding* embedding);
+  Head(ModelState& state, Section section, Embedding* embedding);
 
   // The microbatch's share of the global batch's mean loss, as a scalar.
   Tensor forward(const Tensor& x, const Pass& pass);
@@ -19,6 +19,7 @@ class Head {
  private:
   Rank& rank_;
   Norm norm_;
+  Module module_;
   Parameter& weight_;
   Linear logits_;
 };

@@ -1,19 +1,14 @@
 #include "model/layer.h"
 
-#include "base/error.h"
-
 namespace reference {
 
-Layer::Layer(ModelState& state, int64_t index)
-    : prefix_(concat("layers.", index, ".")),
-      norm1_(state, prefix_ + "norm1", order_of_layer(index), state.rank.config.hidden,
-             state.rank.config.sequence_parallel()),
-      attention_(state, prefix_, index, order_of_layer(index) + 1),
-      dropout1_(Dropout::of_tokens(state.rank, prefix_ + "dropout1")),
-      norm2_(state, prefix_ + "norm2", order_of_layer(index) + 4, state.rank.config.hidden,
-             state.rank.config.sequence_parallel()),
-      mlp_(state, prefix_, index, order_of_layer(index) + 5),
-      dropout2_(Dropout::of_tokens(state.rank, prefix_ + "dropout2")) {}
+Layer::Layer(ModelState& state, Section section)
+    : norm1_(state, section.next("norm1"), state.rank.config.hidden, state.rank.config.sp),
+      attention_(state, section),
+      dropout1_(Dropout::of_tokens(state.rank, section.name_of("dropout1"))),
+      norm2_(state, section.next("norm2"), state.rank.config.hidden, state.rank.config.sp),
+      mlp_(state, section, state.rank.dense),
+      dropout2_(Dropout::of_tokens(state.rank, section.name_of("dropout2"))) {}
 
 Tensor Layer::forward(const Tensor& x, const Pass& pass) {
   const Tensor middle =

@@ -5,21 +5,15 @@
 
 namespace reference {
 
-// Where a transformer layer starts in the forward pass. The embedding is at 0.
-inline int64_t order_of_layer(int64_t layer) {
-  return 10 * (layer + 1);
-}
-
-// One pre-norm transformer layer. `index` counts over the whole model.
+// One pre-norm transformer layer.
 class Layer {
  public:
-  Layer(ModelState& state, int64_t index);
+  Layer(ModelState& state, Section section);
 
   Tensor forward(const Tensor& x, const Pass& pass);
   Tensor backward(const Tensor& dy, const Pass& pass);
 
  private:
-  std::string prefix_;
   Norm norm1_;
   Attention attention_;
   Dropout dropout1_;

@@ -1,21 +1,20 @@
 #include "model/linear.h"
 
-#include "fp8/gemm.h"
-
 namespace reference {
 namespace {
 
-Placement weight_placement(const Rank& rank, const LinearSpec& spec) {
-  if (spec.split == Split::kRow) return {Extent::whole(spec.out), rank.tp_share(spec.in)};
-  return {rank.tp_share(spec.out, spec.sections), Extent::whole(spec.in)};
+Placement weight_placement(const LinearSpec& spec) {
+  const Group& tp = spec.groups.tp;
+  if (spec.split == Split::kRow) return {Extent::whole(spec.out), tp.share(spec.in)};
+  return {tp.share(spec.out, spec.sections), Extent::whole(spec.in)};
 }
 
-Orientations<CastRule> rules_for(const Config& config, const LinearSpec& spec, TensorKind kind) {
-  if (spec.head) return {};
+Orientations<CastRule> rules_for(const Config& config, const Module& module, TensorKind kind) {
+  if (!module.layer) return {};
   const GemmKind along_rows = kind == TensorKind::kGradient ? GemmKind::kDgrad : GemmKind::kFprop;
   const GemmKind down_columns = kind == TensorKind::kWeight ? GemmKind::kDgrad : GemmKind::kWgrad;
-  return {cast_rule(config, spec.name, spec.layer, along_rows, kind),
-          cast_rule(config, spec.name, spec.layer, down_columns, kind)};
+  return {cast_rule(config, module.name, *module.layer, along_rows, kind),
+          cast_rule(config, module.name, *module.layer, down_columns, kind)};
 }
 
 }  // namespace
@@ -23,44 +22,42 @@ Orientations<CastRule> rules_for(const Config& config, const LinearSpec& spec, T
 Linear::Linear(ModelState& state, const LinearSpec& spec)
     : state_(state),
       rank_(state.rank),
-      name_(spec.name),
+      tp_(spec.groups.tp),
+      module_(spec.module),
       split_(spec.split),
-      is_head_(spec.head != nullptr),
-      weight_(spec.head
-                  ? *spec.head
-                  : state.add({spec.name + ".weight", weight_placement(rank_, spec), spec.order})),
-      input_port_(make_port(spec, TensorKind::kActivation)),
-      weight_port_(make_port(spec, TensorKind::kWeight)),
-      gradient_port_(make_port(spec, TensorKind::kGradient)) {
+      weight_(spec.head ? *spec.head
+                        : state.add({module_, "weight", weight_placement(spec), spec.groups})),
+      input_port_(make_port(TensorKind::kActivation, ".input")),
+      weight_port_(make_port(TensorKind::kWeight, ".weight")),
+      gradient_port_(make_port(TensorKind::kGradient, ".grad_output")) {
   if (rank_.config.fp8_param_gather && weight_port_.quantizer.replaces_values()) {
     weight_.stored_by = &weight_port_.quantizer;
   }
-  if (rank_.config.bias && !is_head_) {
-    bias_ = &state.add({.name = spec.name + ".bias",
-                        .placement = Placement::vector(weight_.placement.rows),
-                        .order = spec.order,
-                        .sums_over_tp = split_ == Split::kRow && rank_.config.sequence_parallel()});
+  if (rank_.config.bias && !spec.head) {
+    bias_ = &state.add({module_, "bias", Placement::vector(weight_.placement.rows), spec.groups});
+    bias_->sums_over_tp = split_ == Split::kRow && rank_.config.sp;
   }
 }
 
-Linear::Port Linear::make_port(const LinearSpec& spec, TensorKind kind) const {
+Linear::Port Linear::make_port(TensorKind kind, const char* suffix) const {
   const Config& config = rank_.config;
-  Site site{name_ + ".weight", kind, weight_.placement, spec.order};
-  bool has_own_tokens = false;
-  if (kind != TensorKind::kWeight) {
-    const bool is_input = kind == TensorKind::kActivation;
-    has_own_tokens = config.sequence_parallel() && is_input == (split_ == Split::kColumn);
-    site.name = name_ + (is_input ? ".input" : ".grad_output");
-    site.placement = {has_own_tokens && config.sp_fp8_gather ? rank_.own_tokens()
-                                                             : Extent::whole(config.tokens()),
-                      is_input ? weight_.placement.cols : weight_.placement.rows};
-  }
+  const bool is_gradient = kind == TensorKind::kGradient;
+  const Site site{module_.name + suffix, kind, module_,
+                  is_gradient ? weight_.placement.rows : weight_.placement.cols};
+  const TensorKind split_by_token =
+      split_ == Split::kColumn ? TensorKind::kActivation : TensorKind::kGradient;
+  const bool has_own_tokens = config.sp && kind == split_by_token;
   const bool gathers_after_cast = has_own_tokens && config.sp_fp8_gather;
-  AmaxHistory& history =
-      kind == TensorKind::kGradient ? state_.backward_history : state_.forward_history;
+  AmaxHistory& history = is_gradient ? state_.backward_history : state_.forward_history;
   return {site, has_own_tokens && !gathers_after_cast, gathers_after_cast,
-          Quantizer(rank_, site.name, kind, rules_for(config, spec, kind), site.placement, history,
-                    gathers_after_cast)};
+          Quantizer(rank_, {site.name, kind, site.cols, tp_, gathers_after_cast, history},
+                    rules_for(config, module_, kind))};
+}
+
+Extent Linear::rows_of(const Port& port, const Tensor& local) const {
+  if (port.site.kind == TensorKind::kWeight) return weight_.placement.rows;
+  const int64_t rows = local.size(0);
+  return port.gathers_after_cast ? tp_.share(rows * tp_.size()) : Extent::whole(rows);
 }
 
 Tensor Linear::forward(const Tensor& x, const Pass& pass) {
@@ -68,7 +65,7 @@ Tensor Linear::forward(const Tensor& x, const Pass& pass) {
   Arriving input = gather(input_port_, inputs.rowwise, /*overlapped=*/true);
   refresh_weight(pass);
   Tensor y = multiply(GemmKind::kFprop, input.wait(), weight_operands_.rowwise, pass);
-  if (split_ == Split::kRow) y = reduce(name_ + " output", y, /*overlapped=*/false).wait();
+  if (split_ == Split::kRow) y = reduce(module_.name + " output", y, /*overlapped=*/false).wait();
   if (bias_) dense::add_to(y, state_.use(*bias_, pass));
 
   pass.save(inputs.columnwise.data);
@@ -87,20 +84,22 @@ Tensor Linear::backward(const Tensor& dy, const Pass& pass) {
   Arriving input = gather(input_port_, take_input(pass), /*overlapped=*/true);
 
   const Tensor partial = multiply(GemmKind::kDgrad, for_dgrad, weight_operands_.columnwise, pass);
-  Pending dx = split_ == Split::kColumn ? reduce(name_ + " dgrad", partial, /*overlapped=*/true)
-                                        : Pending(partial);
+  Pending dx = split_ == Split::kColumn
+                   ? reduce(module_.name + " dgrad", partial, /*overlapped=*/true)
+                   : Pending(partial);
   state_.accumulate(weight_, multiply(GemmKind::kWgrad, for_wgrad.wait(), input.wait(), pass),
                     pass);
   return dx.wait();
 }
 
 Operands Linear::cast(const Port& port, Tensor values, const Scales& delayed, const Pass& pass) {
-  if (port.gathers_before_cast) values = rank_.tp.start_gather(port.site.name, values).wait();
-  Operands operands = port.quantizer(values, {delayed, pass.mode == PassMode::kTrain},
+  if (port.gathers_before_cast) values = tp_.start_gather(port.site.name, values).wait();
+  const Extent rows = rows_of(port, values);
+  Operands operands = port.quantizer(values, rows, {delayed, pass.mode == PassMode::kTrain},
                                      /*with_columnwise=*/pass.mode != PassMode::kEvaluate);
-  if (!is_head_ && port.site.kind != TensorKind::kWeight) {
+  if (module_.layer && port.site.kind != TensorKind::kWeight) {
     state_.notify(pass, [&](Observer& observer) {
-      observer.on_tensor(port.site, values, operands, pass.batch);
+      observer.on_tensor(port.site, rows, values, operands, pass.batch);
     });
   }
   return operands;
@@ -109,11 +108,11 @@ Operands Linear::cast(const Port& port, Tensor values, const Scales& delayed, co
 Linear::Arriving Linear::gather(const Port& port, Operand operand, bool overlapped) {
   Pending data(operand.data);
   if (port.gathers_after_cast) {
-    data = rank_.tp.start_gather(port.site.name, operand.data,
-                                 overlapped ? rank_.overlap("tp", "overlap.tp") : nullptr);
+    data = tp_.start_gather(port.site.name, operand.data,
+                            overlapped ? rank_.overlap(Overlap::kTp) : nullptr);
     if (operand.cast) {
       rank_.features.count("sp.fp8_gather");
-      operand.tiling = operand.cast->gathered_tiling();
+      operand.tiling = &operand.cast->tiling(Extent::whole(operand.data.size(0) * tp_.size()));
     }
   }
   return {std::move(operand), std::move(data)};
@@ -134,35 +133,33 @@ void Linear::refresh_weight(const Pass& pass) {
   } else if (weight_operands_.rowwise.cast || weight_operands_.columnwise.cast) {
     rank_.features.count("fp8_weight_cache");
   }
-  if (is_new && !is_head_) {
+  if (is_new && module_.layer) {
     state_.notify(pass, [&](Observer& observer) {
-      observer.on_tensor(weight_port_.site, values, weight_operands_, pass.batch);
+      observer.on_tensor(weight_port_.site, weight_.placement.rows, values, weight_operands_,
+                         pass.batch);
     });
   }
 }
 
 Pending Linear::reduce(const std::string& label, const Tensor& partial, bool overlapped) {
-  const char* overlap = overlapped ? rank_.overlap("tp", "overlap.tp") : nullptr;
-  if (!rank_.config.sequence_parallel()) return rank_.tp.start_sum(label, partial, overlap);
+  const char* overlap = overlapped ? rank_.overlap(Overlap::kTp) : nullptr;
+  if (!rank_.config.sp) return tp_.start_sum(label, partial, overlap);
   rank_.features.count("sp");
-  return rank_.tp.start_reduce_scatter(label, partial, overlap);
+  return tp_.start_reduce_scatter(label, partial, overlap);
 }
 
 Tensor Linear::multiply(GemmKind kind, const Operand& a, const Operand& b, const Pass& pass) {
-  state_.notify(pass, [&](Observer& observer) {
-    observer.on_gemm(weight_port_.site, kind, a, b, pass.batch);
-  });
+  state_.notify(pass,
+                [&](Observer& observer) { observer.on_gemm(weight_, kind, a, b, pass.batch); });
   return gemm(rank_, kind, a, b);
 }
 
 Operand Linear::take_input(const Pass& pass) const {
   Operand input;
   input.cast = input_port_.quantizer.columnwise();
-  if (input.cast) {
-    input.scales.scale_inv = pass.take();
-    input.tiling = &input.cast->tiling();
-  }
+  if (input.cast) input.scales.scale_inv = pass.take();
   input.data = pass.take();
+  if (input.cast) input.tiling = &input.cast->tiling(rows_of(input_port_, input.data));
   return input;
 }
 

@@ -13,18 +13,17 @@ enum class Split {
 };
 
 struct LinearSpec {
-  std::string name;
-  int64_t layer;
-  int64_t order;
+  Module module;  // outside the transformer layers it has no FP8, and is not observed
+  const ParameterGroups& groups;
   int64_t in;
   int64_t out;
   Split split;
   int64_t sections = 1;       // of the output, each split by itself
-  Parameter* head = nullptr;  // the output head brings its weight, and has no bias and no FP8
+  Parameter* head = nullptr;  // the output head brings its weight, and has no bias
 };
 
 // y = x w' + b. Under sequence parallelism, the side that is not split by feature is split by
-// token.
+// token. Each call may have another number of tokens, and none.
 class Linear {
  public:
   Linear(ModelState& state, const LinearSpec& spec);
@@ -51,7 +50,8 @@ class Linear {
     Pending data;
   };
 
-  Port make_port(const LinearSpec& spec, TensorKind kind) const;
+  Port make_port(TensorKind kind, const char* suffix) const;
+  Extent rows_of(const Port& port, const Tensor& local) const;
   Operands cast(const Port& port, Tensor values, const Scales& delayed, const Pass& pass);
   Arriving gather(const Port& port, Operand operand, bool overlapped);
   void refresh_weight(const Pass& pass);
@@ -61,9 +61,9 @@ class Linear {
 
   ModelState& state_;
   Rank& rank_;
-  std::string name_;
+  Group& tp_;
+  Module module_;
   Split split_;
-  bool is_head_;
   Parameter& weight_;
   Parameter* bias_ = nullptr;
   Port input_port_;

@@ -15,13 +15,13 @@ Tensor swiglu_backward(const Tensor& dy, const Tensor& inner) {
 
 }  // namespace
 
-Mlp::Mlp(ModelState& state, const std::string& prefix, int64_t layer, int64_t order)
+Mlp::Mlp(ModelState& state, Section& section, const ParameterGroups& groups)
     : numerics_(state.rank.numerics),
-      is_gated_(state.rank.config.activation == "swiglu"),
+      is_gated_(state.rank.config.activation == Activation::kSwiglu),
       fc1_(state,
-           {prefix + "fc1", layer, order, state.rank.config.hidden,
+           {section.next("fc1"), groups, state.rank.config.hidden,
             state.rank.config.ffn_size() * (is_gated_ ? 2 : 1), Split::kColumn, is_gated_ ? 2 : 1}),
-      fc2_(state, {prefix + "fc2", layer, order + 1, state.rank.config.ffn_size(),
+      fc2_(state, {section.next("fc2"), groups, state.rank.config.ffn_size(),
                    state.rank.config.hidden, Split::kRow}) {}
 
 Tensor Mlp::forward(const Tensor& x, const Pass& pass) {

@@ -7,7 +7,7 @@ namespace reference {
 // fc2(gelu(fc1(x))), or with SwiGLU fc2(silu(gate) * up), where fc1 gives [gate, up].
 class Mlp {
  public:
-  Mlp(ModelState& state, const std::string& prefix, int64_t layer, int64_t order);
+  Mlp(ModelState& state, Section& section, const ParameterGroups& groups);
 
   Tensor forward(const Tensor& x, const Pass& pass);
   Tensor backward(const Tensor& dy, const Pass& pass);

@@ -15,14 +15,16 @@ Tensor shaped_like(const Tensor& rows, const Tensor& x) {
 
 }  // namespace
 
-Norm::Norm(ModelState& state, const std::string& name, int64_t order, int64_t size,
-           bool sums_over_tp)
+Norm::Norm(ModelState& state, const Module& module, int64_t size, bool sums_over_tp)
     : state_(state),
-      centers_(state.rank.config.norm == "layernorm"),
-      weight_(state.add(
-          {name + ".weight", Placement::vector(Extent::whole(size)), order, 1, sums_over_tp})) {
+      centers_(state.rank.config.norm == NormKind::kLayernorm),
+      weight_(
+          state.add({module, "weight", Placement::vector(Extent::whole(size)), state.rank.dense})) {
+  weight_.initial_mean = 1;
+  weight_.sums_over_tp = sums_over_tp;
   if (centers_ && state.rank.config.bias) {
-    bias_ = &state.add({name + ".bias", weight_.placement, order, 0, sums_over_tp});
+    bias_ = &state.add({module, "bias", weight_.placement, state.rank.dense});
+    bias_->sums_over_tp = sums_over_tp;
   }
 }
 

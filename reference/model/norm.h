@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "model/state.h"
 
 namespace reference {
@@ -9,7 +7,7 @@ namespace reference {
 // LayerNorm or RMSNorm over the last dimension. The result has the input's type.
 class Norm {
  public:
-  Norm(ModelState& state, const std::string& name, int64_t order, int64_t size, bool sums_over_tp);
+  Norm(ModelState& state, const Module& module, int64_t size, bool sums_over_tp);
 
   Tensor forward(const Tensor& x, const Pass& pass);
   Tensor backward(const Tensor& dy, const Pass& pass);

@@ -6,6 +6,16 @@
 
 namespace reference {
 
+std::string Section::name_of(const char* part) const {
+  return layer_ ? concat("layers.", *layer_, ".", part) : part;
+}
+
+Module Section::next(const char* part) {
+  constexpr int64_t kMostModules = 1000;
+  if (modules_ == kMostModules) fail(name_of(part), " is past the most modules of a section");
+  return {name_of(part), position_ * kMostModules + modules_++, layer_};
+}
+
 Tensor initial_values(const Parameter& parameter, Range elements, const Config& config) {
   // Biases and norm weights are random too, so that a fault in their handling shows at step 1.
   constexpr double kDeviation = 0.02;

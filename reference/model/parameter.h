@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "base/placement.h"
@@ -7,10 +8,43 @@
 
 namespace reference {
 
+// A part of the model that has parameters.
+struct Module {
+  std::string name;              // the same in every layout
+  int64_t order = 0;             // in the forward pass, over all pipeline stages
+  std::optional<int64_t> layer;  // the transformer layer that it is part of
+};
+
+// The embedding, one transformer layer, or the head. It numbers its modules as they are built,
+// which must be the order in which they run.
+class Section {
+ public:
+  static Section embedding() { return {0, std::nullopt}; }
+  static Section layer(int64_t index) { return {index + 1, index}; }
+  static Section head(const Config& config) { return {config.layers + 1, std::nullopt}; }
+
+  std::string name_of(const char* part) const;
+  Module next(const char* part);
+
+ private:
+  Section(int64_t position, std::optional<int64_t> index) : position_(position), layer_(index) {}
+
+  int64_t position_;
+  std::optional<int64_t> layer_;
+  int64_t modules_ = 0;
+};
+
 struct Parameter {
-  std::string name;  // the same in every layout
+  Parameter(const Module& owner, const char* part, Placement place, const ParameterGroups& holders)
+      : name(owner.name + "." + part),
+        module(owner),
+        placement(std::move(place)),
+        groups(&holders) {}
+
+  std::string name;
+  Module module;
   Placement placement;
-  int64_t order = 0;  // of its layer in the forward pass
+  const ParameterGroups* groups;
   double initial_mean = 0;
   bool sums_over_tp = false;  // replicated, while each TP rank sees a part of its gradient
   bool is_tied = false;       // the first and last stages both hold it

@@ -4,10 +4,36 @@
 #include <functional>
 #include <vector>
 
-#include "fp8/precision.h"
-#include "model/observer.h"
+#include "model/parameter.h"
+#include "model/pass.h"
 
 namespace reference {
+
+// One of the three tensors of one linear layer.
+struct Site {
+  std::string name;  // LAYER.input, LAYER.weight or LAYER.grad_output
+  TensorKind kind;
+  Module module;
+  Extent cols;  // its rows may differ from call to call
+};
+
+// Watches training passes; replays and evaluations are not shown. It must change nothing.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+
+  // Once for each microbatch; for a weight, once a step. `values` is undefined for a weight that
+  // is kept as FP8 alone.
+  virtual void on_tensor(const Site& /*site*/, const Extent& /*rows*/, const Tensor& /*values*/,
+                         const Operands& /*operands*/, const Microbatch& /*batch*/) {}
+
+  // The operands are those of gemm() in fp8/quantizer.h.
+  virtual void on_gemm(const Parameter& /*weight*/, GemmKind /*kind*/, const Operand& /*a*/,
+                       const Operand& /*b*/, const Microbatch& /*batch*/) {}
+
+  // A forward pass is about to read the parameter.
+  virtual void on_use(const Parameter& /*parameter*/, const Microbatch& /*batch*/) {}
+};
 
 // What one rank's layers share, and through which the rest of the trainer reaches them.
 struct ModelState {
@@ -21,12 +47,14 @@ struct ModelState {
   // Every forward pass reads a parameter through this.
   const Tensor& use(const Parameter& parameter, const Pass& pass) {
     before_use(parameter);
+    rank.features.note_computation();
     notify(pass, [&](Observer& observer) { observer.on_use(parameter, pass.batch); });
     return parameter.value;
   }
 
   void accumulate(const Parameter& parameter, const Tensor& gradient, const Pass& pass) const {
     dense::add_to(parameter.grad, gradient);
+    rank.features.note_computation();
     if (pass.batch.is_last) after_last_gradient(parameter);
   }
 

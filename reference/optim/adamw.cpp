@@ -1,69 +1,54 @@
-#include "optim/adamw.h"
-
 #include <cmath>
 
+#include "optim/optimizer.h"
+
 namespace reference {
+namespace {
 
-AdamW::AdamW(Rank& rank, const BucketLayout& layout) : rank_(rank) {
-  const Config& config = rank.config;
-  const Tensor master = at::zeros({layout.owned_size()}, rank.numerics.wide);
-  retained_ = at::ones_like(master);
-  for (const Fragment& fragment : layout.fragments()) {
-    fragment.in(master).copy_(initial_values(*fragment.parameter, fragment.elements, config));
-    if (!fragment.parameter->placement.is_vector)
-      fragment.in(retained_).fill_(1 - config.lr * config.weight_decay);
-  }
-  state_.master = rank.numerics.upload(master);
-  if (config.offload.has("optimizer")) {
-    stream_.emplace(rank.numerics.device, rank.cuda, config.stream_delay);
-    host_master_ = stream_->empty_on_host(master).copy_(master);
-    host_gradients_ = stream_->empty_on_host(master);
-  } else {
-    retained_ = rank.numerics.upload(retained_);
-  }
-  state_.exp_avg = at::zeros_like(retained_);
-  state_.exp_avg_sq = at::zeros_like(retained_);
-}
+class AdamW final : public Optimizer {
+ public:
+  explicit AdamW(const OptimizerContext& context)
+      : context_(context),
+        lr_(context.config.lr),
+        retained_(context.by_parameter(
+            [&](const Parameter& parameter) { return 1 - lr_ * context.weight_decay(parameter); })),
+        exp_avg_(context.zeros()),
+        exp_avg_sq_(context.zeros()) {}
 
-void AdamW::restored(int64_t updates) {
-  state_.updates = updates;
-  if (stream_) host_master_.copy_(state_.master);
-}
-
-void AdamW::step(const Tensor& gradients, double norm) {
-  const Config& config = rank_.config;
-  const auto updates = static_cast<double>(++state_.updates);
-  const AdamStep step{.clip = config.clip > 0 ? std::min(1.0, config.clip / (norm + 1e-6)) : 1,
-                      .step_size = config.lr / (1 - std::pow(AdamStep::kBeta1, updates)),
-                      .deviation_factor = 1 / std::sqrt(1 - std::pow(AdamStep::kBeta2, updates))};
-  if (step.clip < 1) rank_.features.count("clip");
-  if (!stream_) {
-    update(step, gradients, state_.master);
-    return;
+  void update(const Tensor& masters, const Tensor& gradients, int64_t count) override {
+    const auto updates = static_cast<double>(count + 1);
+    exp_avg_.mul_(kBeta1).add_(gradients * (1 - kBeta1));
+    exp_avg_sq_.mul_(kBeta2).add_((gradients * gradients).mul_(1 - kBeta2));
+    const Tensor deviation = dense::square_root(exp_avg_sq_);
+    deviation.mul_(1 / std::sqrt(1 - std::pow(kBeta2, updates))).add_(kEpsilon);
+    masters.mul_(retained_).sub_(
+        (exp_avg_ / deviation).mul_(lr_ / (1 - std::pow(kBeta1, updates))));
   }
-  rank_.features.count("offload.optimizer");
-  stream_->copy({gradients}, {host_gradients_}).wait_on_host();
-  update(step, host_gradients_, host_master_);
-  stream_->copy({host_master_}, {state_.master}).wait();
-}
 
-void AdamW::update(const AdamStep& step, const Tensor& gradients, const Tensor& master) const {
-  const auto on_cpu = [&]<typename Real>(Real* masters) {
-    adam_kernel(step, master.numel(), gradients.const_data_ptr<Real>(),
-                retained_.const_data_ptr<Real>(), masters, state_.exp_avg.data_ptr<Real>(),
-                state_.exp_avg_sq.data_ptr<Real>());
-  };
-  if (master.is_cpu()) {
-    rank_.numerics.exact ? on_cpu(master.data_ptr<double>()) : on_cpu(master.data_ptr<float>());
-    return;
+  NamedTensors state() const override { return {{"adam_m", exp_avg_}, {"adam_v", exp_avg_sq_}}; }
+
+  nlohmann::json settings(const Parameter& parameter) const override {
+    return {{"algorithm", "adamw"}, {"lr", lr_},
+            {"beta1", kBeta1},      {"beta2", kBeta2},
+            {"eps", kEpsilon},      {"weight_decay", context_.weight_decay(parameter)}};
   }
-  // One rounding per operator, as in the CPU's loop: addcmul and its kin would fuse two.
-  const Tensor g = gradients * step.clip;
-  state_.exp_avg.mul_(AdamStep::kBeta1).add_(g * (1 - AdamStep::kBeta1));
-  state_.exp_avg_sq.mul_(AdamStep::kBeta2).add_((g * g).mul_(1 - AdamStep::kBeta2));
-  const Tensor deviation =
-      state_.exp_avg_sq.sqrt().mul_(step.deviation_factor).add_(AdamStep::kEpsilon);
-  master.mul_(retained_).sub_((state_.exp_avg / deviation).mul_(step.step_size));
+
+ private:
+  static constexpr double kBeta1 = 0.9;
+  static constexpr double kBeta2 = 0.95;
+  static constexpr double kEpsilon = 1e-8;
+
+  OptimizerContext context_;
+  double lr_;
+  Tensor retained_;  // the share of each weight that its decay leaves
+  Tensor exp_avg_;
+  Tensor exp_avg_sq_;
+};
+
+}  // namespace
+
+std::unique_ptr<Optimizer> make_adamw(const OptimizerContext& context) {
+  return std::make_unique<AdamW>(context);
 }
 
 }  // namespace reference

@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "base/integers.h"
-
 namespace reference {
 namespace {
 
@@ -18,28 +16,40 @@ BucketKind bucket_kind(const Parameter& parameter) {
 
 }  // namespace
 
-BucketLayout::BucketLayout(Rank& rank, std::deque<Parameter>& parameters) {
-  for (const BucketKind kind : {BucketKind::kOrdinary, BucketKind::kFp8, BucketKind::kTied}) {
-    std::vector<Parameter*> open;
-    int64_t used = 0;
-    for (auto parameter = parameters.rbegin(); parameter != parameters.rend(); ++parameter) {
-      if (bucket_kind(*parameter) != kind) continue;
-      parameter->bucket = buckets_.size();
-      parameter->offset = round_up(used, 64);
-      used = parameter->offset + parameter->placement.size();
-      open.push_back(&*parameter);
-      if (used >= rank.config.bucket_size)
-        close(std::exchange(open, {}), std::exchange(used, 0), rank);
+BucketLayout::BucketLayout(const Config& config, std::deque<Parameter>& parameters) {
+  for (const Parameter& parameter : parameters) {
+    if (std::ranges::find(groups_, parameter.groups) == groups_.end())
+      groups_.push_back(parameter.groups);
+  }
+  for (const ParameterGroups* groups : groups_) {
+    for (const BucketKind kind : {BucketKind::kOrdinary, BucketKind::kFp8, BucketKind::kTied}) {
+      std::vector<Parameter*> alike;
+      for (auto parameter = parameters.rbegin(); parameter != parameters.rend(); ++parameter) {
+        if (parameter->groups == groups && bucket_kind(*parameter) == kind)
+          alike.push_back(&*parameter);
+      }
+      fill_buckets(config, alike);
     }
-    if (!open.empty()) close(std::move(open), used, rank);
   }
 }
 
-void BucketLayout::close(std::vector<Parameter*> parameters, int64_t used, Rank& rank) {
-  const int64_t padded = round_up(used, std::lcm(rank.dp.size(), 128));
-  const int64_t share = padded / rank.dp.size();
-  const Range shard =
-      rank.config.dist_opt ? Range{rank.dp.rank() * share, share} : Range{0, padded};
+void BucketLayout::fill_buckets(const Config& config, const std::vector<Parameter*>& parameters) {
+  std::vector<Parameter*> open;
+  int64_t used = 0;
+  for (Parameter* parameter : parameters) {
+    parameter->bucket = buckets_.size();
+    parameter->offset = round_up(used, 64);
+    used = parameter->offset + parameter->placement.size();
+    open.push_back(parameter);
+    if (used >= config.bucket_size) close(config, std::exchange(open, {}), std::exchange(used, 0));
+  }
+  if (!open.empty()) close(config, std::move(open), used);
+}
+
+void BucketLayout::close(const Config& config, std::vector<Parameter*> parameters, int64_t used) {
+  const Group& replicas = parameters.front()->groups->replicas;
+  const int64_t padded = round_up(used, std::lcm(replicas.size(), 128));
+  const Range shard = config.dist_opt ? replicas.share(padded).ranges.front() : Range{0, padded};
   const Range range{buckets_.empty() ? 0 : size(), padded};
   const Range owned{buckets_.empty() ? 0 : owned_size(), shard.size};
   for (Parameter* parameter : parameters) {

@@ -1,7 +1,5 @@
 #include "optim/fragment_cast.h"
 
-#include "fp8/cast.h"
-
 namespace reference {
 namespace {
 
@@ -39,27 +37,32 @@ std::vector<FragmentCast> cast_fragments(Rank& rank, const BucketLayout& layout,
     if (fragment.elements.size == 0) rank.features.count("fp8_param_gather.empty_fragment");
     const Tensor matrix = among_zeros(fragment, weights);
     const auto add = [&](const Cast* cast, bool is_columnwise) {
+      const Tiling& tiling = cast->tiling(fragment.parameter->placement.rows);
       casts.push_back({&fragment,
                        is_columnwise,
-                       {matrix, {}, cast, &cast->tiling(), amax_of(matrix, cast->tiling())}});
+                       {matrix, {}, cast, &tiling, rank.device.amax_of(matrix, tiling)}});
     };
     add(quantizer->rowwise(), false);
     if (quantizer->columnwise() != quantizer->rowwise()) add(quantizer->columnwise(), true);
   }
 
-  std::vector<Tensor*> all;
-  std::vector<Tensor*> across_tp;
-  for (FragmentCast& cast : casts) {
-    all.push_back(&cast.operand.amax);
-    if (cast.operand.tiling->straddles_ranks()) across_tp.push_back(&cast.operand.amax);
+  for (const ParameterGroups* groups : layout.groups()) {
+    std::vector<Tensor*> all;
+    std::vector<Tensor*> across_tp;
+    for (FragmentCast& cast : casts) {
+      if (cast.fragment->parameter->groups != groups) continue;
+      all.push_back(&cast.operand.amax);
+      if (cast.operand.tiling->straddles_ranks()) across_tp.push_back(&cast.operand.amax);
+    }
+    reduce_amaxes(groups->replicas, all);
+    reduce_amaxes(groups->tp, across_tp);
   }
-  reduce_amaxes(rank.dp, all);
-  reduce_amaxes(rank.tp, across_tp);
 
   for (auto& [fragment, is_columnwise, operand] : casts) {
     operand.scales =
         operand.cast->choose_scales(operand.amax, {history.scales(), /*records_amax=*/true});
-    operand.data = slice_of(operand.cast->encode(operand.data, operand.scales), fragment->elements);
+    operand.data = slice_of(operand.cast->encode(operand.data, *operand.tiling, operand.scales),
+                            fragment->elements);
   }
   return casts;
 }

@@ -14,7 +14,7 @@ struct FragmentCast {
 };
 
 // Quantizes this rank's fragments of the weights that are kept as FP8, to the very bytes that a
-// cast of each whole weight would give. All DP and TP ranks must call it, also those that own
+// cast of each whole weight would give. All their holders must call it, also those that own
 // nothing. `weights` is the optimizer's flat state, already rounded to the model's type.
 std::vector<FragmentCast> cast_fragments(Rank& rank, const BucketLayout& layout,
                                          const Tensor& weights, const AmaxHistory& history);

@@ -16,8 +16,8 @@ class Gradients {
   // With overlap, starts a bucket's reduction once all its gradients are complete.
   void mark_complete(const Parameter& parameter);
 
-  // Sums over DP, then partial gradients over TP, then the tied weight over its two stages.
-  // Last, it takes the loss scale out again.
+  // Sums each bucket over its replicas, then partial gradients over TP, then the tied weight over
+  // its two stages. Last, it takes the loss scale out again.
   void finish();
 
   // Laid out as the optimizer's flat state.
@@ -27,14 +27,22 @@ class Gradients {
   Tensor squared_norm() const;
 
  private:
+  // The owned elements of which each rank of a TP group has only a part of the gradient.
+  struct Partial {
+    Group* tp;
+    Tensor indices;
+  };
+
+  void find_partial(const ParameterGroups& groups);
   void start_reduction(size_t index, const char* overlap);
+  void sum_tied();
 
   Rank& rank_;
   const BucketLayout& layout_;
   Tensor buffer_;
   Tensor owned_;
-  Tensor counted_;               // 1 for the owned elements that enter the norm here
-  Tensor tp_partial_;            // indices of the owned elements that are summed over TP
+  Tensor counted_;  // 1 for the owned elements that enter the norm here
+  std::vector<Partial> partial_;
   std::vector<int> incomplete_;  // by bucket
   std::vector<Pending> reductions_;
 };

@@ -15,7 +15,7 @@ bool has_two_copies(const Parameter* parameter) {
 
 // A tied copy has the embedding's order but is the last to be used.
 std::pair<bool, int64_t> first_use(const Bucket& bucket) {
-  return {bucket.parameters.back()->is_copy, bucket.parameters.back()->order};
+  return {bucket.parameters.back()->is_copy, bucket.parameters.back()->module.order};
 }
 
 }  // namespace
@@ -24,7 +24,7 @@ Weights::Weights(Rank& rank, const BucketLayout& layout, const AmaxHistory& hist
     : rank_(rank),
       layout_(layout),
       history_(history),
-      overlap_(rank.config.dist_opt ? rank.overlap("param", "overlap.param") : nullptr),
+      overlap_(rank.config.dist_opt ? rank.overlap(Overlap::kParam) : nullptr),
       order_(layout.buckets().size()) {
   for (const Bucket& bucket : layout.buckets()) {
     const auto options = rank.numerics.options(bucket.is_fp8() ? at::kByte : rank.numerics.model);
@@ -32,7 +32,7 @@ Weights::Weights(Rank& rank, const BucketLayout& layout, const AmaxHistory& hist
     Slot& slot = slots_.emplace_back();
     slot.staged = at::zeros({copies, bucket.owned.size}, options);
     slot.gathered = rank.config.dist_opt
-                        ? at::zeros({rank.dp.size() * copies, bucket.owned.size}, options)
+                        ? at::zeros({bucket.replicas().size() * copies, bucket.owned.size}, options)
                         : slot.staged;
     if (bucket.is_fp8()) continue;
     for (Parameter* parameter : bucket.parameters)
@@ -81,8 +81,8 @@ void Weights::synchronize() {
 void Weights::start(size_t bucket, const char* overlap) {
   Slot& slot = slots_[bucket];
   if (slot.status != Status::kStaged) return;
-  slot.gather = rank_.dp.start_gather(concat("parameter bucket ", bucket), slot.staged, overlap,
-                                      slot.gathered);
+  slot.gather = layout_.buckets()[bucket].replicas().start_gather(
+      concat("parameter bucket ", bucket), slot.staged, overlap, slot.gathered);
   slot.status = Status::kInFlight;
 }
 
@@ -98,7 +98,7 @@ void Weights::install(size_t bucket) {
 void Weights::install_fp8(const Slot& slot) {
   rank_.features.count("fp8_param_gather");
   const int64_t copies = slot.staged.size(0);
-  const Tensor codes = slot.gathered.view({rank_.dp.size(), copies, -1})
+  const Tensor codes = slot.gathered.view({-1, copies, slot.staged.size(1)})
                            .transpose(0, 1)
                            .clone(at::MemoryFormat::Contiguous)
                            .view({copies, -1});

@@ -34,7 +34,7 @@ Tensor Pipeline::take_input(const Action& action) {
 // Without overlap, all of a tick's messages go as one batch. With it, each direction has its own
 // group, so that waiting for a gradient does not wait for the activation just sent.
 void Pipeline::exchange(const std::vector<std::optional<Action>>& tick, const Tensor& output) {
-  const char* overlap = rank_.overlap("p2p", "overlap.p2p");
+  const char* overlap = rank_.overlap(Overlap::kP2p);
   const int self = rank_.pp.rank();
   std::array<std::vector<Message>, 2> batches;
   for (int sender = 0; sender < shape_.stages; ++sender) {

@@ -1,36 +1,106 @@
 #include "parallel/rank.h"
 
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
 namespace reference {
 namespace {
 
-std::vector<int> embedding_ranks(const Config& config, const RankGrid& grid, int rank) {
-  const std::vector<int> stages = grid.ranks_along({Axis::kPipeline});
+std::vector<int> dense_ranks(const Layout& layout, const Transport& transport,
+                             std::initializer_list<Axis> axes) {
+  return layout.dense_grid(transport.rank()).ranks_along(axes);
+}
+
+std::vector<int> embedding_ranks(const Config& config, const std::vector<int>& stages, int rank) {
   const bool is_end = rank == stages.front() || rank == stages.back();
-  if (!config.tied || config.pp == 1 || !is_end) return {rank};
+  if (!config.tied || stages.size() == 1 || !is_end) return {rank};
   return {stages.front(), stages.back()};
 }
 
 }  // namespace
 
-Rank::Rank(const Config& case_config, Transport& transport, at::Device device, const Cuda* gpu)
+int64_t RankGrid::index_of(int rank, Axis axis) const {
+  const auto* size = sizes_.begin() + static_cast<int>(axis);
+  return rank / std::accumulate(sizes_.begin(), size, int64_t{1}, std::multiplies()) % *size;
+}
+
+std::vector<int> RankGrid::ranks_along(std::initializer_list<Axis> axes) const {
+  const int64_t world =
+      std::accumulate(sizes_.begin(), sizes_.end(), int64_t{1}, std::multiplies());
+  std::vector<int> ranks;
+  for (int other = 0; other < world; ++other) {
+    bool is_member = true;
+    for (size_t number = 0; number < sizes_.size(); ++number) {
+      const auto axis = static_cast<Axis>(number);
+      is_member &= index_of(other, axis) == index_of(rank_, axis) ||
+                   std::ranges::find(axes, axis) != axes.end();
+    }
+    if (is_member) ranks.push_back(other);
+  }
+  return ranks;
+}
+
+RankGrid Layout::expert_grid(int rank) const {
+  const int64_t expert_dp =
+      divide_exactly(tp * cp * dp, expert_tp * ep, "tp * cp * dp / (expert_tp * ep)");
+  return {{expert_tp, 1, ep, expert_dp, pp}, rank};
+}
+
+Rank::Rank(const Config& case_config, Transport& transport, const Device& own_device,
+           const Layout& layout)
     : config(case_config),
-      numerics(device, config.exact()),
-      cuda(gpu),
-      grid({config.tp, 1, 1, config.dp, config.pp}, transport.rank()),
-      world("world",
-            grid.ranks_along(
-                {Axis::kTensor, Axis::kContext, Axis::kExpert, Axis::kData, Axis::kPipeline}),
-            transport, features),
-      tp("tp", grid.ranks_along({Axis::kTensor}), transport, features),
-      dp("dp", grid.ranks_along({Axis::kContext, Axis::kExpert, Axis::kData}), transport, features),
-      stage("stage", grid.ranks_along({Axis::kTensor, Axis::kContext, Axis::kExpert, Axis::kData}),
-            transport, features),
-      pp("pp", grid.ranks_along({Axis::kPipeline}), transport, features),
-      pp_return(
-          "pp_return",
-          config.overlap.has("p2p") ? grid.ranks_along({Axis::kPipeline}) : grid.ranks_along({}),
-          transport, features),
-      embedding("tied_embedding", embedding_ranks(config, grid, transport.rank()), transport,
-                features) {}
+      device(own_device),
+      numerics(device.where(), config.exact()),
+      world(connect("world",
+                    dense_ranks(layout, transport,
+                                {Axis::kTensor, Axis::kContext, Axis::kData, Axis::kPipeline}),
+                    transport)),
+      tp(connect("tp", dense_ranks(layout, transport, {Axis::kTensor}), transport)),
+      dense{tp, connect("dp", dense_ranks(layout, transport, {Axis::kContext, Axis::kData}),
+                        transport)},
+      experts(connect_experts(layout, transport)),
+      dp(layout.cp == 1
+             ? dense.replicas
+             : connect("samples", dense_ranks(layout, transport, {Axis::kData}), transport)),
+      stage(connect("stage",
+                    dense_ranks(layout, transport, {Axis::kTensor, Axis::kContext, Axis::kData}),
+                    transport)),
+      pp(connect("pp", dense_ranks(layout, transport, {Axis::kPipeline}), transport)),
+      pp_return(connect("pp_return",
+                        overlap(Overlap::kP2p) ? dense_ranks(layout, transport, {Axis::kPipeline})
+                                               : std::vector{transport.rank()},
+                        transport)),
+      embedding(connect("tied_embedding",
+                        embedding_ranks(config, dense_ranks(layout, transport, {Axis::kPipeline}),
+                                        transport.rank()),
+                        transport)) {}
+
+Group& Rank::connect(const char* name, const std::vector<int>& ranks, Transport& transport) {
+  return groups_.emplace_back(name, ranks, transport, features);
+}
+
+// A communicator takes NCCL long to set up, so grids that coincide share theirs.
+ParameterGroups Rank::connect_experts(const Layout& layout, Transport& transport) {
+  if (layout.ep == 1 && layout.expert_tp == layout.tp) return dense;
+  const RankGrid grid = layout.expert_grid(transport.rank());
+  return {connect("expert_tp", grid.ranks_along({Axis::kTensor}), transport),
+          connect("expert_dp", grid.ranks_along({Axis::kData}), transport)};
+}
+
+const char* Rank::overlap(Overlap kind) const {
+  if (!config.overlap.has(kind)) return nullptr;
+  switch (kind) {
+    case Overlap::kGrad:
+      return "overlap.grad";
+    case Overlap::kParam:
+      return "overlap.param";
+    case Overlap::kTp:
+      return "overlap.tp";
+    case Overlap::kP2p:
+      return "overlap.p2p";
+  }
+  return nullptr;
+}
 
 }  // namespace reference

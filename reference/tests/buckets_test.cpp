@@ -7,10 +7,10 @@ namespace {
 
 TEST(Buckets, AreShardedWithNoRegardToParameters) {
   on_ranks({.dp = 3, .bucket_size = 500, .dist_opt = true}, [](Rank& rank) {
-    std::deque<Parameter> parameters{{"a", Placement::whole(1, 10)},
-                                     {"b", Placement::whole(20, 25)},
-                                     {"c", Placement::whole(1, 70)}};
-    const BucketLayout layout(rank, parameters);
+    std::deque<Parameter> parameters{{{}, "a", Placement::whole(1, 10), rank.dense},
+                                     {{}, "b", Placement::whole(20, 25), rank.dense},
+                                     {{}, "c", Placement::whole(1, 70), rank.dense}};
+    const BucketLayout layout(rank.config, parameters);
     // c at 0 and b at 128 close a bucket of 628, which is padded to 768; a has the next alone.
     ASSERT_EQ(layout.buckets().size(), 2);
     EXPECT_EQ(parameters[1].offset, 128);
@@ -31,6 +31,10 @@ TEST(Placement, CutsAFragmentAtTheEndOfTheGate) {
   };
   EXPECT_THAT(summary(pieces[0]), testing::ElementsAre(2, 4, 2, 0));
   EXPECT_THAT(summary(pieces[1]), testing::ElementsAre(6, 0, 3, 2));
+  EXPECT_EQ(pieces[0].find(3, 2), 1);
+  EXPECT_EQ(pieces[1].find(6, 1), 3);
+  for (const auto& [row, col] : {std::pair{3, 0}, {4, 0}, {3, 3}})
+    EXPECT_EQ(pieces[0].find(row, col), std::nullopt);
 }
 
 }  // namespace

@@ -4,8 +4,7 @@
 #include <iostream>
 
 #include "base/error.h"
-#include "device/cuda.h"
-#include "fp8/cast.h"
+#include "device/device.h"
 
 namespace reference {
 namespace {
@@ -26,17 +25,18 @@ double seconds_each(const std::function<Tensor()>& work) {
 }
 
 void compare_with_copy() {
-  load_cuda();
+  const std::unique_ptr<Device> gpu = make_gpu(load_cuda(), 0);
+  const Device plain(gpu->where());
   const Numerics numerics(at::kCUDA, /*is_exact=*/false);
   const Tensor values = at::randn({kRows, kCols}, numerics.options(at::kBFloat16));
   const Tensor scale = at::full({1, 1}, 64, numerics.options(at::kFloat));
   const Tiling tiling({}, Placement::whole(kRows, kCols), numerics);
   const auto cast = [&] {
-    return fused_cast(values, tiling, scale, kE4M3, {.amax = true, .transposed = true});
+    return gpu->encode(values, tiling, scale, kE4M3, {.amax = true, .transposed = true});
   };
   const auto [codes, amax, transposed] = cast();
-  if (!codes.equal(plain::encode(values, tiling, scale, kE4M3)) || !transposed.equal(codes.t()) ||
-      !amax.equal(plain::amax_of(values, tiling))) {
+  if (!codes.equal(plain.encode(values, tiling, scale, kE4M3, {}).codes) ||
+      !transposed.equal(codes.t()) || !amax.equal(plain.amax_of(values, tiling))) {
     fail("the fused cast differs from the plain one");
   }
   const Tensor copy = at::empty_like(values);

@@ -1,49 +1,26 @@
-#include "fp8/cast.h"
-
-#include "fp8/recipe.h"
+#include "device/device.h"
 #include "tests/support.h"
 
 namespace reference {
 namespace {
 
-Tensor wide_ranging(int64_t rows, int64_t cols, at::ScalarType type) {
-  at::manual_seed(1);
-  const Tensor values =
-      at::randn({rows, cols}, at::kDouble) * at::exp2(at::randint(-30, 8, {rows, cols}));
-  values[0].zero_();
-  return values.to(type);
-}
+using testing::ElementsAre;
+using testing::HasSubstr;
 
-TEST(Cast, TheCpuLoopsEqualThePlainOperators) {
-  const Placement placement{Extent::split(60, 1, 3, 2), Extent::split(150, 1, 2)};
-  for (const Tile tile : {Tile{}, Tile{1, 0}, Tile{0, 1}, Tile{1, 32}, Tile{32, 1}, Tile{24, 24}}) {
-    const Tiling tiling(tile, placement, Numerics(at::kCPU, true));
-    for (const at::ScalarType type : {at::kDouble, at::kFloat, at::kBFloat16}) {
-      const Tensor values = wide_ranging(20, 75, type);
-      const Tensor amax = amax_of(values, tiling);
-      ASSERT_TRUE(amax.equal(plain::amax_of(values, tiling)));
-      for (const Format* format : {&kE4M3, &kE5M2}) {
-        const Tensor scale = ratio_scale(3 * format->max, amax);  // so that some values saturate
-        const Tensor codes = encode(values, tiling, scale, *format);
-        EXPECT_TRUE(codes.equal(plain::encode(values, tiling, scale, *format)));
-        EXPECT_TRUE(decode(codes, tiling, 1 / scale, *format, at::kDouble)
-                        .equal(plain::decode(codes, tiling, 1 / scale, *format, at::kDouble)));
-      }
-    }
-  }
+Tiling tiling_of(Tile tile, const Placement& placement) {
+  return {tile, placement, Numerics(at::kCPU, true)};
 }
 
 TEST(Cast, AmaxIgnoresNanButNotInfinity) {
-  const Tiling rows({1, 0}, Placement::whole(2, 2), Numerics(at::kCPU, true));
+  const Tiling rows = tiling_of({1, 0}, Placement::whole(2, 2));
   const Tensor values = at::tensor({NAN, -3.0F, 1.0F, -INFINITY}).view({2, 2});
-  EXPECT_THAT(values_of(amax_of(values, rows)), testing::ElementsAre(3, INFINITY));
-  EXPECT_THAT(values_of(plain::amax_of(values, rows)), testing::ElementsAre(3, INFINITY));
+  EXPECT_THAT(values_of(make_cpu()->amax_of(values, rows)), ElementsAre(3, INFINITY));
+  EXPECT_THAT(values_of(Device(at::kCPU).amax_of(values, rows)), ElementsAre(3, INFINITY));
 }
 
 TEST(Cast, KnowsWhichTilesStraddleRanks) {
   const auto straddles = [](Tile tile) {
-    return Tiling(tile, {Extent::split(96, 0, 2, 2), Extent::whole(8)}, Numerics(at::kCPU, true))
-        .straddles_ranks();
+    return tiling_of(tile, {Extent::split(96, 0, 2, 2), Extent::whole(8)}).straddles_ranks();
   };
   EXPECT_FALSE(straddles({1, 0}));
   EXPECT_FALSE(straddles({12, 12}));
@@ -52,11 +29,27 @@ TEST(Cast, KnowsWhichTilesStraddleRanks) {
 }
 
 TEST(Cast, RefusesAnotherShape) {
-  const Tiling tiling({}, Placement::whole(2, 2), Numerics(at::kCPU, true));
+  const Tiling tiling = tiling_of({}, Placement::whole(2, 2));
   EXPECT_THAT(failure_of([&] {
-                amax_of(at::ones({2, 1}), tiling);
+                make_cpu()->amax_of(at::ones({2, 1}), tiling);
               }),
-              testing::HasSubstr("made for [2, 2]"));
+              HasSubstr("made for [2, 2]"));
+}
+
+TEST(Format, AThirdIsCastByItsOwnRulesOrRefusedByName) {
+  constexpr Format kE2M1("E2M1", 2, 1, Specials::kNone);
+  EXPECT_THAT(std::vector(kE2M1.values.begin(), kE2M1.values.begin() + 8),
+              ElementsAre(0, 0.5, 1, 1.5, 2, 3, 4, 6));
+  const Tensor values =
+      at::tensor({0.25F, 0.26F, 0.75F, 1.25F, -1.75F, 2.5F, 3.5F, -5.0F, 5.1F, -1e9F}).unsqueeze(0);
+  const Tiling tiling = tiling_of({}, Placement::whole(1, 10));
+  const Tensor one = at::ones({1, 1});
+  const Tensor codes = make_cpu()->encode(values, tiling, one, kE2M1, {}).codes;
+  EXPECT_THAT(values_of(codes), ElementsAre(0, 1, 2, 2, 12, 4, 6, 14, 7, 15));
+  EXPECT_THAT(values_of(make_cpu()->decode({codes, tiling, kE2M1}, at::kFloat)),
+              ElementsAre(0, 0.5, 1, 1, -2, 2, 4, -4, 6, -6));
+  EXPECT_THAT(failure_of([&] { Device(at::kCPU).encode(values, tiling, one, kE2M1, {}); }),
+              HasSubstr("the format E2M1 has no ATen type and no GPU kernel"));
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ class Checkpoint : public testing::Test {
           (at::arange(24.0) + step + shift).view({4, 6}).chunk(2, 1)[rank.tp.rank()].flatten();
       save_checkpoint(rank, folder, {step, 0},
                       {{"w",
-                        {Extent::whole(4), rank.tp_share(6)},
+                        {Extent::whole(4), rank.tp.share(6)},
                         {0, 12},
                         own,
                         second_is_replica && rank.tp.rank() == 1}});

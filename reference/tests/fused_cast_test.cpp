@@ -1,8 +1,5 @@
-// Each device's own kernels against the plain operators. ci/gpu-test runs the instances named Gpu.
-#include "fp8/cast.h"
-#include "fp8/gemm.h"
-#include "fp8/gpu.h"
-#include "fp8/recipe.h"
+// Each device's own kernels against ATen's operators. ci/gpu-test runs the instances named Gpu.
+#include "fp8/quantizer.h"
 #include "tests/support.h"
 
 namespace reference {
@@ -41,23 +38,6 @@ bool same_numbers(const Tensor& a, const Tensor& b) {
          bytes_of(a.masked_fill(is_nan, 0)).equal(bytes_of(b.masked_fill(is_nan, 0)));
 }
 
-void expect_plain_bits(const Tensor& values, const Tiling& tiling, const Tensor& scale,
-                       const Format& format) {
-  const Tensor amax = plain::amax_of(values, tiling);
-  const Tensor codes = plain::encode(values, tiling, scale, format);
-  const Encoded fused =
-      fused_cast(values, tiling, scale, format, {.amax = true, .transposed = true});
-  EXPECT_TRUE(fused.codes.equal(codes));
-  EXPECT_TRUE(fused.amax.equal(amax));
-  EXPECT_TRUE(fused.transposed.is_contiguous() && fused.transposed.equal(codes.t()));
-  EXPECT_TRUE(amax_of(values, tiling).equal(amax));
-  EXPECT_TRUE(encode(values, tiling, scale, format).equal(codes));
-  for (const at::ScalarType type : {at::kFloat, at::kDouble}) {
-    EXPECT_TRUE(same_numbers(decode(codes, tiling, 1 / scale, format, type),
-                             plain::decode(codes, tiling, 1 / scale, format, type)));
-  }
-}
-
 // The module must be loaded before the first test, whatever that test's device.
 class CudaFirst : public testing::Environment {
   void SetUp() override {
@@ -76,25 +56,44 @@ const testing::Environment* const kCudaFirst = testing::AddGlobalTestEnvironment
 class FusedCast : public testing::TestWithParam<at::DeviceType> {
  protected:
   void SetUp() override {
+    own = GetParam() == at::kCPU ? make_cpu() : make_gpu(load_cuda(), 0);
     if (GetParam() == at::kCPU) return;
-    load_cuda();
-    ASSERT_TRUE(gpu::has_kernels(upload(every_code()))) << "this GPU uses the plain operators";
+    ASSERT_GE(load_cuda().compute_capability(), 80) << "this GPU uses ATen's operators";
   }
 
   static Numerics numerics() { return {GetParam(), true}; }
   static Tensor upload(const Tensor& tensor) { return tensor.to(GetParam()); }
 
+  void expect_plain_bits(const Tensor& values, const Tiling& tiling, const Tensor& scale,
+                         const Format& format) const {
+    const Tensor amax = plain.amax_of(values, tiling);
+    const Tensor codes = plain.encode(values, tiling, scale, format, {}).codes;
+    const Encoded fused =
+        own->encode(values, tiling, scale, format, {.amax = true, .transposed = true});
+    EXPECT_TRUE(fused.codes.equal(codes));
+    EXPECT_TRUE(fused.amax.equal(amax));
+    EXPECT_TRUE(fused.transposed.is_contiguous() && fused.transposed.equal(codes.t()));
+    EXPECT_TRUE(own->amax_of(values, tiling).equal(amax));
+    EXPECT_TRUE(own->encode(values, tiling, scale, format, {}).codes.equal(codes));
+    const Quantized matrix{codes, tiling, format, 1 / scale};
+    for (const at::ScalarType type : {at::kFloat, at::kDouble})
+      EXPECT_TRUE(same_numbers(own->decode(matrix, type), plain.decode(matrix, type)));
+  }
+
   // In each type and format, and with scales that saturate some values.
-  static void expect_plain_bits_for_all(const Tensor& source, const Tiling& tiling) {
+  void expect_plain_bits_for_all(const Tensor& source, const Tiling& tiling) const {
     for (const at::ScalarType type : {at::kDouble, at::kFloat, at::kBFloat16}) {
       for (const Format* format : {&kE4M3, &kE5M2}) {
         SCOPED_TRACE(testing::Message() << source.sizes() << " " << type << " " << format->name);
         const Tensor values = upload(source.to(type));
-        const Tensor scale = ratio_scale(3 * format->max, plain::amax_of(values, tiling));
+        const Tensor scale = plain.ratio_scale(3 * format->max, plain.amax_of(values, tiling));
         expect_plain_bits(values, tiling, scale, *format);
       }
     }
   }
+
+  const Device plain{GetParam()};
+  std::unique_ptr<Device> own;
 };
 
 TEST_P(FusedCast, RoundsEveryCodeMidpointAndEdgeAsThePlainCastDoes) {
@@ -151,9 +150,9 @@ TEST_P(FusedCast, FindsTheAmaxAmongNans) {
   for (const int64_t cols : {264, 7}) {
     const Tiling tiling({}, Placement::whole(136, cols), numerics());
     const Tensor values = at::full({136, cols}, NAN);
-    EXPECT_EQ(amax_of(upload(values), tiling).item<float>(), 0);
+    EXPECT_EQ(own->amax_of(upload(values), tiling).item<float>(), 0);
     values[-1][-1].fill_(-1e-42F);
-    EXPECT_EQ(amax_of(upload(values), tiling).item<float>(), 1e-42F);
+    EXPECT_EQ(own->amax_of(upload(values), tiling).item<float>(), 1e-42F);
   }
 }
 
@@ -161,28 +160,36 @@ TEST_P(FusedCast, DecodesEveryCode) {
   const Tiling tiling({}, Placement::whole(1, 256), numerics());
   const Tensor codes = every_code().unsqueeze(0);
   for (const Format* format : {&kE4M3, &kE5M2}) {
-    EXPECT_TRUE(same_numbers(decode(upload(codes), tiling, {}, *format, at::kDouble).cpu(),
-                             plain::decode(codes, tiling, {}, *format, at::kDouble)));
+    EXPECT_TRUE(same_numbers(own->decode({upload(codes), tiling, *format}, at::kDouble).cpu(),
+                             plain.decode({codes, tiling, *format}, at::kDouble)));
   }
 }
 
-TEST_P(FusedCast, DividesScalesAsThePlainOperatorsDo) {
+TEST_P(FusedCast, ChoosesScalesAsThePlainOperatorsDo) {
   const Tensor amax = at::cat({spread_out(1, 999)[0].to(at::kFloat), hard_values(kE5M2)}).abs();
-  EXPECT_TRUE(same_numbers(ratio_scale(448, upload(amax)).cpu(), plain::ratio_scale(448, amax)));
+  const Tensor numbers = amax.masked_select(amax.isnan().logical_not());  // as an amax is
+  for (const auto rule : {&Device::ratio_scale, &Device::floored_ratio_scale, &Device::e8m0_scale})
+    EXPECT_TRUE(((*own).*rule)(448, upload(numbers)).cpu().equal((plain.*rule)(448, numbers)));
+  for (const auto rule : {&Device::power_of_two_below, &Device::inverse_scale})
+    EXPECT_TRUE(((*own).*rule)(upload(numbers)).cpu().equal((plain.*rule)(numbers)));
 }
 
 // Of the operands' dequantized values. The sides of 300 are beyond what a GPU does in one launch.
 TEST_P(FusedCast, MultipliesCodesAsAFloat64ProductDoes) {
-  const Config config;
+  const Config config{};
   run_thread_ranks(1, [&](Transport& transport) {
-    const Numerics place = numerics();
-    Rank rank(config, transport, place.device, place.device.is_cpu() ? nullptr : &load_cuda());
+    Rank rank(config, transport, *own);
     AmaxHistory history(rank, "", kE4M3);
     const auto operand_of = [&](const Cast& cast, const Tensor& values) {
-      return cast(upload(values), {history.scales(), false}, /*with_transposed=*/false);
+      return cast(upload(values), Extent::whole(values.size(0)), {history.scales(), false},
+                  /*with_transposed=*/false);
     };
-    const CastRule e4m3{&find_recipe("current"), &kE4M3};
-    const CastRule e5m2{&find_recipe("current"), &kE5M2};
+    const auto source_of = [&](const Tensor& values) {
+      return CastSource{"",     TensorKind::kWeight, Extent::whole(values.size(1)), rank.tp, false,
+                        history};
+    };
+    const CastRule e4m3{&find_recipe(RecipeKind::kCurrent), &kE4M3};
+    const CastRule e5m2{&find_recipe(RecipeKind::kCurrent), &kE5M2};
     for (const auto& [m, n, k] : {std::array{16, 96, 32}, {5, 37, 150}, {300, 300, 300}}) {
       for (const auto& [of_a, of_b] :
            {std::pair{Tile{}, Tile{}}, {Tile{1, 24}, Tile{24, 24}}, {Tile{}, Tile{0, 1}}}) {
@@ -191,14 +198,13 @@ TEST_P(FusedCast, MultipliesCodesAsAFloat64ProductDoes) {
           const bool turn_b = kind != GemmKind::kFprop;
           const Tensor x = turn_a ? spread_out(k, m) : spread_out(m, k);
           const Tensor y = turn_b ? spread_out(k, n) : spread_out(n, k);
-          const Cast cast_a(rank, "a", e5m2, of_a, Placement::whole(x.size(0), x.size(1)), history,
-                            false);
-          const Cast cast_b(rank, "b", e4m3, of_b, Placement::whole(y.size(0), y.size(1)), history,
-                            false);
+          const Cast cast_a(rank, source_of(x), e5m2, of_a);
+          const Cast cast_b(rank, source_of(y), e4m3, of_b);
           const Operand a = operand_of(cast_a, x);
           const Operand b = operand_of(cast_b, y);
-          const Tensor left = Factor{a, turn_a}.oriented(a.dequantized(at::kDouble));
-          const Tensor right = Factor{b, turn_b}.oriented(b.dequantized(at::kDouble)).t();
+          const Tensor left = Factor{a.quantized(), turn_a}.oriented(a.dequantized(at::kDouble));
+          const Tensor right =
+              Factor{b.quantized(), turn_b}.oriented(b.dequantized(at::kDouble)).t();
           const Tensor error = (gemm(rank, kind, a, b) - left.mm(right)).abs();
           EXPECT_TRUE(error.le(1e-13 * left.abs().mm(right.abs())).all().item<bool>())
               << name_of(kind) << " " << k;

@@ -4,7 +4,6 @@
 
 #include "base/safetensors.h"
 #include "comm/threads/threads.h"
-#include "fp8/cast.h"
 #include "model/linear.h"
 #include "train/data.h"
 
@@ -18,21 +17,22 @@ NamedTensors run_codecs(Rank& rank, SafetensorsReader& input) {
   const Tensor one = at::ones({1, 1}, rank.numerics.options(at::kFloat));
   const Tiling of_values({}, Placement::whole(1, values.size(1)), rank.numerics);
   const Tiling of_codes({}, Placement::whole(1, 256), rank.numerics);
+  const Device plain(rank.device.where());
   NamedTensors output;
   for (const Format* format : {&kE4M3, &kE5M2}) {
-    const auto add = [&](const char* what, const Tensor& result) {
-      output.emplace_back(concat(format->name, ".", what), result);
-    };
-    add("fast.codes", encode(values, of_values, one, *format));
-    add("plain.codes", plain::encode(values, of_values, one, *format));
-    add("fast.values", decode(codes, of_codes, one, *format, at::kDouble));
-    add("plain.values", plain::decode(codes, of_codes, one, *format, at::kDouble));
+    for (const auto& [codec, device] : {std::pair{"fast", &rank.device}, {"plain", &plain}}) {
+      const std::string name = concat(format->name, ".", codec);
+      output.emplace_back(name + ".codes",
+                          device->encode(values, of_values, one, *format, {}).codes);
+      output.emplace_back(name + ".values",
+                          device->decode({codes, of_codes, *format, one}, at::kDouble));
+    }
   }
   return output;
 }
 
 struct OperandLog : Observer {
-  void on_gemm(const Site& /*weight*/, GemmKind kind, const Operand& a, const Operand& b,
+  void on_gemm(const Parameter& /*weight*/, GemmKind kind, const Operand& a, const Operand& b,
                const Microbatch& /*batch*/) override {
     for (const auto& [side, operand] : {std::pair{".a", &a}, std::pair{".b", &b}}) {
       const std::string name = concat(name_of(kind), side);
@@ -53,7 +53,8 @@ NamedTensors run_linear(Rank& rank, SafetensorsReader& input) {
   ModelState model(rank);
   OperandLog log;
   model.observers = {&log};
-  Linear linear(model, {"layers.0.fc1", 0, 0, w.size(1), w.size(0), Split::kColumn});
+  Linear linear(model,
+                {Section::layer(0).next("fc1"), rank.dense, w.size(1), w.size(0), Split::kColumn});
   model.forward_history.allocate();
   model.backward_history.allocate();
   Parameter& weight = model.parameters.front();
@@ -77,16 +78,16 @@ NamedTensors run_data(const Config& config) {
     samples.push_back(at::tensor(data.sample(number)));
     lengths.push_back(data.length(number));
   }
-  return {{"tokens", at::stack(samples).to(at::kFloat)},
-          {"lengths", at::tensor(lengths).to(at::kFloat)}};
+  return {{"tokens", at::stack(samples)}, {"lengths", at::tensor(lengths)}};
 }
 
 void run_part(const std::vector<std::string>& arguments) {
   const std::string& part = arguments.at(0);
   const Config config = parse_config(nlohmann::json::parse(arguments.at(1)));
-  const Cuda* cuda = config.device == "cuda" ? &load_cuda() : nullptr;
+  const std::unique_ptr<Device> device =
+      config.device == DeviceKind::kCuda ? make_gpu(load_cuda(), 0) : make_cpu();
   run_thread_ranks(1, [&](Transport& transport) {
-    Rank rank(config, transport, cuda ? at::Device(at::kCUDA, 0) : at::Device(at::kCPU), cuda);
+    Rank rank(config, transport, *device);
     SafetensorsReader input(arguments.at(2));
     const NamedTensors output = part == "codecs"   ? run_codecs(rank, input)
                                 : part == "linear" ? run_linear(rank, input)

@@ -1,27 +1,27 @@
 #include <cfloat>
 
 #include "fp8/amax_history.h"
-#include "fp8/recipe.h"
+#include "fp8/recipes.h"
 #include "tests/support.h"
 
 namespace reference {
 namespace {
 
-std::vector<double> scales_for(const char* recipe, const std::vector<float>& amaxes) {
-  return values_of(find_recipe(recipe).scale(at::tensor(amaxes), kE4M3, Config()));
+std::vector<double> scales_for(RecipeKind recipe, const std::vector<float>& amaxes) {
+  return values_of(find_recipe(recipe).scale(*make_cpu(), at::tensor(amaxes), kE4M3, Config()));
 }
 
 TEST(Recipes, ScalesStayFiniteAtTheEdges) {
-  EXPECT_THAT(scales_for("current", {0, INFINITY, 1e-40F, 7}),
+  EXPECT_THAT(scales_for(RecipeKind::kCurrent, {0, INFINITY, 1e-40F, 7}),
               testing::ElementsAre(1, 1, FLT_MAX, 64));
-  EXPECT_THAT(scales_for("block", {0, 7, 7.1F}), testing::ElementsAre(1, 64, 32));
-  EXPECT_THAT(scales_for("rowwise", {0, 7, 7.1F}), testing::ElementsAre(0x1p48, 64, 32));
-  EXPECT_THAT(scales_for("mxfp8", {0, 1e-40F, 256, 447, 449, INFINITY}),
+  EXPECT_THAT(scales_for(RecipeKind::kBlock, {0, 7, 7.1F}), testing::ElementsAre(1, 64, 32));
+  EXPECT_THAT(scales_for(RecipeKind::kRowwise, {0, 7, 7.1F}), testing::ElementsAre(0x1p48, 64, 32));
+  EXPECT_THAT(scales_for(RecipeKind::kMxfp8, {0, 1e-40F, 256, 447, 449, INFINITY}),
               testing::ElementsAre(0x1p127, 0x1p127, 1, 1, 0.5, 0x1p-127));
 }
 
 // The scale after each update of one tensor that two ranks see with these amaxes.
-void expect_scales(Config config, const std::vector<float>& amaxes,
+void expect_scales(Options config, const std::vector<float>& amaxes,
                    const std::vector<double>& scales) {
   config.dp = 2;
   on_ranks(config, [&](Rank& rank) {
@@ -42,7 +42,7 @@ void expect_scales(Config config, const std::vector<float>& amaxes,
 TEST(DelayedScaling, RemembersForTheLengthOfItsHistory) {
   expect_scales({.fp8_history = 3}, {14, 7, 7, 7}, {32, 32, 32, 64});
   expect_scales({.fp8_history = 1}, {14, 7}, {32, 64});
-  expect_scales({.fp8_margin = 2, .fp8_algorithm = "most_recent"}, {14, 7}, {8, 16});
+  expect_scales({.fp8_margin = 2, .fp8_algorithm = AmaxAlgorithm::kMostRecent}, {14, 7}, {8, 16});
 }
 
 TEST(DelayedScaling, AnIdleTensorKeepsItsHistory) {

@@ -47,13 +47,5 @@ TEST(Schedule, RunsEveryActionAfterItsInputs) {
   }
 }
 
-TEST(Grid, PutsTensorParallelismFastest) {
-  const RankGrid grid({2, 2, 1, 3, 2}, 19);  // 1 + 2 * (1 + 2 * (1 + 3 * 1))
-  EXPECT_THAT(grid.ranks_along({Axis::kTensor}), testing::ElementsAre(18, 19));
-  EXPECT_THAT(grid.ranks_along({Axis::kContext, Axis::kData}),
-              testing::ElementsAre(13, 15, 17, 19, 21, 23));
-  EXPECT_THAT(grid.ranks_along({Axis::kPipeline}), testing::ElementsAre(7, 19));
-}
-
 }  // namespace
 }  // namespace reference

@@ -8,12 +8,20 @@
 
 namespace reference {
 
-inline void on_ranks(const Config& config, const std::function<void(Rank&)>& body) {
-  run_thread_ranks(static_cast<int>(config.ranks()), [&](Transport& transport) {
-    Rank rank(config, transport, at::kCPU, nullptr);
+inline void on_ranks(const Options& options, const Layout& layout,
+                     const std::function<void(Rank&)>& body) {
+  const Config config{options};
+  const std::unique_ptr<Device> cpu = make_cpu();
+  const int64_t ranks = layout.tp * layout.cp * layout.dp * layout.pp;
+  run_thread_ranks(static_cast<int>(ranks), [&](Transport& transport) {
+    Rank rank(config, transport, *cpu, layout);
     body(rank);
     transport.finish();
   });
+}
+
+inline void on_ranks(const Options& options, const std::function<void(Rank&)>& body) {
+  on_ranks(options, Layout::of({options}), body);
 }
 
 inline std::string failure_of(const std::function<void()>& action) {

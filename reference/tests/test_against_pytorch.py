@@ -1,4 +1,4 @@
-"""With FP8 off, the core equals a plain float64 PyTorch model, trained by autograd and AdamW."""
+"""With FP8 off, the core equals a plain float64 PyTorch model, with autograd and torch.optim."""
 
 import numpy as np
 import pytest
@@ -32,6 +32,7 @@ NOISY = {
     "dropout": 0.2,
     "micro_batch": 2,
 }
+SGD = {"optimizer": "sgd", "lr": 0.1, "momentum": 0.8}
 SHARDED = {
     "tp": 2,
     "pp": 2,
@@ -144,13 +145,13 @@ def assert_close(ours, theirs):
 
 @pytest.mark.parametrize("layout", [{}, SHARDED | {"recompute": "full"}], ids=["alone", "sharded"])
 @pytest.mark.parametrize(
-    "model", [{}, LLAMA, NOISY, LLAMA | NOISY], ids=["gpt", "llama", "noisy", "both"]
+    "model", [{}, LLAMA, NOISY, LLAMA | NOISY, SGD], ids=["gpt", "llama", "noisy", "both", "sgd"]
 )
 def test_losses_gradients_and_updates(train, run_part, model, layout):
     config = SMALL | model
     run = train(**config, **layout, capture=[1, 2, 3])
     data = run_part("data", config)
-    tokens, lengths = data["tokens"].long().chunk(3), data["lengths"].chunk(3)
+    tokens, lengths = data["tokens"].chunk(3), data["lengths"].chunk(3)
     assert (len(data["lengths"].unique()) > 1) == config.get("masked", False)
     gpt = PlainGpt(config, run.tensors(1, "master"))
     assert ("head.weight" not in gpt.weights) == config.get("tied", True)
@@ -160,7 +161,12 @@ def test_losses_gradients_and_updates(train, run_part, model, layout):
         {"params": [weight], "weight_decay": 0.1 * (weight.dim() == 2)}
         for weight in gpt.weights.values()
     ]
-    optimizer = torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.95), eps=1e-8)
+    if model is SGD:
+        optimizer = torch.optim.SGD(groups, lr=0.1, momentum=0.8)
+        states = {"momentum": "momentum_buffer"}
+    else:
+        optimizer = torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.95), eps=1e-8)
+        states = {"adam_m": "exp_avg"}
     for gpt.step in range(3):
         assert_close(run.tensors(gpt.step + 1, "master"), gpt.weights)
         optimizer.zero_grad()
@@ -173,4 +179,8 @@ def test_losses_gradients_and_updates(train, run_part, model, layout):
         norm = torch.nn.utils.clip_grad_norm_(gpt.weights.values(), config["clip"]).item()
         assert norm > config["clip"]
         assert run.metric("grad_norm")[gpt.step] == pytest.approx(norm, rel=TOLERANCE)
+        for role, key in states.items() if gpt.step == 2 else ():
+            kept = {name: optimizer.state[weight][key] for name, weight in gpt.weights.items()}
+            assert_close(run.tensors(3, role), kept)
         optimizer.step()
+    assert_close(run.tensors(3, "updated"), gpt.weights)

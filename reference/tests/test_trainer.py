@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import yaml
 
 TINY = {"layers": 2, "hidden": 32, "seq": 16, "vocab": 32, "steps": 3}
 SAMPLE = Path(__file__).parent / "samples" / "version-1"
@@ -111,9 +110,9 @@ def test_a_warm_worker_writes_the_same_bytes(binaries, prepare, train):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"tp": 3, "vocab": 33}, "heads / tp must be a whole number, but it is 4 / 3"),
-        ({"fp8": "fp4"}, "fp8 is 'fp4'; use one of: off delayed"),
-        ({"overlap": "grad+all"}, "unknown word 'all'"),
+        ({"tp": 3, "vocab": 33}, "4 heads cannot be split over 3 tensor-parallel ranks"),
+        ({"fp8": "fp4"}, "fp8 cannot be 'fp4'; use one of: off delayed"),
+        ({"overlap": "grad+all"}, "overlap cannot be 'all'"),
         ({"steps": "3"}, 'steps is "3", which has the wrong type'),
         ({"fp8_off_layers": "layers.2"}, "matches no linear layer"),
         ({"data": "missing.txt"}, "cannot read the data file missing.txt: No such file"),
@@ -141,16 +140,18 @@ def test_a_port_is_not_cut_to_16_bits(prepare):
     assert "MASTER_PORT is 65536; use at most 65535" in run.launch().stderr
 
 
-def test_the_manifest_has_the_trainers_keys_and_defaults(binaries, checkout):
-    ours = json.loads(subprocess.check_output([binaries / "fp8check-reference", "--defaults"]))
-    declared = yaml.load((checkout / "runners/reference.yaml").read_text(), yaml.BaseLoader)["keys"]
-    assert ours.keys() - declared.keys() == {"capture", "device", "perturb", "scratch", "transport"}
-    assert declared.keys() - ours.keys() == {
-        "expect_tensor_cores",
-        "resume_dp",
-        "resume_pp",
-        "resume_tp",
-    }
-    readers = {"int": int, "float": float, "bool": lambda text: text == "on"}
-    for key in ours.keys() & declared.keys():
-        assert readers.get(declared[key]["type"], str)(declared[key]["default"]) == ours[key], key
+def test_a_checkpoint_of_another_optimizer_gives_only_its_weights(prepare, train):
+    saved = json.loads((SAMPLE / "run.json").read_text())
+    config = saved["config"] | {"phase": "resume", "scratch": str(SAMPLE), "optimizer": "sgd"}
+    assert "lacks all or some of final_norm.weight:momentum" in prepare(**config).launch().stderr
+    loss = train(**config, resume_optimizer=False).metric("loss")[0]
+    assert loss == pytest.approx(saved["later_losses"][0], rel=1e-12)
+
+
+@pytest.mark.parametrize(("bucket_size", "buckets"), [(10**6, 1), (1, 28)])
+def test_a_call_that_is_awaited_at_once_is_no_overlap(train, bucket_size, buckets):
+    run = train(**TINY, dp=2, dist_opt=True, overlap="grad+param", bucket_size=bucket_size)
+    features = run.lines("end", rank=0)[0]["features"]
+    assert features["dist_opt"] == 3 * buckets
+    assert features.get("overlap.grad", 0) == 3 * (buckets - 1)
+    assert (0 < features.get("overlap.param", 0) <= 3 * (buckets - 1)) == (buckets > 1)

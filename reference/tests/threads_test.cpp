@@ -42,6 +42,17 @@ TEST(Threads, PoisonsAResultUntilItIsAwaited) {
   });
 }
 
+TEST(Threads, CountsAnOverlapOnlyIfTheRankComputedBeforeItsWait) {
+  on_ranks({.dp = 2}, [](Rank& rank) {
+    rank.dp.start_sum("x", at::ones({1}), "awaited at once").wait();
+    Pending pending = rank.dp.start_sum("y", at::ones({1}), "overlapped");
+    rank.features.note_computation();
+    pending.wait();
+    pending.wait();
+    EXPECT_EQ(rank.features.counts(), (Features::Counts{{"dp", 2}, {"overlapped", 1}}));
+  });
+}
+
 TEST(Threads, RefusesAnInputChangedInFlight) {
   const auto gather = [](Group& group) {
     const Tensor part = at::ones({2});

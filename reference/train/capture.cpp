@@ -3,15 +3,14 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/integers.h"
-#include "fp8/cast.h"
 #include "inspect/statistics.h"
 
 namespace reference {
 namespace {
 
-nlohmann::json tensor_line(const std::string& name, const std::string& role, int64_t order) {
-  return {{"name", name}, {"role", role}, {"order", order}};
+// The record derives `kind` and `pass` from each role that it knows.
+nlohmann::json tensor_line(const std::string& name, const std::string& role, const Module& module) {
+  return {{"name", name}, {"role", role}, {"module", module.name}, {"order", module.order}};
 }
 
 // The entries of a global grid that a piece's box touches.
@@ -27,18 +26,15 @@ Tensor e8m0_bytes(const Tensor& powers) {
   return powers.view(at::kInt).bitwise_right_shift(23).to(at::kByte);
 }
 
-void describe_scales(const Operand& operand, const Piece& piece, const std::string& key,
-                     nlohmann::json& line, NamedTensors& tensors) {
+void describe_scales(const Operand& operand, const Piece& piece, nlohmann::json& line,
+                     Record& record) {
   const Tile tile = operand.tiling->tile();
-  const auto store = [&](const char* field, const Tensor& scales) {
-    line[field] = tensors.emplace_back(key + "." + field, scales).first;
-  };
   const Tensor scale_inv = scales_under(operand.scales.scale_inv, tile, piece);
   if (operand.cast->rule().recipe->has_e8m0_scales) {
-    store("scale_inv", e8m0_bytes(scale_inv));
+    line["scale_inv"] = record.store(e8m0_bytes(scale_inv));
   } else {
-    store("scale", scales_under(operand.scales.scale, tile, piece));
-    store("scale_inv", scale_inv);
+    line["scale"] = record.store(scales_under(operand.scales.scale, tile, piece));
+    line["scale_inv"] = record.store(scale_inv);
   }
   if (operand.tiling->is_per_tensor()) return;
   line["block"] = {tile.rows, tile.cols};
@@ -48,31 +44,66 @@ void describe_scales(const Operand& operand, const Piece& piece, const std::stri
 
 }  // namespace
 
-void Capture::begin_step(int64_t step) {
+// The stages that read the inputs record them.
+void Capture::begin_step(int64_t step, const std::vector<Microbatch>& batches) {
   step_ = step;
-  is_active_ = std::ranges::find(rank_.config.capture, step) != rank_.config.capture.end();
+  is_active_ = rank_.config.captures(step);
+  if (!is_active_ || rank_.tp.rank() != 0) return;
+  for (const Microbatch& batch : batches) {
+    const auto take = [&](const char* name, const Tensor& values) {
+      add({{"name", name}, {"role", "input"}}, Placement::whole(values.numel(), 1), {values},
+          &batch);
+    };
+    if (rank_.pp.rank() == 0) take("tokens", batch.inputs);
+    if (rank_.pp.rank() != rank_.pp.size() - 1) continue;
+    take("labels", batch.targets);
+    take("loss_mask", batch.loss_weights.gt(0).to(at::kByte));
+  }
 }
 
-void Capture::add_state(const char* role, const BucketLayout& layout, const Tensor& flat_state) {
+// The optimizer's state is taken once: a fault in it stays until the last step.
+void Capture::before_update(const Masters& masters, const Tensor& gradients) {
   if (!is_active_) return;
+  add_fragments({{"role", "master"}}, masters.values());
+  add_fragments({{"role", "grad"}}, gradients);
+  if (step_ < rank_.config.steps) return;
+  for (const auto& [name, values] : masters.optimizer().state())
+    add_fragments({{"role", name}, {"kind", "state"}}, values);
+}
+
+// Unless the next step's masters show it.
+void Capture::after_update(const Masters& masters) {
+  const Config& config = rank_.config;
+  if (is_active_ && (step_ == config.last_step() || !config.captures(step_ + 1)))
+    add_fragments({{"role", "updated"}}, masters.values());
+}
+
+void Capture::add_fragments(const nlohmann::json& description, const Tensor& flat_state) {
   const Tensor copy = dense::clone(flat_state);
-  for (const Fragment& fragment : layout.fragments()) {
+  for (const Fragment& fragment : layout_.fragments()) {
     const Parameter& parameter = *fragment.parameter;
     if (fragment.elements.size == 0) continue;
-    items_.push_back({tensor_line(parameter.name, role, parameter.order),
-                      parameter.placement,
-                      fragment.elements,
-                      {fragment.in(copy)}});
+    nlohmann::json line = tensor_line(parameter.name, description.at("role"), parameter.module);
+    line.update(description);
+    items_.push_back(
+        {std::move(line), parameter.placement, fragment.elements, {fragment.in(copy)}});
   }
 }
 
 // An item has one range of columns; the gradient of SwiGLU's gate and up has two.
-void Capture::add(nlohmann::json line, const Placement& placement, const Operand& operand) {
+void Capture::add(nlohmann::json line, const Placement& placement, const Operand& operand,
+                  const Microbatch* rows_of) {
+  std::optional<int64_t> first_sample;
+  if (rows_of) {
+    line["microbatch"] = rows_of->index;
+    first_sample = rows_of->first_sample;
+  }
   Operand copy = operand;
   if (operand.cast) {
     copy.scales = {dense::clone(operand.scales.scale), dense::clone(operand.scales.scale_inv)};
     if (rank_.config.te_scaling)
-      line["group"] = operand.is_scaled_alone(placement) ? concat("tp", rank_.tp.rank()) : "all";
+      line["group"] =
+          operand.cast->scales_shard_alone(placement) ? concat("tp", rank_.tp.rank()) : "all";
   }
   const int64_t count = std::ssize(placement.cols.ranges);
   const std::vector<Tensor> sections =
@@ -81,19 +112,21 @@ void Capture::add(nlohmann::json line, const Placement& placement, const Operand
     Placement part = placement;
     part.cols.ranges = {placement.cols.ranges[section]};
     copy.data = dense::flat(dense::clone(sections[section]));
-    items_.push_back({line, std::move(part), {0, copy.data.numel()}, copy});
+    items_.push_back({line, std::move(part), {0, copy.data.numel()}, copy, first_sample});
   }
 }
 
-void Capture::on_tensor(const Site& site, const Tensor& values, const Operands& operands,
-                        const Microbatch& batch) {
-  if (!is_active_ || site.kind == TensorKind::kWeight ||
-      !Statistics::wants(rank_.config, site, step_))
+void Capture::on_tensor(const Site& site, const Extent& rows, const Tensor& values,
+                        const Operands& operands, const Microbatch& batch) {
+  if (!is_active_ || site.kind == TensorKind::kWeight) return;
+  if (rank_.config.capture_activations) {
+    rank_.features.count("capture_activations");
+  } else if (!Statistics::wants(rank_.config, site, step_)) {
     return;
+  }
   const auto take = [&](const char* suffix, const Operand& operand) {
-    nlohmann::json line = tensor_line(site.name, concat(name_of(site.kind), suffix), site.order);
-    line["microbatch"] = batch.index;
-    add(std::move(line), site.placement, operand);
+    add(tensor_line(site.name, concat(name_of(site.kind), suffix), site.module), {rows, site.cols},
+        operand, &batch);
   };
   take("", {values});
   if (operands.rowwise.cast) take("_fp8", operands.rowwise);
@@ -104,12 +137,12 @@ void Capture::on_tensor(const Site& site, const Tensor& values, const Operands& 
 
 // The bytes of the first and of the last microbatch: if they differ, the harness sees replicas that
 // do.
-void Capture::on_gemm(const Site& weight, GemmKind kind, const Operand& /*a*/, const Operand& b,
-                      const Microbatch& batch) {
+void Capture::on_gemm(const Parameter& weight, GemmKind kind, const Operand& /*a*/,
+                      const Operand& b, const Microbatch& batch) {
   if (!is_active_ || kind == GemmKind::kWgrad || !b.cast || !(batch.is_first || batch.is_last))
     return;
   nlohmann::json line =
-      tensor_line(weight.name, kind == GemmKind::kFprop ? "fp8" : "fp8_columnwise", weight.order);
+      tensor_line(weight.name, kind == GemmKind::kFprop ? "fp8" : "fp8_columnwise", weight.module);
   if (!rank_.numerics.exact) line["via"] = "BF16";
   add(std::move(line), weight.placement, b);
 }
@@ -117,7 +150,7 @@ void Capture::on_gemm(const Site& weight, GemmKind kind, const Operand& /*a*/, c
 void Capture::on_use(const Parameter& parameter, const Microbatch& batch) {
   const bool is_master = rank_.numerics.exact && !rank_.config.dist_opt;
   if (!is_active_ || is_master || !batch.is_first || parameter.stored_by) return;
-  add(tensor_line(parameter.name, "param", parameter.order), parameter.placement,
+  add(tensor_line(parameter.name, "param", parameter.module), parameter.placement,
       {parameter.value});
 }
 
@@ -137,7 +170,7 @@ void Capture::move_to_host() {
 
 bool Capture::repeats_earlier(size_t index) const {
   const Item& item = items_[index];
-  return item.operand.cast && !item.line.contains("microbatch") &&
+  return item.operand.cast && !item.first_sample &&
          std::any_of(&items_.front(), &item, [&](const Item& earlier) {
            return earlier.operand.cast == item.operand.cast && earlier.line == item.line &&
                   earlier.operand.data.equal(item.operand.data) &&
@@ -145,13 +178,21 @@ bool Capture::repeats_earlier(size_t index) const {
          });
 }
 
-void Capture::write(const Item& item, NamedTensors& tensors,
-                    std::vector<nlohmann::json>& lines) const {
+// The sample, counted over the whole run, and the token of each of those rows of a microbatch.
+const std::string& Capture::rows_key(int64_t first_sample, Range rows) {
+  std::string& key = rows_keys_[{first_sample, rows.begin, rows.size}];
+  if (!key.empty()) return key;
+  const int64_t seq = rank_.config.seq;
+  std::vector<int64_t> pairs;
+  for (int64_t row = rows.begin; row < rows.end(); ++row)
+    pairs.insert(pairs.end(), {first_sample + row / seq, row % seq});
+  return key = record_.store(dense::view(at::tensor(pairs), {rows.size, 2}));
+}
+
+void Capture::write(const Item& item) {
   const Placement& placement = item.placement;
   for (const Piece& piece : placement.pieces(item.elements)) {
-    nlohmann::json& line = lines.emplace_back(item.line);
-    const std::string key = std::to_string(lines.size());
-    line["key"] = key;
+    nlohmann::json line = item.line;
     line["shape"] = placement.coordinates(placement.rows.global, placement.cols.global);
     line["offset"] = placement.coordinates(piece.rows.begin, piece.cols.begin);
     const std::vector<int64_t> box = placement.coordinates(piece.rows.size, piece.cols.size);
@@ -161,32 +202,23 @@ void Capture::write(const Item& item, NamedTensors& tensors,
       line["size"] = box;
       line["flat_offset"] = piece.run.begin;
     }
+    if (item.first_sample) line["rows"] = rows_key(*item.first_sample, piece.rows);
     if (item.operand.cast) {
       data = data.view(scalar_type(*item.operand.cast->rule().format));
-      describe_scales(item.operand, piece, key, line, tensors);
+      describe_scales(item.operand, piece, line, record_);
     }
-    tensors.emplace_back(key, data);
+    line["key"] = record_.store(data);
+    record_.write_after_tensors("tensor", std::move(line));
   }
 }
 
-// The file is complete before a line points to it.
 void Capture::finish_step() {
-  if (items_.empty()) return;
   move_to_host();
-  NamedTensors tensors;
-  std::vector<nlohmann::json> lines;
   for (size_t index = 0; index < items_.size(); ++index) {
-    if (!repeats_earlier(index)) write(items_[index], tensors, lines);
-  }
-  const std::filesystem::path path = record_.tensor_file(step_);
-  write_safetensors(path, tensors);
-  const std::string file = path.filename();
-  for (nlohmann::json& line : lines) {
-    line["step"] = step_;
-    line["file"] = file;
-    record_.write("tensor", std::move(line));
+    if (!repeats_earlier(index)) write(items_[index]);
   }
   items_.clear();
+  rows_keys_.clear();
 }
 
 }  // namespace reference

@@ -2,28 +2,28 @@
 
 #include <vector>
 
-#include "base/safetensors.h"
-#include "model/observer.h"
-#include "optim/buckets.h"
+#include "model/state.h"
+#include "optim/masters.h"
 #include "train/record.h"
 
 namespace reference {
 
 // Collects the tensors of the steps that the harness asked for, where they are used. Activations
-// and gradients are taken only where statistics are, so that the harness can compute those again.
+// and their gradients are taken under capture_activations, and where statistics are, so that the
+// harness can compute those again.
 class Capture : public Observer {
  public:
-  Capture(Rank& rank, Record& record) : rank_(rank), record_(record) {}
+  Capture(Rank& rank, const BucketLayout& layout, Record& record)
+      : rank_(rank), layout_(layout), record_(record) {}
 
-  void begin_step(int64_t step);
+  void begin_step(int64_t step, const std::vector<Microbatch>& batches);
+  void before_update(const Masters& masters, const Tensor& gradients);
+  void after_update(const Masters& masters);
   void finish_step();
 
-  // Takes the fragments in one of the optimizer's flat tensors.
-  void add_state(const char* role, const BucketLayout& layout, const Tensor& flat_state);
-
-  void on_tensor(const Site& site, const Tensor& values, const Operands& operands,
-                 const Microbatch& batch) override;
-  void on_gemm(const Site& weight, GemmKind kind, const Operand& a, const Operand& b,
+  void on_tensor(const Site& site, const Extent& rows, const Tensor& values,
+                 const Operands& operands, const Microbatch& batch) override;
+  void on_gemm(const Parameter& weight, GemmKind kind, const Operand& a, const Operand& b,
                const Microbatch& batch) override;
   void on_use(const Parameter& parameter, const Microbatch& batch) override;
 
@@ -34,18 +34,24 @@ class Capture : public Observer {
     Placement placement;
     Range elements;
     Operand operand;
+    std::optional<int64_t> first_sample;  // of its microbatch, if its rows are tokens
   };
 
-  void add(nlohmann::json line, const Placement& placement, const Operand& operand);
+  void add(nlohmann::json line, const Placement& placement, const Operand& operand,
+           const Microbatch* rows_of = nullptr);
+  void add_fragments(const nlohmann::json& description, const Tensor& flat_state);
   void move_to_host();
   bool repeats_earlier(size_t index) const;
-  void write(const Item& item, NamedTensors& tensors, std::vector<nlohmann::json>& lines) const;
+  const std::string& rows_key(int64_t first_sample, Range rows);
+  void write(const Item& item);
 
   Rank& rank_;
+  const BucketLayout& layout_;
   Record& record_;
   int64_t step_ = 0;
   bool is_active_ = false;
   std::vector<Item> items_;
+  std::map<std::array<int64_t, 3>, std::string> rows_keys_;  // in the step's file
 };
 
 }  // namespace reference

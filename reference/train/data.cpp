@@ -17,8 +17,6 @@ std::string read_text(const Config& config) {
   }
   std::ifstream file(config.data, std::ios::binary);
   if (!file) fail("cannot read the data file ", config.data, ": ", system_cause());
-  if (config.vocab < 256)
-    fail("data is read as bytes, but vocab is ", config.vocab, "; set it to 256 or more");
   std::string text(std::istreambuf_iterator<char>(file), {});
   if (std::ssize(text) <= config.seq) {
     fail(config.data, " has ", text.size(), " bytes, and one sample needs ", config.seq + 1,

@@ -66,7 +66,7 @@ int run_command(const std::string& argument) {
   if (argument.empty() && config && out) return train(config, out);
   if (argument == "--serve") return serve();
   if (argument == "--defaults") {
-    std::cout << describe(Config()).dump(1) << '\n';
+    std::cout << describe(Options()).dump(1) << '\n';
     return 0;
   }
   const bool is_asked = argument == "--help";

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "base/config.h"
+#include "config/config.h"
 
 namespace reference {
 

@@ -9,19 +9,17 @@ std::filesystem::path checkpoint_folder(const Config& config) {
   return std::filesystem::path(config.scratch) / "checkpoint";
 }
 
-std::vector<StatePart> optimizer_parts(const Rank& rank, const BucketLayout& layout,
-                                       const AdamW::State& state, bool with_moments) {
+std::vector<StatePart> parameter_parts(const Config& config, const BucketLayout& layout,
+                                       const Masters& masters, bool with_optimizer) {
+  NamedTensors kept = with_optimizer ? masters.optimizer().state() : NamedTensors();
+  kept.emplace(kept.begin(), "master", masters.values());
   std::vector<StatePart> parts;
   for (const Fragment& fragment : layout.fragments()) {
     const Parameter& parameter = *fragment.parameter;
-    const auto add = [&](const char* role, const Tensor& flat_state) {
-      parts.push_back({parameter.name + ":" + role, parameter.placement, fragment.elements,
-                       fragment.in(flat_state), !is_first_holder(rank, parameter)});
-    };
-    add("master", state.master);
-    if (!with_moments) continue;
-    add("adam_m", state.exp_avg);
-    add("adam_v", state.exp_avg_sq);
+    for (const auto& [name, flat_state] : kept) {
+      parts.push_back({parameter.name + ":" + name, parameter.placement, fragment.elements,
+                       fragment.in(flat_state), !is_first_holder(config, parameter)});
+    }
   }
   return parts;
 }
@@ -51,24 +49,24 @@ void restore_history(const Rank& rank, AmaxHistory& history, const Tensor& rows)
 
 }  // namespace
 
-void save_state(ModelState& model, const BucketLayout& layout, const AdamW& optimizer,
+void save_state(ModelState& model, const BucketLayout& layout, const Masters& masters,
                 int64_t step) {
   Rank& rank = model.rank;
   std::vector<StatePart> parts =
-      optimizer_parts(rank, layout, optimizer.state(), /*with_moments=*/true);
+      parameter_parts(rank.config, layout, masters, /*with_optimizer=*/true);
   add_history_parts(rank, model.forward_history, parts);
   add_history_parts(rank, model.backward_history, parts);
-  save_checkpoint(rank, checkpoint_folder(rank.config), {step, optimizer.state().updates}, parts);
+  save_checkpoint(rank, checkpoint_folder(rank.config), {step, masters.updates()}, parts);
 }
 
-int64_t load_state(ModelState& model, const BucketLayout& layout, AdamW& optimizer) {
+int64_t load_state(ModelState& model, const BucketLayout& layout, Masters& masters) {
   Rank& rank = model.rank;
-  const bool with_moments = rank.config.resume_optimizer;
-  std::vector<StatePart> parts = optimizer_parts(rank, layout, optimizer.state(), with_moments);
+  const bool with_optimizer = rank.config.resume_optimizer;
+  std::vector<StatePart> parts = parameter_parts(rank.config, layout, masters, with_optimizer);
   const Tensor forward = add_history_parts(rank, model.forward_history, parts);
   const Tensor backward = add_history_parts(rank, model.backward_history, parts);
   const Progress progress = load_checkpoint(checkpoint_folder(rank.config), parts);
-  optimizer.restored(with_moments ? progress.optimizer_updates : 0);
+  masters.restored(with_optimizer ? progress.optimizer_updates : 0);
   restore_history(rank, model.forward_history, forward);
   restore_history(rank, model.backward_history, backward);
   rank.features.count("checkpoint.load");

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "model/state.h"
-#include "optim/adamw.h"
+#include "optim/masters.h"
 
 namespace reference {
 
-void save_state(ModelState& model, const BucketLayout& layout, const AdamW& optimizer,
+void save_state(ModelState& model, const BucketLayout& layout, const Masters& masters,
                 int64_t step);
 
 // Returns the step after which it was saved.
-int64_t load_state(ModelState& model, const BucketLayout& layout, AdamW& optimizer);
+int64_t load_state(ModelState& model, const BucketLayout& layout, Masters& masters);
 
 }  // namespace reference

@@ -17,11 +17,12 @@ void ScaleLog::update(AmaxHistory& history) {
   updates_.push_back({&history, keep(history.update(), used)});
 }
 
-void ScaleLog::on_tensor(const Site& site, const Tensor& /*values*/, const Operands& operands,
-                         const Microbatch& /*batch*/) {
+void ScaleLog::on_tensor(const Site& site, const Extent& rows, const Tensor& /*values*/,
+                         const Operands& operands, const Microbatch& /*batch*/) {
   const Operand& operand = operands.rowwise.cast ? operands.rowwise : operands.columnwise;
   if (!operand.cast || operand.cast->rule().recipe->is_delayed) return;
-  casts_.try_emplace(site.name, Casts{operand.cast, operand.is_scaled_alone(site.placement)})
+  const bool is_alone = operand.cast->scales_shard_alone({rows, site.cols});
+  casts_.try_emplace(site.name, Casts{operand.cast, operand.tiling->is_per_tensor(), is_alone})
       .first->second.amaxes.push_back(keep(operand.amax, operand.scales.scale));
 }
 
@@ -36,7 +37,7 @@ nlohmann::json ScaleLog::entry(const Casts& casts) const {
     scale = *numbers_[index + 1].const_data_ptr<float>();
   }
   return {casts.cast->rule().format->name, record_number(amax),
-          casts.cast->tiling().is_per_tensor() ? record_number(scale) : nullptr};
+          casts.is_per_tensor ? record_number(scale) : nullptr};
 }
 
 void ScaleLog::finish_step(int64_t step) {

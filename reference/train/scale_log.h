@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "model/observer.h"
+#include "model/state.h"
 #include "train/record.h"
 
 namespace reference {
@@ -17,8 +17,8 @@ class ScaleLog : public Observer {
   // Updates delayed scales, and logs what the update consumed.
   void update(AmaxHistory& history);
 
-  void on_tensor(const Site& site, const Tensor& values, const Operands& operands,
-                 const Microbatch& batch) override;
+  void on_tensor(const Site& site, const Extent& rows, const Tensor& values,
+                 const Operands& operands, const Microbatch& batch) override;
 
   void finish_step(int64_t step);
 
@@ -31,6 +31,7 @@ class ScaleLog : public Observer {
   // All casts of a tensor that is scaled by its own amax.
   struct Casts {
     const Cast* cast;
+    bool is_per_tensor;
     bool is_alone;  // the amax is this TP rank's
     std::vector<size_t> amaxes;
   };

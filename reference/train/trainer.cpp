@@ -28,14 +28,15 @@ Trainer::Trainer(Rank& rank, Transport& transport, Record& record)
       record_(record),
       model_(rank),
       chunks_(build_chunks(model_)),
-      layout_(rank, model_.parameters),
+      layout_(config_, model_.parameters),
       gradients_(rank, layout_),
-      optimizer_(rank, layout_),
+      masters_(rank, layout_),
       weights_(rank, layout_, model_.forward_history),
       pipeline_(rank, /*forward_only=*/false),
       data_(config_, "training"),
-      capture_(rank, record),
+      capture_(rank, layout_, record),
       scale_log_(rank, record),
+      update_log_(rank, layout_, masters_, record),
       statistics_(rank) {
   model_.before_use = [this](const Parameter& parameter) { weights_.require(parameter); };
   model_.after_last_gradient = [this](const Parameter& parameter) {
@@ -46,21 +47,21 @@ Trainer::Trainer(Rank& rank, Transport& transport, Record& record)
 
 void Trainer::run() {
   int64_t done = 0;
-  if (config_.phase == "resume") {
-    done = load_state(model_, layout_, optimizer_);
+  if (config_.phase == Phase::kResume) {
+    done = load_state(model_, layout_, masters_);
     if (done != config_.resume_at) {
       fail("the checkpoint is of step ", done, ", but resume_at is ", config_.resume_at,
            "; make them agree");
     }
   }
-  weights_.publish(optimizer_.state().master);
+  weights_.publish(masters_.values());
   if (config_.eval_first && done == 0) evaluate(0);
 
-  const int64_t last = config_.phase == "save" ? config_.resume_at : config_.steps;
+  const int64_t last = config_.last_step();
   for (int64_t step = done + 1; step <= last; ++step) {
     train_step(step);
     if (step == config_.eval_at) evaluate(step);
-    if (step == config_.save_at || (step == last && config_.phase == "save")) save(step);
+    if (step == config_.save_at || (step == last && config_.phase == Phase::kSave)) save(step);
   }
   weights_.synchronize();
 }
@@ -68,15 +69,15 @@ void Trainer::run() {
 // As in Megatron, gathers that overlap would have left to the next step are forced first.
 void Trainer::save(int64_t step) {
   weights_.synchronize();
-  save_state(model_, layout_, optimizer_, step);
+  save_state(model_, layout_, masters_, step);
 }
 
 void Trainer::train_step(int64_t step) {
-  capture_.begin_step(step);
+  const std::vector<Microbatch> batches = data_.microbatches(rank_, step);
+  capture_.begin_step(step, batches);
   statistics_.begin_step(step);
   gradients_.begin_step();
-  const Tensor loss =
-      run_microbatches(pipeline_, data_.microbatches(rank_, step), PassMode::kTrain);
+  const Tensor loss = run_microbatches(pipeline_, batches, PassMode::kTrain);
   gradients_.finish();
   if (!config_.te_scaling) {
     scale_log_.update(model_.forward_history);
@@ -84,7 +85,6 @@ void Trainer::train_step(int64_t step) {
   }
   Tensor totals = at::stack({loss, gradients_.squared_norm()});
   rank_.world.sum("loss and squared norm", totals);
-  capture_state(step);
 
   // The step's first wait for the device.
   totals = totals.cpu();
@@ -92,15 +92,25 @@ void Trainer::train_step(int64_t step) {
   transport_.check();
   write_statistics(step);
   scale_log_.finish_step(step);
+  update(norm);
   capture_.finish_step();
+  record_.write_tensors(step);
   record_.write("step", {{"step", step},
+                         {"microbatches", config_.global_batch / config_.micro_batch},
                          {"metrics",
                           {{"loss", record_number(reported(totals[0].item<double>()))},
                            {"grad_norm", record_number(norm)}}}});
   record_.flush();
+  weights_.publish(masters_.values());
+}
 
-  optimizer_.step(gradients_.owned(), norm);
-  weights_.publish(optimizer_.state().master);
+void Trainer::update(double norm) {
+  const Tensor& gradients = gradients_.owned();
+  capture_.before_update(masters_, gradients);
+  update_log_.before_step(gradients);
+  masters_.step(gradients, norm);
+  update_log_.after_step(gradients);
+  capture_.after_update(masters_);
 }
 
 void Trainer::evaluate(int64_t step) {
@@ -130,16 +140,6 @@ Tensor Trainer::run_microbatches(Pipeline& pipeline, const std::vector<Microbatc
     return output;
   });
   return loss;
-}
-
-// The moments are taken once: a fault in them stays until the last step.
-void Trainer::capture_state(int64_t step) {
-  const AdamW::State& state = optimizer_.state();
-  capture_.add_state("master", layout_, state.master);
-  capture_.add_state("grad", layout_, gradients_.owned());
-  if (step < config_.steps) return;
-  capture_.add_state("adam_m", layout_, state.exp_avg);
-  capture_.add_state("adam_v", layout_, state.exp_avg_sq);
 }
 
 void Trainer::write_statistics(int64_t step) {

@@ -4,13 +4,14 @@
 
 #include "inspect/statistics.h"
 #include "model/chunk.h"
-#include "optim/adamw.h"
 #include "optim/gradients.h"
+#include "optim/masters.h"
 #include "optim/weights.h"
 #include "parallel/pipeline.h"
 #include "train/capture.h"
 #include "train/data.h"
 #include "train/scale_log.h"
+#include "train/update_log.h"
 
 namespace reference {
 
@@ -23,6 +24,7 @@ class Trainer {
 
  private:
   void train_step(int64_t step);
+  void update(double norm);
   void evaluate(int64_t step);
   void save(int64_t step);
 
@@ -30,7 +32,6 @@ class Trainer {
   Tensor run_microbatches(Pipeline& pipeline, const std::vector<Microbatch>& batches,
                           PassMode mode);
 
-  void capture_state(int64_t step);
   void write_statistics(int64_t step);
   double reported(double value) const;
 
@@ -42,12 +43,13 @@ class Trainer {
   std::deque<Chunk> chunks_;
   BucketLayout layout_;
   Gradients gradients_;
-  AdamW optimizer_;
+  Masters masters_;
   Weights weights_;
   Pipeline pipeline_;
   Dataset data_;
   Capture capture_;
   ScaleLog scale_log_;
+  UpdateLog update_log_;
   Statistics statistics_;
 };
 

@@ -8,23 +8,50 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from faults import peers, stages
+from faults import stages, usual_methods
 from faults.core import L1, Core, failed_cases
+from faults.edits import Edit, Sources
 from faults.planted import Stopped, load_faults
 from faults.verdicts import judge
 from faults.workshop import ROOT, Workshop
 
 FAULTS = {fault.number: fault for fault in load_faults()}
 BUILD = Path(os.environ.get("FP8CHECK_BUILD_DIR", ROOT / "build")).resolve()
+SOURCES = Sources(ROOT / "reference")
 CLEAN = Core(BUILD, ROOT, "none")
 
 
 def test_every_edit_applies_and_changes_the_code():
     assert list(FAULTS) == list(range(1, 48))
     for fault in FAULTS.values():
-        edited = fault.edited(ROOT / "reference")
+        edited = fault.edited(SOURCES)
         assert edited, fault.name
-        assert all(text != (ROOT / "reference" / name).read_text() for name, text in edited.items())
+        assert all(text.split() != file.read_text().split() for file, text in edited.items())
+
+
+def test_every_edit_outlives_moved_files_and_new_formatting(tmp_path):
+    files = (file for file in (ROOT / "reference").rglob("*.cpp") if file.parent.name != "tests")
+    text = "".join(file.read_text() for file in files)
+    (tmp_path / "all.cpp").write_text(text.replace(";\n", "; // a { note\n\n").replace("(\n", "( "))
+    moved = Sources(tmp_path)
+    assert all(list(fault.edited(moved)) == [tmp_path / "all.cpp"] for fault in FAULTS.values())
+
+
+@pytest.mark.parametrize(
+    ("place", "result"),
+    [
+        ({"at": "above"}, "int n; X A::A(int a) : b{a}, c(a) { f(a); }"),
+        ({"at": "start"}, "int n; A::A(int a) : b{a}, c(a) { X f(a); }"),
+        ({"at": "end"}, "int n; A::A(int a) : b{a}, c(a) { f(a); X }"),
+        ({"before": "f"}, "int n; A::A(int a) : b{a}, c(a) { X f(a); }"),
+        ({"after": "b { a },"}, "int n; A::A(int a) : b{a}, X c(a) { f(a); }"),
+        ({"replace": "c(a)"}, "int n; A::A(int a) : b{a}, X { f(a); }"),
+    ],
+)
+def test_each_place_of_an_edit(tmp_path, place, result):
+    (tmp_path / "a.cpp").write_text("int n; A::A(int a) : b{a}, c(a) { f(a); }")
+    (text,) = Sources(tmp_path).edited([Edit("A::A", "X", **place)]).values()
+    assert text.split() == result.split()
 
 
 def test_the_l1_tier_has_cases_on_both_sides_of_every_trigger():
@@ -36,10 +63,19 @@ def test_the_l1_tier_has_cases_on_both_sides_of_every_trigger():
         re.compile(fault.tensor)
 
 
-def test_an_edit_that_no_longer_applies_is_named():
-    stale = dataclasses.replace(FAULTS[1], edits=[["fp8/amax_history.cpp", "gone", ""]])
-    with pytest.raises(Stopped, match=r"scaling\.toml: an edit of `amax-over-dp-only` no longer"):
-        stale.edited(ROOT / "reference")
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (Edit("AmaxHistory::gone", "", at="start"), "is defined 0 times"),
+        (Edit("AmaxHistory::update", "", replace="gone"), "has `gone` 0 times"),
+        (Edit("AmaxHistory::update", "", before="return"), "has `return` 2 times"),
+    ],
+)
+def test_an_edit_that_no_longer_applies_is_named(edit, cause):
+    with pytest.raises(
+        Stopped, match=rf"scaling\.toml: an edit of `amax-over-dp-only` no.*{cause}"
+    ):
+        dataclasses.replace(FAULTS[1], edits=[edit]).edited(SOURCES)
 
 
 def test_a_field_of_another_type_is_named(tmp_path):
@@ -55,12 +91,12 @@ def test_a_finished_stage_runs_again_only_after_its_edits_changed(tmp_path):
     assert Core(tmp_path, ROOT, "b").once("tier", lambda: {"n": 3})["n"] == 3
 
 
-def test_the_peers_bounds_are_sharp():
+def test_the_usual_methods_bounds_are_sharp():
     ones = {"w": np.ones(4)}
-    assert not peers.breaks_gradient_bound({"w": np.full(4, 1.08)}, ones)
-    assert peers.breaks_gradient_bound({"w": np.full(4, 1.09)}, ones)
-    assert not peers.leaves_loss_band([4, 4.19], [4, 4])
-    assert peers.leaves_loss_band([4, 4.21], [4, 4])
+    assert not usual_methods.breaks_gradient_bound({"w": np.full(4, 1.08)}, ones)
+    assert usual_methods.breaks_gradient_bound({"w": np.full(4, 1.09)}, ones)
+    assert not usual_methods.leaves_loss_band([4, 4.19], [4, 4])
+    assert usual_methods.leaves_loss_band([4, 4.21], [4, 4])
 
 
 def test_a_wrong_condition_step_or_tensor_is_scored_as_wrong():
@@ -71,7 +107,7 @@ def test_a_wrong_condition_step_or_tensor_is_scored_as_wrong():
         "blamed": ["tp > 1 and sp == on"],
         "example": stray,
         "failure": {"check": "golden", "step": 2, "tensor": "embedding.weight"},
-        "peers": {},
+        "methods": {},
     }
     for blamed in (["tp > 1"], ["tp == 2", "sp == on"], ["tp > 99"], []):
         verdict = judge(FAULTS[26], CLEAN, tier, {"trigger": blamed}, {})
@@ -82,9 +118,9 @@ def test_a_wrong_condition_step_or_tensor_is_scored_as_wrong():
 
 
 def test_a_few_faults_are_built_found_and_blamed(tmp_path):
-    # Unoptimized, since here compiling takes longer than running.
-    quick = ["-DFP8CHECK_CUDA=OFF", "-DCMAKE_BUILD_TYPE=None"]
-    workshop = Workshop(tmp_path, BUILD / "bin/fp8check", quick)
+    workshop = Workshop(ROOT, BUILD, BUILD / "bin/fp8check", tmp_path)
+    clean = workshop.build(None)
+    assert stages.quick(clean, clean, FAULTS[15])["checks"] == []
     for number, chosen in [
         (30, "cases/streams.yaml"),
         (22, "cases/pauses.yaml"),
@@ -97,6 +133,7 @@ def test_a_few_faults_are_built_found_and_blamed(tmp_path):
         expected = core.listed(chosen, "--filter", f"{few} and ({fault.condition})")
         failed = failed_cases(results)
         assert [case["id"] for case in failed] == [case["id"] for case in expected] != []
-        tier = stages.first_cause(results) | {"failed": [], "checks": [], "peers": {}}
+        assert stages.quick(core, clean, fault)["checks"]
+        tier = stages.first_cause(results) | {"failed": [], "checks": [], "methods": {}}
         verdict = judge(fault, core, tier, stages.shrink(core, tier), {})
         assert verdict.blame_is_right and verdict.step_is_right and verdict.tensor_is_right, verdict
