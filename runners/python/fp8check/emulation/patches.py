@@ -97,6 +97,18 @@ def accept_float64(front_end: ModuleType) -> None:
     sys.meta_path.insert(0, widener)
     wrap(front_end.optimizers, "FusedAdam.__init__", _with_wide_state)
     when_imported("nvdlfw_inspect.registry", _widen_debug_features)
+    for cast in ("float", "half", "bfloat16"):
+        wrap(torch.nn, f"Module.{cast}", _cast_to_float64)
+
+
+def _cast_to_float64(_: Function, module: torch.nn.Module, /) -> Any:
+    """TransformerEngine's own module casts give an FP8 parameter a narrow type with no operator."""
+
+    def cast(tensor: torch.Tensor) -> torch.Tensor:
+        is_narrow = tensor.is_floating_point() and tensor.dtype != torch.float64
+        return tensor.double() if is_narrow else tensor
+
+    return module._apply(cast)  # type: ignore[no-untyped-call]
 
 
 class _Widener(importlib.abc.MetaPathFinder):
