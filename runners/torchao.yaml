@@ -2,19 +2,20 @@ description: torchao's float8 layers, under DTensor tensor parallelism and FSDP2
 command: ["{python}", -m, fp8check.trainers.torchao_gpt]
 worker: ["{python}", -m, fp8check.worker, torch.distributed.fsdp, torchao.float8]
 probe: true
+reads_config: on
 runs_per_gpu: 8
 
 keys:
   numerics: {type: enum, values: [exact, native], default: exact}
   steps: {type: int, default: 6, min: 1}
   seed: {type: int, default: 0, min: 0}
-  layers: {type: int, default: 2, min: 1}
-  hidden: {type: int, default: 64, min: 16}
-  heads: {type: int, default: 4, min: 1}
-  seq: {type: int, default: 32, min: 16}
-  vocab: {type: int, default: 128, min: 16}
-  micro_batch: {type: int, default: 1, min: 1}
-  global_batch: {type: int, default: 2, min: 1}
+  layers: {type: int, default: 2, min: 1, size: on}
+  hidden: {type: int, default: 64, min: 16, size: on}
+  heads: {type: int, default: 4, min: 1, size: on}
+  seq: {type: int, default: 32, min: 16, size: on}
+  vocab: {type: int, default: 128, min: 16, size: on}
+  micro_batch: {type: int, default: 1, min: 1, size: on}
+  global_batch: {type: int, default: 2, min: 1, size: on}
   lr: {type: float, default: 1e-3}
   tp: {type: int, default: 1, min: 1, aliases: [tensor_parallel_degree], help: tensor-parallel size}
   dp: {type: int, default: 1, min: 1, aliases: [data_parallel_shard_degree], help: FSDP2 shards}

@@ -38,10 +38,10 @@ def test_a_module_that_joins_the_optimizer_later_is_recorded(ranks):
     assert not notes(run)
 
 
-def test_a_module_that_attach_was_not_given_is_an_error(ranks):
+def test_a_module_that_attach_was_not_given_is_unsupported(ranks):
     script = LATE_HEAD.replace("ATTACH", "fp8check.attach(body, optimizer)") + LOOP
-    (error,) = ranks(script, status=1).lines("error")
-    assert "2 tensors that are no parameter of the model" in error["message"]
+    (line,) = ranks(script, status=1).lines("unsupported")
+    assert "2 tensors that are no parameter of the model" in line["reason"]
 
 
 def test_a_parameter_of_whole_numbers_is_left_alone(ranks):

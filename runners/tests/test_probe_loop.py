@@ -143,31 +143,28 @@ def test_attach_does_nothing_outside_a_run(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("script", "probe", "kind", "cause"),
+    ("script", "probe", "cause"),
     [
         (
             "model = mlp()\nfp8check.attach(model, torch.optim.SGD(model.parameters()))",
             False,
-            "unsupported",
             "after fp8check.start()",
         ),
         (
             "torch.optim.SGD([torch.zeros(3, requires_grad=True)])",
             True,
-            "error",
             "1 tensors that are no parameter of the model",
         ),
         (
             "a, b = mlp(), mlp()\ntorch.optim.SGD([*a.parameters(), *b.parameters()])",
             True,
-            "error",
             "parameters of the same name",
         ),
     ],
     ids=["attached too late for exact", "unknown tensors", "names that clash"],
 )
-def test_what_cannot_be_recorded_is_refused(ranks, script, probe, kind, cause):
-    (line,) = ranks(script, probe=probe, status=1).lines(kind)
+def test_what_cannot_be_recorded_is_unsupported(ranks, script, probe, cause):
+    (line,) = ranks(script, probe=probe, status=1).lines("unsupported")
     assert cause in str(line)
 
 

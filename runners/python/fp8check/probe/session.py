@@ -102,10 +102,10 @@ class Probe:
 
     def follow(self, source: Source) -> None:
         """Records `source` from now on, and seeds those of its weights that are new."""
-        for adapter in self.adapters:
-            adapter.adopt(source)
-        self.source, self._sampler = source, UpdateSampler(source)
         with self.working():
+            for adapter in self.adapters:
+                adapter.adopt(source)
+            self.source, self._sampler = source, UpdateSampler(source)
             self.first_weights.follow(source)
         if self._first_runs is None:
             self._first_runs = order.FirstRuns(self._open_record)
@@ -253,6 +253,9 @@ class Probe:
         try:
             with compiled.paused(), _disable_current_modes(), torch.no_grad():
                 yield
+        except ProbeError as error:  # a spawned rank's errors never reach sys.excepthook
+            self.report(error)
+            raise
         finally:
             self.is_working = was_working
 

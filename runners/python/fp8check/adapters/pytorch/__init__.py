@@ -46,7 +46,8 @@ class PyTorch(Adapter):
         if not all(isinstance(optimizer, torch.optim.Optimizer) for optimizer in optimizers):
             return False
         adapters = self.probe.adapters
-        self.probe.follow(PyTorchSource(adapters, models, optimizers, rule, self._counts_steps))
+        with self.probe.working():
+            self.probe.follow(PyTorchSource(adapters, models, optimizers, rule, self._counts_steps))
         return True
 
     def read_optimizer(

@@ -216,7 +216,8 @@ class PyTorchLoop:
                 "step after backward, or read the trainer's log instead"
             )
         self._probe.require_eager()
-        source.require_all_placed()  # an optimizer may have been given more since
+        with self._probe.working():
+            source.require_all_placed()  # an optimizer may have been given more since
         if (overflow := getattr(optimizer, "found_inf", None)) is not None and overflow.item():
             return  # a fused optimizer is called even then
         if step is not None:

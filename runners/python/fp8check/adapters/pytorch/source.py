@@ -9,7 +9,7 @@ import torch
 from torch.distributed.tensor import DTensor
 from torch.nn.modules.batchnorm import SyncBatchNorm, _NormBase
 
-from fp8check.errors import ProbeError, UnsupportedError
+from fp8check.errors import UnsupportedError
 from fp8check.probe.adapter import Adapter
 from fp8check.probe.layout import LayoutRule, boxes_by_rule, local_tensor
 from fp8check.probe.source import Buffer, Master, Source
@@ -86,7 +86,7 @@ class PyTorchSource(Source):
             )
         others = optimized_parameters(self.optimizers) - self.layout.keys()
         if unknown := list(filter(_is_weight, others)):
-            raise ProbeError(
+            raise UnsupportedError(
                 f"the optimizer updates {len(unknown)} tensors that are no parameter of the model, "
                 "such as its own master copies: call fp8check.attach(model, optimizer) with every "
                 "module, or write the record with fp8check.record.RecordWriter"
@@ -146,7 +146,7 @@ def _parameter_names(modules: Sequence[torch.nn.Module]) -> dict[torch.Tensor, s
             for name, parameter in _named(path, part._parameters):
                 names.setdefault(parameter, name)
     if len(set(names.values())) != len(names):
-        raise ProbeError(
+        raise UnsupportedError(
             "separate modules have parameters of the same name: hold them in one nn.ModuleDict, "
             "so that each name is unique"
         )
