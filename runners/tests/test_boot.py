@@ -85,3 +85,8 @@ def test_a_switch_is_spelt_as_anywhere_in_a_manifest(environ, probe):
 def test_bad_options_name_the_cause(environ, probe, message):
     with pytest.raises(ProbeError, match=message):
         read_settings({**environ, "FP8CHECK_PROBE": probe})
+
+
+def test_adapters_come_before_a_library_that_is_imported_ahead_of_torch(environ, tmp_path):
+    (tmp_path / "apex.py").write_text("import sys\nprint('fp8check.adapters.apex' in sys.modules)")
+    assert python("import apex", environ).stdout == "True\n"

@@ -172,7 +172,8 @@ def test_a_data_loader_with_workers_and_numpy_data(ranks):
     script = """
     import numpy as np
     data = np.linspace(0, 1, 64, dtype=np.float32).reshape(16, 4)
-    loader = torch.utils.data.DataLoader(list(data), batch_size=8, **OPTIONS)
+    stack = lambda rows: nn.Identity()(torch.utils.data.default_collate(rows))
+    loader = torch.utils.data.DataLoader(list(data), batch_size=8, collate_fn=stack, **OPTIONS)
     model = mlp()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for _ in range(2):
@@ -182,4 +183,4 @@ def test_a_data_loader_with_workers_and_numpy_data(ranks):
     """
     run = ranks(script.replace("OPTIONS", "dict(num_workers=1, multiprocessing_context='fork')"))
     assert_same_training(run, ranks(script.replace("OPTIONS", "{}")))
-    assert len(run.lines("end")) == 1
+    assert len(run.lines("start")) == len(run.lines("end")) == 1

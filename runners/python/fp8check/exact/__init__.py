@@ -24,7 +24,7 @@ def widen(report: Callable[[EscapeError], None]) -> None:
     """Widens everything that this thread, and autograd on its behalf, does from now on."""
     torch.set_default_dtype(torch.float64)
     TorchFunctionMode.__enter__(WidenConstructors())  # neither mode is ever left
-    TorchDispatchMode.__enter__(WidenOperators(report))  # type: ignore[no-untyped-call]
+    TorchDispatchMode.__enter__(WidenOperators(report))
     wrap(torch.autograd.graph, "_engine_run_backward", _with_wide_constructors)
 
 

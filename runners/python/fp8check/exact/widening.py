@@ -69,7 +69,7 @@ class WidenOperators(TorchDispatchMode):
     """Narrow tensors that come from outside (NumPy, a file, an FP8 scale) are widened when read."""
 
     def __init__(self, report: Callable[[EscapeError], None]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._report = report  # at once: a caller may swallow the error, or raise another for it
 
     def __torch_dispatch__(

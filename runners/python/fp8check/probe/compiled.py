@@ -83,6 +83,10 @@ def refuse_when_widened(note: Callable[[str], None], refuse: Callable[[str], NoR
 
 def _library_of(function: Any) -> str | None:
     """Whose helper `function` is. A module, or its bound `forward`, is compiled by the user."""
-    package = str(function.__module__).partition(".")[0] if inspect.isfunction(function) else None
+    if not inspect.isfunction(function):
+        return None
+    package = str(function.__module__).partition(".")[0]
+    if package == "torch" and not function.__name__.startswith("_"):
+        return None  # such as flex_attention, which users compile
     is_known = any(library.package.partition(".")[0] == package for library in LIBRARIES)
     return package if is_known else None

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.utils.data import get_worker_info
 
 from fp8check.probe.source import Source
 
@@ -40,7 +41,7 @@ class FirstRuns:
 
     def _before_forward(self, module: torch.nn.Module, _: object) -> None:
         if not torch.compiler.is_dynamo_compiling():  # compiled code must stay as it is
-            if not self._times:
+            if not self._times and get_worker_info() is None:  # a transform is a module too
                 self._on_first_run()
             self._times.setdefault(id(module), time.time_ns())
 

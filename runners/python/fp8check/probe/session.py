@@ -118,7 +118,8 @@ class Probe:
 
     def report(self, error: ProbeError) -> None:
         """Tells the harness why the probe gave up."""
-        if str(error) not in self._reported:
+        # A data loader's worker has no record: its rank raises the error again.
+        if str(error) not in self._reported and torch.utils.data.get_worker_info() is None:
             self._reported.add(str(error))
             if isinstance(error, UnsupportedError):
                 self.record.unsupported(str(error), limit=True)

@@ -31,14 +31,12 @@ class Buffer:
     def pieces(self) -> Iterator[Piece]:
         """In one of the record's types."""
         for piece in pieces(self.tensor, self.boxes):
-            if not piece.data.is_floating_point():
-                yield Piece(piece.place, piece.data.long())
+            data = piece.data
+            if data.is_floating_point():
+                yield piece if data.element_size() > 1 else Piece(piece.place, data.float())
             else:
-                yield (
-                    piece
-                    if piece.data.element_size() > 1
-                    else Piece(piece.place, piece.data.float())
-                )
+                is_byte = data.dtype in (torch.bool, torch.uint8)
+                yield Piece(piece.place, data.byte() if is_byte else data.long())
 
 
 class Source:
