@@ -7,6 +7,7 @@ matrix: {fp8: [delayed, current, block, mxfp8, nvfp4], model: [layer, ops, exper
 exclude: ["fp8 in [mxfp8, nvfp4] and model != layer"]
 include:
   - {fp8: delayed, model: modules}
+  - {fp8: delayed, model: tied}
   - {fp8: delayed, model: modules, optimizer: remainders, cache: on, recompute: on, margin: 2}
   - {fp8: delayed, model: modules, dp: 2, resume_at: 2}
   - {fp8: delayed, model: modules, dp: 2, reduce_amax: off}
@@ -23,7 +24,7 @@ include:
   - {fp8: current, model: modules, fault: gradients_in_e4m3}
   - {fp8: delayed, model: modules, fault: gradient_scales_stand_still}
   - {fp8: delayed, model: modules, fault: history_not_loaded, resume_at: 2}
-  - {fp8: current, model: modules, fault: cached_weight_spoilt, cache: on}
+  - {fp8: delayed, model: modules, fault: cached_weight_spoilt, cache: on}
   - {fp8: delayed, model: modules, fault: statistic_of_half, dp: 2, inspect: statistics}
   - {fp8: delayed, model: modules, fault: adapter_off}
   - {fp8: current, model: modules, fault: model_out_of_sight}

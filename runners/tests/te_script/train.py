@@ -73,8 +73,15 @@ class Experts(nn.Module):
         return out[:TOKENS] + out[TOKENS:]
 
 
+def tied():
+    model = Modules()
+    model.second.weight = model.first.weight
+    return model
+
+
 MODELS = {
     "modules": Modules,
+    "tied": tied,
     "layer": Layer,
     "ops": Ops,
     "experts": Experts,

@@ -12,7 +12,7 @@ keys:
   numerics: {type: enum, values: [exact, native], default: native}
   steps: {type: int, default: 3}
   hidden: {type: int, default: 96}
-  model: {type: enum, values: [modules, layer, ops, experts, grouped_tensor, one_weight], default: modules}
+  model: {type: enum, values: [modules, tied, layer, ops, experts, grouped_tensor, one_weight], default: modules}
   fp8: {type: enum, values: [delayed, current, block, mxfp8, nvfp4], default: delayed}
   margin: {type: int, default: 0}
   reduce_amax: {type: bool, default: on}

@@ -27,6 +27,7 @@ class TransformerEngine(Adapter):
         super().__init__(probe)
         self._layers = Layers(probe)
         self._scales = Scales(probe, self._layers)
+        self._gemms = Gemms(probe, self._layers, self._scales)
 
     def prepare(self) -> None:
         if self.settings.exact or self.settings.cpu_for_cuda:
@@ -38,7 +39,7 @@ class TransformerEngine(Adapter):
     def install(self) -> None:
         self._layers.install()
         self._scales.install()
-        Gemms(self.probe, self._layers, self._scales).install()
+        self._gemms.install()
         Statistics(self.probe, self._layers).install()
         features.install(self.probe, self._layers)
 
@@ -51,6 +52,7 @@ class TransformerEngine(Adapter):
 
     def end_step(self) -> None:
         self._scales.write()
+        self._gemms.end_step()
 
     def read_optimizer(
         self, optimizer: torch.optim.Optimizer, group: Mapping[str, Any], tensor: torch.Tensor

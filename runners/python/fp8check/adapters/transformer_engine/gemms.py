@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
@@ -18,7 +19,7 @@ from fp8check.adapters.transformer_engine.operands import (
     read_cast,
 )
 from fp8check.adapters.transformer_engine.scales import Scales
-from fp8check.patching import Arguments, Function, defines, when_imported, wrap
+from fp8check.patching import Arguments, Function, defines, observe, when_imported, wrap
 from fp8check.probe.fp8_uses import Fp8Use
 from fp8check.probe.session import Probe
 from fp8check.record import Scaling
@@ -37,9 +38,23 @@ class Gemms:
         self._probe = probe
         self._layers = layers
         self._scales = scales
+        self._casts: Counter[Layer] = Counter()  # in this step, of weights that can be cached
 
     def install(self) -> None:
         when_imported("transformer_engine.pytorch.cpp_extensions.gemm", self._patch)
+        when_imported("transformer_engine.pytorch.module.base", self._patch_cache)
+
+    def end_step(self) -> None:
+        self._casts.clear()
+
+    def _patch_cache(self, base: ModuleType) -> None:
+        def count(call: Arguments) -> None:
+            quantizer = getattr(call["quantizer"], "parent_quantizer", call["quantizer"])
+            if call["update_workspace"] and (slot := self._layers.slot_of_quantizer(quantizer)):
+                self._casts[slot.layer] += 1
+
+        older = "TransformerEngineBaseModule.get_weight_workspace"
+        observe(base, older if defines(base, older) else "quantize_weight", count)
 
     def _patch(self, module: ModuleType) -> None:
         for name in _GEMMS:
@@ -126,10 +141,11 @@ class Gemms:
                 fields["is_master"] = True
         if cast.tensor_scale is not None:
             fields |= {"format": cast.format, "tensor_scale": cast.tensor_scale}
+        is_cached = self._casts[layer] == 1
         return Fp8Use(
             "fp8_columnwise" if columnwise else "fp8",
             layer.boxes,
             cast.codes.reshape(-1, *layer.boxes[0].size[1:]),
             Scaling(scale_inv=cast.scale_inv, block=cast.block, via=via, fields=fields),
-            may_be_recast=layer.stored is None and is_delayed(tensor._quantizer),
+            may_be_recast=is_delayed(tensor._quantizer) and not (stored is not None or is_cached),
         )

@@ -108,7 +108,9 @@ class Layers:
 
     def slot_of(self, tensor: Any) -> Slot | None:
         """Of a quantized tensor, or of a group of them."""
-        quantizer = _quantizer_of(tensor)
+        return self.slot_of_quantizer(_quantizer_of(tensor))
+
+    def slot_of_quantizer(self, quantizer: Any) -> Slot | None:
         slot: Slot | None = None if quantizer is None else self._slots.get(quantizer)
         return slot
 

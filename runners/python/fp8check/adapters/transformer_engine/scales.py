@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -24,6 +25,12 @@ class _Entries:
     format: str | None = None  # None under delayed scaling, whose GEMMs tell it
 
 
+class _LineFields(NamedTuple):
+    amax_is: str | None
+    ranks: str | None = None
+    group: str | None = None
+
+
 class Scales:
     """Under delayed scaling an entry is what an update found. Otherwise it is a GEMM's operand."""
 
@@ -33,6 +40,8 @@ class Scales:
         self._entries: list[_Entries] = []
         self._used: set[Slot] = set()  # in this step
         self._formats: dict[Slot, str] = {}  # of the delayed quantizers that have reached a GEMM
+        # By name. Modules that share a weight each keep a history of their own.
+        self._users: dict[str, dict[Slot, int]] = {}
 
     def install(self) -> None:
         def patch(base: ModuleType) -> None:
@@ -61,34 +70,40 @@ class Scales:
             self._entries.append(_Entries([slot], torch.cat(known), name))
 
     def write(self) -> None:
-        """Adds the step's lines, with one wait for the GPU."""
+        """Adds the step's lines."""
         self._add_idle_updates()
+        # A line holds one entry of each quantizer, whose lines must keep their order.
+        lines: dict[tuple[int, _LineFields], dict[str, ScaleEntry]] = {}
+        turns: Counter[str] = Counter()
+        for slot, code_format, amax, scale in self._fetch():
+            for name in slot.names():
+                fields = _LineFields("decoded") if code_format else self._delayed_fields(slot, name)
+                # A delayed quantizer has no format if its GEMMs have all run in high precision.
+                if known := code_format or self._formats.get(slot):
+                    lines.setdefault((turns[name], fields), {})[name] = (known, amax, scale)
+                    turns[name] += 1
+        for key in sorted(lines, key=lambda key: key[0]):
+            self._probe.record.scales(lines[key], **key[1]._asdict())
+        self._entries, self._used = [], set()
+
+    def _fetch(self) -> Iterator[tuple[Slot, str | None, float, float | None]]:
+        """The step's entries, with one wait for the GPU."""
         if not self._entries:
             return
         device = self._entries[0].numbers.device
         numbers = iter(torch.cat([each.numbers.to(device) for each in self._entries]).tolist())
-        # A line holds one entry of each quantizer, whose lines must keep their order.
-        lines: dict[tuple[int, str | None, str | None], dict[str, ScaleEntry]] = {}
-        turns: Counter[str] = Counter()
         for each in self._entries:
             amaxes = [next(numbers) for _ in each.slots]
             has_scales = len(each.numbers) > len(each.slots)
-            scales = [next(numbers) if has_scales else None for _ in each.slots]
-            for slot, amax, scale in zip(each.slots, amaxes, scales, strict=True):
-                if (code_format := each.format or self._formats.get(slot)) is None:
-                    continue  # its GEMMs have all run in high precision
-                amax_is: str | None = "decoded"
-                ranks = None
-                if each.format is None:
-                    is_carried = slot.operand == "weight" and slot.layer.is_recast_in_backward
-                    amax_is, ranks = "carried" if is_carried else None, slot.layer.amax_ranks
-                for name in slot.names():
-                    line = lines.setdefault((turns[name], amax_is, ranks), {})
-                    line[name] = (code_format, amax, scale)
-                    turns[name] += 1
-        for key in sorted(lines, key=lambda key: key[0]):
-            self._probe.record.scales(lines[key], amax_is=key[1], ranks=key[2])
-        self._entries, self._used = [], set()
+            for slot, amax in zip(each.slots, amaxes, strict=True):
+                yield slot, each.format, amax, next(numbers) if has_scales else None
+
+    def _delayed_fields(self, slot: Slot, name: str) -> _LineFields:
+        is_carried = slot.operand == "weight" and slot.layer.is_recast_in_backward
+        users = self._users.setdefault(name, {})
+        user = users.setdefault(slot, len(users))
+        group = f"module {user + 1}" if user else None
+        return _LineFields("carried" if is_carried else None, slot.layer.amax_ranks, group)
 
     def _before_update(self, forward: bool) -> None:
         """Before the reduction, so that the harness can repeat it."""
