@@ -50,6 +50,9 @@ class TransformerEngine(Adapter):
             source.refuse_kernels("transformer_engine", "TransformerEngine")
         self._layers.adopt(source)
 
+    def describe(self) -> dict[str, object]:
+        return {"kernels": "emulated"} if emulation.is_active() else {}
+
     def end_step(self) -> None:
         self._scales.write()
         self._gemms.end_step()

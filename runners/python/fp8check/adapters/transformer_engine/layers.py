@@ -16,6 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from fp8check.adapters.transformer_engine.operands import inherits, quantized_part
 from fp8check.patching import Function, when_imported, wrap, wrap_when_imported
+from fp8check.placement import Placement
 from fp8check.probe.layout import Boxes, default_boxes
 from fp8check.probe.session import Probe
 from fp8check.probe.source import Source
@@ -73,7 +74,7 @@ class Layers:
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
-        self._slots = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._slots = WeakIdKeyDictionary()
         self._layers: weakref.WeakKeyDictionary[torch.nn.Module, list[Layer]]
         self._layers = weakref.WeakKeyDictionary()
         # FSDP swaps a module's parameters for gathered ones while it runs.
@@ -193,7 +194,7 @@ class Layers:
 
     def _boxes(self, module: Any, plan: _Plan) -> Boxes:
         layout = self._probe.source.layout if self._probe.source else {}
-        boxes = []
+        boxes: list[Placement] = []
         for attribute in plan.attributes:
             weight = getattr(module, attribute)
             if weight in layout:

@@ -183,7 +183,7 @@ def _cast(
 
 
 def _matrix(data: torch.Tensor) -> torch.Tensor:
-    return torch.atleast_2d(data).flatten(0, -2)
+    return data.flatten(0, -2) if data.dim() > 1 else data.unsqueeze(0)
 
 
 def _untransposed(data: torch.Tensor) -> torch.Tensor:

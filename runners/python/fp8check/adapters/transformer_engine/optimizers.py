@@ -73,11 +73,13 @@ def _master(optimizer: Any, tensor: torch.Tensor) -> torch.Tensor | None:
         return None
     if "master_param" not in optimizer.state.get(tensor, {}):
         wide = torch.promote_types(local.dtype, torch.float32)
-        return local.dequantize(dtype=wide) if stores_codes(local) else local.to(wide)
+        first: torch.Tensor = local.dequantize(dtype=wide) if stores_codes(local) else local
+        return first.to(wide)
     master = _unscaled(optimizer, tensor, "master_param")
     if master.dtype != torch.int16:
         return master
     # The weight is the master's upper half, and this is what remains. That rounds a tie away from
     # zero, where a cast rounds it to even, so a tie is reported one fp32 ulp further out.
     remainder = master.int().clamp(min=_LOWEST_REMAINDER + 1)
-    return ((local.view(torch.int16).int() << 16) + remainder).view(torch.float32)
+    upper: torch.Tensor = local.view(torch.int16).int() << 16
+    return (upper + remainder).view(torch.float32)
