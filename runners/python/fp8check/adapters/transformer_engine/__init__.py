@@ -91,7 +91,16 @@ class TransformerEngine(Adapter):
 
     def quantize_into(self, parameter: torch.Tensor, values: torch.Tensor) -> None:
         local, values = (getattr(each, "_local_tensor", each) for each in (parameter, values))
-        if is_delayed(quantizer := getattr(local, "_quantizer", None)):
-            assert quantizer is not None
+        quantizer: Any = getattr(local, "_quantizer", None)
+        if is_delayed(quantizer):
             quantizer.amax.zero_()  # it holds that of the weights that are replaced
-        local.copy_(values)
+        if isinstance(parameter, DTensor) and hasattr(quantizer, "with_amax_reduction"):
+            # FSDP2 gathers bytes, so its shards need one scale.
+            quantizer = quantizer.copy()
+            quantizer.with_amax_reduction = True
+            quantizer.amax_reduction_group = parameter.device_mesh.get_group(
+                parameter.device_mesh.ndim - 1
+            )
+            quantizer.update_quantized(values, local)
+        else:
+            local.copy_(values)
