@@ -9,6 +9,8 @@ import os
 import sys
 import textwrap
 
+import torch
+
 from runner_support.records import Record
 
 _PRELUDE = """
@@ -25,7 +27,9 @@ def batch(step, rows=8, columns=4):
 def mlp():
     return nn.Sequential(nn.Linear(4, 6), nn.LayerNorm(6), nn.Linear(6, 4))
 """
-_PRELOADED = ["fp8check.probe.setup", "torch._dynamo", "torch.distributed.fsdp", "torchao.float8"]
+_PRELOADED = ["fp8check.probe.setup", "torch._dynamo", "torch.distributed.fsdp"]
+if not torch.cuda.device_count():  # torchao would start CUDA, which does not survive a fork
+    _PRELOADED.append("torchao.float8")
 
 
 class Ranks:
@@ -62,8 +66,6 @@ class Ranks:
 
 
 def _rank_main(source, rank, world, env):
-    import torch
-
     from fp8check.probe import boot
 
     torch.set_num_threads(1)
