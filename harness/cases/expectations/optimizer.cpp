@@ -40,6 +40,7 @@ constexpr FieldRow<StatedOptimizer> kOptimizerFields[]{
        stated.decays_vectors = choice_of(node, {"matrices", "all"}) == "all";
      }},
     {"clip", [](const Node& node, auto& stated) { stated.clip = number_below(node, INFINITY); }},
+    {"also_changed", [](const Node& node, auto& stated) { stated.also_changed = node.scalars(); }},
     {"restart_after",
      [](const Node& node, auto& stated) { stated.restart_after = integer_of(node, 0); }},
 };

@@ -15,6 +15,7 @@ struct StatedOptimizer {
   std::map<std::string, double> settings;  // by their names in `update` lines; a switch is 0 or 1
   std::optional<bool> decays_vectors;
   std::optional<double> clip;  // 0: none
+  Strings also_changed;        // globs: weights that the trainer also changes outside its optimizer
   int restart_after = 0;       // the step after which the state starts from zero again; 0: none
 };
 

@@ -1,85 +1,27 @@
-// `update`: the gradient norm is that of the recorded gradients, and AdamW takes each master to the
-// next. It needs no other run, so it also finds a fault that every layout shares.
+// `update`: the gradient norm is that of the recorded gradients, and the optimizer takes each
+// master to the next. It needs no other run, so it also finds a fault that every layout shares.
+#include "harness/checks/update/update.h"
+
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
-#include "harness/checks/check.h"
-#include "harness/checks/compare/difference.h"
+#include "harness/checks/coverage.h"
 
 namespace fp8check {
 namespace {
 
-constexpr double kClipGuard = 1e-6;  // added to the norm, as in PyTorch and Megatron
-
-// The rounding of a correct trainer: as shares of a weight, and of a sum or of the learning rate.
-struct Rounding {
-  double of_weight;
-  double of_sum;
-};
-constexpr Rounding kOfFloat64{1e-14, 1e-9};
-constexpr Rounding kOfFloat32{5e-7, 1e-4};
-
-struct Optimizer {
-  explicit Optimizer(const StatedOptimizer& stated)
-      : decays_vectors(stated.decays_vectors.value_or(false)),
-        clip(stated.clip.value_or(0)),
-        restart_after(stated.restart_after) {
-    for (auto [name, field] :
-         {std::pair("lr", &lr), std::pair("beta1", &beta1), std::pair("beta2", &beta2),
-          std::pair("eps", &eps), std::pair("weight_decay", &weight_decay)}) {
-      if (stated.settings.contains(name)) *field = stated.settings.at(name);
-    }
-  }
-
-  double lr = 0;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double eps = 1e-8;
-  double weight_decay = 0;
-  bool decays_vectors;
-  double clip;
-  int restart_after;
-};
-
-// The constants of one step.
-struct AdamStep {
-  int number;
-  bool restarts;
-  double lr;
-  double clip_factor;
-  double first_correction;  // 1 - beta1^updates
-  double second_correction;
-};
-
-std::optional<double> reported(const Record& record, const std::string& metric, int step) {
-  const auto readings = record.metrics.find(metric);
-  if (readings == record.metrics.end() || !readings->second.contains(step)) return std::nullopt;
-  return readings->second.at(step).value;
-}
-
-// By step; NaN where a gradient is not finite or has a gap, which other checks report.
-std::map<int, double> gradient_norms(const Record& record) {
-  std::map<int, double> norms;
-  for (const auto& [key, tensor] : record.tensors) {
-    if (key.role == Role::kGrad)
-      norms[key.step] = std::hypot(norms[key.step], tensor.gap ? NAN : tensor.norm);
-  }
-  return norms;
-}
-
-// Gives the number of steps that report a norm.
-int64_t check_norms(const std::map<int, double>& norms, Rounding rounding,
-                    const CheckInput& input) {
-  int64_t compared = 0;
-  for (const auto& [step, norm] : norms) {
-    const std::optional<double> stated = reported(input.record, "grad_norm", step);
+// Gives the steps that have both a norm and gradients.
+std::set<int> check_norms(const UpdateFacts& facts) {
+  std::set<int> compared;
+  for (const auto& [step, norm] : facts.norms) {
+    const std::optional<double> stated = facts.reported("grad_norm", step);
     if (!stated) continue;
-    ++compared;
-    if (!(std::abs(*stated - norm) > rounding.of_sum * norm)) continue;
-    input.findings.add_for_metric(
+    compared.insert(step);
+    if (!(std::abs(*stated - norm) > facts.norm_rounding * norm)) continue;
+    facts.input.findings.add_for_metric(
         "grad_norm", step,
         fmt::format("grad_norm is {}, but the gradients have the norm {}\nevery "
                     "element must count once, whoever holds it",
@@ -88,165 +30,195 @@ int64_t check_norms(const std::map<int, double>& norms, Rounding rounding,
   return compared;
 }
 
-// From step 1 on, for as long as the next step was captured too: the moments need every gradient.
-std::vector<AdamStep> replayable_steps(const std::map<int, double>& norms, const Optimizer& adam,
-                                       const Record& record) {
-  std::vector<AdamStep> steps;
-  int updates = 0;
-  for (int step = 1; norms.contains(step) && norms.contains(step + 1); ++step) {
-    const double norm = norms.at(step);
-    if (!std::isfinite(norm)) break;
-    updates = step == adam.restart_after + 1 ? 1 : updates + 1;
-    steps.push_back({step, updates == 1, reported(record, "lr", step).value_or(adam.lr),
-                     adam.clip > 0 ? std::min(1.0, adam.clip / (norm + kClipGuard)) : 1,
-                     1 - std::pow(adam.beta1, updates), 1 - std::pow(adam.beta2, updates)});
+// For a record with no `update` lines: the manifest's optimizer, with PyTorch's defaults.
+WeightUpdates stated_updates(const Algorithm& algorithm, const UpdateFacts& facts) {
+  const Record& record = facts.input.record;
+  const StatedOptimizer& stated = facts.stated;
+  std::map<std::string, double> undecayed = stated.settings;
+  undecayed.erase("weight_decay");
+  WeightUpdates updates;
+  for (const int step : facts.captured) {
+    if (record.skipped.contains(step)) updates[step] = {};
+    if (!facts.norms.contains(step) || !std::isfinite(facts.norms.at(step))) continue;
+    const int first = step > stated.restart_after ? stated.restart_after + 1 : 1;
+    const int64_t count =
+        step - first -
+        std::distance(record.skipped.lower_bound(first), record.skipped.lower_bound(step));
+    std::optional<double> lr = facts.reported("lr", step);
+    if (!lr && stated.settings.contains("lr")) lr = stated.settings.at("lr");
+    if (!lr) {
+      facts.input.findings.add({.step = step,
+                                .message = "the learning rate is unknown\nstate `lr` under "
+                                           "`optimizer`, or report it as a metric of each step"});
+      break;
+    }
+    const double clip = stated.clip.value_or(0);
+    for (const auto& [name, master] : facts.masters) {
+      if (!record.tensors.contains({step, name, Role::kGrad})) continue;
+      const bool decays = master->shape.size() > 1 || stated.decays_vectors.value_or(false);
+      WeightUpdate& update = updates[step][name];
+      update = {
+          .algorithm = &algorithm,
+          .rule = algorithm.rule({decays ? stated.settings : undecayed, *lr, count}),
+          .rounding = facts.rounding_of(name),
+          .starts_from_zero = count == 0,
+          .clip_factor = clip > 0 ? std::min(1.0, clip / (facts.norms.at(step) + kClipGuard)) : 1};
+      update.rounding.allow_settings(update.rule);
+    }
   }
+  return updates;
+}
+
+std::set<int> steps_that_update(const Record& record) {
+  std::set<int> steps;
+  for (const PhaseRecord& phase : record.phases)
+    steps.insert(phase.steps.begin(), phase.steps.end());
+  std::erase_if(steps, [&](int step) { return record.skipped.contains(step); });
   return steps;
 }
 
-// One weight through those steps, a chunk at a time. Each update starts from the recorded master.
-class Replay {
- public:
-  Replay(const Optimizer& adam, Rounding rounding, const Tensor& first)
-      : adam_(adam),
-        rounding_(rounding),
-        decay_(first.shape.size() > 1 || adam.decays_vectors ? adam.weight_decay : 0),
-        first_(first) {}
-
-  void add(const AdamStep& step, const Tensor& grad, const Tensor& next) {
-    updates_.push_back({step, TensorReader(grad), TensorReader(next)});
-  }
-
-  void run(const std::string& name, Findings& findings) {
-    TensorReader start(first_);
-    for_each_chunk(first_.count(), [&](int64_t global, int64_t length) {
-      start.values(global, length, master_.data());
-      for (Update& update : updates_) advance(update, global, length);
-    });
-    for (Update& update : updates_) {
-      if (update.wrong == 0) continue;
-      return findings.add(
-          {update.step.number + 1, name, Role::kMaster}, update.next.rank_at(update.first),
-          fmt::format("{} of {} values are not AdamW's update of step {}\nfirst at {}: {}",
-                      with_commas(update.wrong), with_commas(first_.count()), update.step.number,
-                      position_text(first_.shape, update.first), update.values));
-    }
-  }
-
- private:
-  struct Update {
-    AdamStep step;
-    TensorReader grad;
-    TensorReader next;
-    int64_t wrong = 0;
-    int64_t first = 0;
-    std::string values;  // of the first that is wrong
-  };
-
-  void advance(Update& update, int64_t global, int64_t length) {
-    const AdamStep& step = update.step;
-    Chunk<double> grad;
-    Chunk<double> next;
-    update.grad.values(global, length, grad.data());
-    update.next.values(global, length, next.data());
-    for (int64_t i = 0; i < length; ++i) {
-      const double g = grad[i] * step.clip_factor;
-      mean_[i] = (step.restarts ? 0 : adam_.beta1 * mean_[i]) + (1 - adam_.beta1) * g;
-      square_[i] = (step.restarts ? 0 : adam_.beta2 * square_[i]) + (1 - adam_.beta2) * g * g;
-      const double deviation = std::sqrt(square_[i] / step.second_correction) + adam_.eps;
-      const double before = std::exchange(master_[i], next[i]);
-      const double move =
-          -step.lr * (decay_ * before + mean_[i] / step.first_correction / deviation);
-      const double allowed = rounding_.of_weight * std::abs(before) + rounding_.of_sum * step.lr;
-      if (!(std::abs(next[i] - before - move) > allowed) || update.wrong++ > 0) continue;
-      update.first = global + i;
-      update.values = fmt::format("{} moved by {}, expected {}", before, next[i] - before, move);
-    }
-  }
-
-  const Optimizer& adam_;
-  Rounding rounding_;
-  double decay_;
-  const Tensor& first_;
-  std::vector<Update> updates_;
-  Chunk<double> master_;
-  Chunk<double> mean_;
-  Chunk<double> square_;
-};
-
-// Whether `other` is there to be used with the master `first`. A gap is for `replicas` to report.
-bool fits_master(const TensorKey& key, const Tensor* other, const Tensor& first,
-                 Findings& findings) {
-  if (other == nullptr || other->shape == first.shape) return other != nullptr;
-  findings.add(key, std::nullopt,
-               fmt::format("`{}` has the shape {}, but the first master has {}", key.role,
-                           extents_text(other->shape), extents_text(first.shape)));
-  return false;
+std::string limits_text(const Rounding& rounding) {
+  return fmt::format("{:.2g} of a weight + {:.2g} of its move", rounding.of_weight,
+                     rounding.of_move);
 }
 
-// A frozen weight has no gradient. One that moves has a gradient that the record lacks.
-void require_frozen(const TensorKey& key, const Tensor& before, const Tensor& after,
-                    Findings& findings) {
-  if (count_changed(before, after, Region::whole(before.shape), 1) == 0) return;
-  findings.add(
-      key, std::nullopt,
-      fmt::format("the weight changed, though step {} has no `grad` for it", key.step - 1));
+std::string compared_text(Strings parts, const std::set<int>& whole, const std::set<int>& norms) {
+  if (!whole.empty()) parts.push_back("whole weights at " + steps_text(whole));
+  if (!norms.empty()) parts.push_back("the gradient norm at " + steps_text(norms));
+  return join(parts, "; ");
 }
 
-// Gives the number of updates that were replayed.
-int64_t check_weight(const std::string& name, const Tensor& first,
-                     const std::vector<AdamStep>& steps, Replay& replay, const CheckInput& input) {
-  const Record& record = input.record;
-  const Tensor* before = &first;
-  int64_t replayed = 0;
-  for (const AdamStep& step : steps) {
-    const TensorKey grad_key{step.number, name, Role::kGrad};
-    const TensorKey next_key{step.number + 1, name, Role::kMaster};
-    const Tensor* grad = record.whole_tensor(grad_key);
-    const Tensor* next = record.whole_tensor(next_key);
-    if (!fits_master(next_key, next, first, input.findings)) break;
-    if (grad == nullptr) require_frozen(next_key, *before, *next, input.findings);
-    if (!fits_master(grad_key, grad, first, input.findings)) break;
-    replay.add(step, *grad, *next);
-    before = next;
-    ++replayed;
+CheckSummary judge_by_manifest(const UpdateFacts& facts) {
+  Findings& findings = facts.input.findings;
+  if (facts.grads.empty()) {
+    findings.add({.message = "the manifest has an `optimizer`, but the record has no `grad`"});
+    return {};
   }
-  replay.run(name, input.findings);
-  return replayed;
+  const std::set<int> norms = check_norms(facts);
+  const std::string name = facts.stated.algorithm.value_or("adamw");
+  const Algorithm* algorithm = algorithm_named(name);
+  if (algorithm == nullptr) {
+    return CheckSummary::no_evidence(fmt::format("fp8check cannot replay `{}`", name));
+  }
+  const std::set<int> whole = replay_tensors(stated_updates(*algorithm, facts), facts);
+  if (norms.empty() && whole.empty()) {
+    const std::string why = "no step has a `grad_norm`, and no update could be replayed";
+    if (!facts.norms.contains(1) || !facts.norms.contains(2)) return CheckSummary::no_evidence(why);
+    if (findings.empty()) {
+      findings.add({.message = why + "\nrecord each weight's `master` and `grad` under one name"});
+    }
+  }
+  Rounding widest = facts.rounding_of("");
+  for (const auto& [weight, master] : facts.masters)
+    widest = std::max(widest, facts.rounding_of(weight));
+  CheckSummary summary{.basis = "tolerance",
+                       .note = limits_text(widest),
+                       .compared = compared_text({}, whole, norms)};
+  std::set<int> unseen = steps_that_update(facts.input.record);
+  std::erase_if(unseen, [&](int step) { return whole.contains(step); });
+  if (!unseen.empty()) {
+    summary.not_compared.push_back(
+        fmt::format("the update at {}: the trainer writes no `update` lines", steps_text(unseen)));
+  }
+  return summary;
+}
+
+CheckSummary judge_by_lines(const UpdateFacts& facts) {
+  const std::set<int> norms = check_norms(facts);
+  require_stated_settings(facts);
+  const SampledUpdates sampled = replay_samples(facts);
+  const std::set<int> whole = replay_tensors(sampled.captured, facts);
+
+  CheckSummary summary = CheckSummary::no_evidence("no update could be replayed");
+  if (!sampled.replayed_steps.empty()) {
+    const std::string samples =
+        fmt::format("samples of {} at {}", counted(std::ssize(sampled.replayed_weights), "weight"),
+                    steps_text(sampled.replayed_steps));
+    summary = {.basis = "tolerance",
+               .note = limits_text(sampled.widest),
+               .compared = compared_text({samples}, whole, norms)};
+  }
+  for (const auto& [reason, names] : sampled.left_out) {
+    summary.not_compared.push_back(fmt::format("the update of {}: {}", names_text(names), reason));
+    if (sampled.replayed_steps.empty()) summary.note = "not compared: " + reason;
+  }
+  if (sampled.clipped_by_unknown_norm) {
+    summary.not_compared.emplace_back(
+        "the factor of clipping, at steps that are not captured: they report no `grad_norm`");
+  }
+  if (sampled.loses_state) {
+    summary.not_compared.emplace_back(
+        "single values of the optimizer's state: its type loses small ones, so only most must fit");
+  }
+  if (!facts.stated.also_changed.empty()) {
+    summary.not_compared.push_back(fmt::format("what happens to {} between updates: `also_changed`",
+                                               join(facts.stated.also_changed, ", ")));
+  }
+  return summary;
 }
 
 }  // namespace
 
-CheckSummary check_update(const CheckInput& input) {
-  if (!input.spec.optimizer) return CheckSummary::no_evidence("the manifest has no `optimizer`");
-  const Optimizer adam(*input.spec.optimizer);
-  const Record& record = input.record;
-  const std::map<int, double> norms = gradient_norms(record);
-  if (norms.empty()) {
-    input.findings.add(
-        {.message = "the manifest has an `optimizer`, but the record has no `grad`"});
-    return {};
+UpdateFacts::UpdateFacts(const CheckInput& of_run)
+    : input(of_run),
+      stated(of_run.spec.optimizer.value_or(StatedOptimizer())),
+      captured(of_run.record.captured_steps()) {
+  Rounding rounding = Rounding::of_numerics(input.spec.exact);
+  int64_t longest = 0;
+  for (const auto& [key, tensor] : input.record.tensors) {
+    if (tensor.pieces.empty()) continue;
+    if (key.role == Role::kMaster) masters.emplace(key.name, &tensor);
+    if (key.role.source() == Role::kMaster) quantized.insert(key.name);
+    if (key.role != Role::kGrad || input.record.skipped.contains(key.step)) continue;
+    grads.emplace(key.name, &tensor);
+    norms[key.step] = std::hypot(norms[key.step], tensor.gap ? NAN : tensor.norm);
+    rounding.allow_grad(tensor.pieces[0].dtype);
+    longest = std::max(longest, tensor.count());
   }
-  const Rounding rounding = input.spec.exact ? kOfFloat64 : kOfFloat32;
-  const int64_t compared = check_norms(norms, rounding, input);
+  // PyTorch's CPU kernel adds a tensor's squares one after another, in a few fp32 lanes.
+  constexpr double kErrorOfEachTerm = 0x1p-32;
+  norm_rounding = std::max(rounding.of_grad,
+                           input.spec.exact ? 0 : kErrorOfEachTerm * static_cast<double>(longest));
+}
 
-  const std::vector<AdamStep> steps = replayable_steps(norms, adam, record);
-  int64_t updates = 0;
-  for (const auto& [key, first] : record.tensors) {
-    if (key.step != 1 || key.role != Role::kMaster || first.gap) continue;
-    Replay replay(adam, rounding, first);
-    updates = std::max(updates, check_weight(key.name, first, steps, replay, input));
+std::optional<double> UpdateFacts::reported(const std::string& metric, int step) const {
+  const auto readings = input.record.metrics.find(metric);
+  if (readings == input.record.metrics.end() || !readings->second.contains(step))
+    return std::nullopt;
+  return readings->second.at(step).value;
+}
+
+Rounding UpdateFacts::rounding_of(const std::string& name) const {
+  Rounding rounding = Rounding::of_numerics(input.spec.exact);
+  if (masters.contains(name)) rounding.allow_master(masters.at(name)->pieces[0].dtype);
+  if (grads.contains(name)) rounding.allow_grad(grads.at(name)->pieces[0].dtype);
+  return rounding;
+}
+
+bool UpdateFacts::is_also_changed(const std::string& name) const {
+  return std::any_of(
+      stated.also_changed.begin(), stated.also_changed.end(),
+      [&](const std::string& glob) { return fnmatch(glob.c_str(), name.c_str(), 0) == 0; });
+}
+
+// Such a checkpoint holds the working copy: 16 bits, or FP8 codes, which keep 3 of the mantissa.
+bool UpdateFacts::may_be_reloaded(const std::string& name, double saved, double master) const {
+  for (const Dtype dtype : {Dtype::kF32, Dtype::kBf16, Dtype::kF16}) {
+    if (master == round_via(saved, dtype)) return true;
   }
-  if (compared == 0 && updates == 0) {
-    const std::string why = "no step has a `grad_norm`, and no update could be replayed";
-    if (steps.empty()) return CheckSummary::no_evidence(why);
-    if (input.findings.empty())
-      input.findings.add(
-          {.message = why + "\nrecord each weight's `master` and `grad` under one name"});
-  }
-  return {.basis = "tolerance",
-          .note = fmt::format("the norm at {}, and {}", counted(compared, "step"),
-                              counted(updates, "update"))};
+  return quantized.contains(name) && masters.contains(name) &&
+         std::abs(master - saved) <= std::abs(saved) / 8 + masters.at(name)->largest / 1024;
+}
+
+CheckSummary check_update(const CheckInput& input) {
+  const std::vector<PhaseRecord>& phases = input.record.phases;
+  const bool has_lines = std::any_of(phases.begin(), phases.end(), [](const PhaseRecord& phase) {
+    return !phase.updates.empty();
+  });
+  if (has_lines) return judge_by_lines(UpdateFacts(input));
+  if (input.spec.optimizer) return judge_by_manifest(UpdateFacts(input));
+  return CheckSummary::no_evidence(
+      "the trainer writes no `update` lines, and the manifest has no `optimizer`");
 }
 
 }  // namespace fp8check

@@ -37,7 +37,8 @@ std::string update_with(const Json& fields) {
 TEST(Update, ReplaysAdamWOverConsecutiveCaptures) {
   const CheckResult result = adam_run().check("update");
   EXPECT_EQ(told(result), "pass");
-  EXPECT_EQ(result.note, "the norm at 3 steps, and 2 updates");
+  EXPECT_EQ(result.compared, "whole weights at steps 1-2; the gradient norm at steps 1-3");
+  EXPECT_THAT(result.not_compared, testing::ElementsAre(StartsWith("the update at step 3:")));
 }
 
 TEST(Update, FindsEachConstantThatIsNotTheRequestedOne) {
@@ -87,7 +88,7 @@ TEST(Update, NeedsAnOptimizerAndThenGradients) {
 TEST(Update, NeverPassesWithNothingCompared) {
   ToyRun run = adam_run();
   run.drop({{"role", "master"}});
-  EXPECT_EQ(run.check("update").note, "the norm at 3 steps, and 0 updates");
+  EXPECT_EQ(run.check("update").compared, "the gradient norm at steps 1-3");
   for (int step = 1; step <= 3; ++step)
     run.line(0, {{"type", "step"}, {"step", step}}).json["metrics"].erase("grad_norm");
   EXPECT_THAT(told(run.check("update")), HasSubstr("no update could be replayed"));
