@@ -1,9 +1,64 @@
 // `baseline`: the run agrees with the same case with its baseline keys reset.
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "harness/checks/compare/comparison.h"
 #include "harness/checks/compare/curves.h"
 #include "harness/checks/compare/reference_runs.h"
+#include "harness/checks/quantization/recipe.h"
 
 namespace fp8check {
+namespace {
+
+// Whether one amax is taken over all the tokens of a microbatch. The weights' scales tell the
+// recipe: one for the tensor, or one for each row or column.
+bool scales_span_a_microbatch(const Record& record, const RunSpec& spec) {
+  Recipe recipe(spec.recipe);
+  return std::any_of(record.tensors.begin(), record.tensors.end(), [&](const auto& entry) {
+    const auto& [key, tensor] = entry;
+    if (key.role != Role::kFp8 || tensor.pieces.empty() || tensor.shape.empty()) return false;
+    // A history that is updated once a step has the amax of the global batch.
+    if (recipe.of(key.name).is(Scaling::Kind::kDelayed) && record.quantizers.contains(key.name)) {
+      return std::ranges::any_of(
+          record.quantizers.at(key.name),
+          [](const QuantizerEntry& quantizer) { return quantizer.turn > 0; });
+    }
+    const Piece& piece = tensor.pieces[0];
+    return piece.tiles == TileGrid(piece.place.size, {0, 0}) ||
+           piece.tiles == TileGrid(piece.place.size, {1, 0});
+  });
+}
+
+// The runs part from equal weights, where the first activation or gradient is cast.
+void explain_microbatch_size(const FinishedRun& baseline, const CheckInput& input) {
+  constexpr const char* kWhy =
+      "each microbatch has its own amax, so its size changes the FP8 bytes of activations and "
+      "gradients\nkeep the microbatch's size in the baseline (with more data-parallel ranks, take "
+      "fewer "
+      "microbatches), or use scales for tiles";
+  const Findings& findings = input.findings;
+  if (!input.spec.exact || findings.empty()) return;
+  const FlowPlace& first = findings.first_place();
+  if (first.step != 1 || first.stage < Stage::kForward || first.stage > Stage::kMetrics ||
+      !(scales_span_a_microbatch(input.record, input.spec) ||
+        scales_span_a_microbatch(*baseline.record, baseline.spec))) {
+    return;
+  }
+  const std::optional<int> ours = input.record.microbatch_count(1);
+  const std::optional<int> theirs = baseline.record->microbatch_count(1);
+  if (!ours || !theirs) {
+    input.findings.explain_first(
+        fmt::format("if the two differ in the size of a microbatch, this is by design: {}", kWhy));
+  } else if (*ours != *theirs) {
+    input.findings.add({.step = 1,
+                        .message = fmt::format("the two differ by design: the global batch is cut "
+                                               "in {} here, and in {} in the baseline\n{}",
+                                               *ours, *theirs, kWhy)});
+  }
+}
+
+}  // namespace
 
 CheckSummary check_baseline(const CheckInput& input) {
   const FinishedRun* baseline = input.references.baseline;
@@ -19,9 +74,10 @@ CheckSummary check_baseline(const CheckInput& input) {
     comparison.evaluations(input.record.evaluations, evaluator->record->evaluations,
                            Unmatched::kFails);
   }
-  comparison.conclude(input.verdict.evidence);
+  CheckSummary summary = comparison.conclude(input.verdict.evidence);
+  explain_microbatch_size(*baseline, input);
   draw_beside("baseline", baseline->record->metrics, limits, input.verdict.evidence);
-  return {.basis = limits.basis(), .note = limits.description()};
+  return summary;
 }
 
 }  // namespace fp8check

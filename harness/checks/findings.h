@@ -47,8 +47,12 @@ class Findings {
   void add_for_metric(std::string name, int step, std::string message,
                       std::optional<int> rank = std::nullopt);
 
+  // Adds lines to the first failure's message.
+  void explain_first(const std::string& lines) { failures_.at(0).message += "\n" + lines; }
+
   bool empty() const { return failures_.empty(); }
   FlowPlace place_of(const TensorKey& key) const;
+  const FlowPlace& first_place() const { return places_.at(0); }
   // The first few.
   const std::vector<Failure>& failures() const { return failures_; }
   // Of the first failure that came with one; null if none did.

@@ -6,22 +6,41 @@
 namespace fp8check {
 namespace {
 
+// Of one phase, at these steps.
+Metrics metrics_at(const std::set<int>& steps, const PhaseRecord& phase) {
+  Metrics metrics = without_overflows(phase.metrics, phase.skipped);
+  for (auto& [name, readings] : metrics) {
+    std::erase_if(readings, [&](const auto& reading) { return !steps.contains(reading.first); });
+  }
+  return metrics;
+}
+
 // Absent where no step is repeated.
 std::optional<CheckSummary> compare_phases(const CheckInput& input) {
   const std::vector<PhaseRecord>& phases = input.record.phases;
-  std::optional<CheckSummary> answer;
-  for (size_t index = 1; index < phases.size(); ++index) {
-    const std::set<int>& earlier = phases[index - 1].steps;
-    const auto repeated = [&](int step) { return earlier.contains(step); };
-    if (std::none_of(phases[index].steps.begin(), phases[index].steps.end(), repeated)) continue;
-    // The phases may differ in layout.
-    const Limits limits = limits_across_runs(input.references.band, input);
-    Comparison comparison("earlier phase", limits, input.findings);
-    comparison.metrics(phases[index].metrics, phases[index - 1].metrics, Unmatched::kAllPass);
-    comparison.conclude(input.verdict.evidence);
-    answer = {.basis = limits.basis(), .note = "repeated steps against the earlier phase"};
+  std::optional<Limits> limits;
+  std::optional<Comparison> comparison;
+  for (auto later = phases.begin(); later != phases.end(); ++later) {
+    for (auto earlier = phases.begin(); earlier != later; ++earlier) {
+      std::set<int> repeated;
+      std::ranges::set_intersection(earlier->steps, later->steps,
+                                    std::inserter(repeated, repeated.end()));
+      if (repeated.empty()) continue;
+      // The phases may differ in layout.
+      if (!limits) limits = limits_across_runs(input.references.band, input);
+      if (!comparison) comparison.emplace("earlier phase", *limits, input.findings);
+      comparison->metrics(metrics_at(repeated, *later), metrics_at(repeated, *earlier),
+                          Unmatched::kAllPass);
+    }
   }
-  return answer;
+  if (!comparison) return std::nullopt;
+  CheckSummary summary = comparison->conclude(input.verdict.evidence);
+  summary.note = "repeated steps against the earlier phase";
+  if (!input.record.tensors.empty()) {
+    summary.not_compared.emplace_back(
+        "the tensors of repeated steps: only the later phase's are kept");
+  }
+  return summary;
 }
 
 }  // namespace
@@ -35,9 +54,10 @@ CheckSummary check_twin(const CheckInput& input) {
   const Limits limits = Limits::bitwise(input.spec.tolerance);
   Comparison comparison("twin", limits, input.findings);
   comparison.records(input.record, *twin->record);
-  comparison.conclude(input.verdict.evidence);
-  return {.basis = "bitwise",
-          .note = input.record.from_reader ? "to the digits that were logged" : ""};
+  CheckSummary summary = comparison.conclude(input.verdict.evidence);
+  summary.note = input.record.from_reader ? "to the digits that were logged" : "";
+  if (repeated) summary.compared += "; against the earlier phase, " + repeated->compared;
+  return summary;
 }
 
 }  // namespace fp8check

@@ -104,9 +104,9 @@ class RankReader {
     if (own_.errors.size() < kMostErrors) own_.errors.push_back(std::move(error));
   }
 
-  // A trainer that gives up half way has failed.
+  // A trainer that gives up half way has failed, unless the limit that it met is ours.
   void read_unsupported(const Fields& line) {
-    if (own_.steps.empty()) {
+    if (own_.steps.empty() || (line.has("limit") && line.is_on("limit"))) {
       own_.unsupported = clipped(line.text("reason"));
     } else {
       keep({own_.steps.back() + 1, clipped(line.text("reason"))});
@@ -118,6 +118,14 @@ class RankReader {
     if (own_.ended) line.refuse("a step follows the `end` line");
     if (own_.steps.empty() || own_.steps.back() != step) own_.steps.push_back(step);
     if (line.has("skipped") && line.is_on("skipped")) own_.skipped.insert(step);
+    if (line.has("microbatches")) {
+      const auto count = static_cast<int>(line.integer("microbatches", 1));
+      if (record_.microbatches.emplace(step, count).first->second != count) {
+        line.refuse(fmt::format("step {} has {} `microbatches` here, and {} in an earlier line",
+                                step, count, record_.microbatches.at(step)),
+                    "count those of the global batch, over all data-parallel ranks");
+      }
+    }
     read_metrics(line, step, own_.metrics);
   }
 

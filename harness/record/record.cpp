@@ -31,13 +31,17 @@ Description Record::describe(const TensorKey& key) const {
   return description;
 }
 
+bool Record::overflowed(const TensorKey& key) const {
+  return skipped.contains(key.step) && describe(key).stage == Stage::kBackward;
+}
+
 bool Record::excuses_non_finite(const TensorKey& key, const Tensor& tensor) const {
   const Description& description = tensor.description;
   if (key.role == Role::kInitial) return true;  // it may never have been written
-  if (description.kind == TensorKind::kBuffer || description.kind == TensorKind::kInput) {
-    return !std::isnan(tensor.largest);  // a mask holds infinities
-  }
-  return description.stage == Stage::kBackward && skipped.contains(key.step);
+  // A mask holds infinities, and a buffer may hold NaN for "not yet set".
+  if (description.kind == TensorKind::kBuffer) return true;
+  if (description.kind == TensorKind::kInput) return !std::isnan(tensor.largest);
+  return overflowed(key);
 }
 
 std::set<int> Record::captured_steps() const {
@@ -50,10 +54,26 @@ std::set<int> Record::captured_steps() const {
   return steps;
 }
 
+std::optional<int> Record::microbatch_count(int step) const {
+  if (microbatches.contains(step)) return microbatches.at(step);
+  int count = 0;
+  for (auto at = tensors.lower_bound({step}); at != tensors.end() && at->first.step == step; ++at) {
+    if (at->first.role.traits().presence == Presence::kOwnRun) continue;  // numbered in its own way
+    count = std::max(count, at->first.microbatch + 1);
+  }
+  return count > 0 ? std::optional(count) : std::nullopt;
+}
+
 int Record::first_update() const {
   int step = 1;
   while (skipped.contains(step)) ++step;
   return step;
+}
+
+int Record::first_other_skip(const Record& other) const {
+  std::vector<int> steps;
+  std::ranges::set_symmetric_difference(skipped, other.skipped, std::back_inserter(steps));
+  return steps.empty() ? INT32_MAX : steps.front();
 }
 
 void Record::append(Record later) {
@@ -80,6 +100,8 @@ void Record::append(Record later) {
     });
   }
   statistics.insert(statistics.end(), later.statistics.begin(), later.statistics.end());
+  later.microbatches.merge(microbatches);
+  microbatches = std::move(later.microbatches);
   modules.merge(later.modules);
   order.merge(later.order);
   environment.update(later.environment);

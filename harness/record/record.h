@@ -88,6 +88,7 @@ struct Record {
   Metrics metrics;
   Metrics evaluations;
   std::set<int> skipped;
+  std::map<int, int> microbatches;  // in the global batch, by step, where a line states them
   std::map<TensorKey, Tensor> tensors;
   std::map<std::string, QuantizerEntries> quantizers;
   std::vector<StatedStatistics> statistics;
@@ -104,11 +105,17 @@ struct Record {
   const Tensor* master_after(int step, const std::string& name) const;
   // Also of a quantizer, and of a tensor that the record lacks.
   Description describe(const TensorKey& key) const;
+  // Whether it belongs to the backward pass of a skipped step.
+  bool overflowed(const TensorKey& key) const;
   // Whether a correct trainer may record an infinity or NaN in this tensor.
   bool excuses_non_finite(const TensorKey& key, const Tensor& tensor) const;
   std::set<int> captured_steps() const;
+  // In that step's global batch: as stated, or else as many as its tensors show.
+  std::optional<int> microbatch_count(int step) const;
   // The first step that was not skipped: up to it, the weights are the first ones.
   int first_update() const;
+  // The first step that only one of the two skipped; INT32_MAX if there is none.
+  int first_other_skip(const Record& other) const;
   // Adds the phases of `later`, and pools their metrics.
   void append(Record later);
 };

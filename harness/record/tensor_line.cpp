@@ -72,7 +72,7 @@ StoredScales scales_named(const Fields& line, const char* field, const StoredArr
 
 const uint8_t* rows_named(const Fields& line, const StoredArrays& arrays, const Region& place) {
   const StoredArray& array = array_named(line, "rows", arrays);
-  const int64_t rows = place.size.empty() ? 1 : product(place.size) / place.size.back();
+  const int64_t rows = product(place.size) / (place.size.size() < 2 ? 1 : place.size.back());
   if (array.dtype != Dtype::kI64 || array.shape != Extents{rows, 2}) {
     line.refuse(fmt::format("`rows` is {} {}, but the piece needs I64 [{}, 2]",
                             name_of(array.dtype), extents_text(array.shape), rows),

@@ -13,6 +13,9 @@ namespace fp8check {
 
 // Weights that share the optimizer's settings.
 struct OptimizerGroup {
+  // They have no gradient in this step.
+  bool is_frozen() const { return algorithm == "frozen"; }
+
   std::string algorithm;
   std::map<std::string, double> settings;  // `lr`, `beta1` and so on; a switch is 0 or 1
   std::optional<int64_t> count;            // of updates before this one

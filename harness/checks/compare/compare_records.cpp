@@ -14,18 +14,25 @@ namespace {
 // Amaxes and statistics are fp32 numbers, which float64 noise can move by an ulp.
 constexpr double kSingleLimit = 1e-6;
 
-// Whether a layout or an option may decide if this role is recorded.
-bool is_optional(const TensorKey& key, const Tensor& tensor, const Record& record) {
-  const Description& description = tensor.description;
-  return key.role.traits().presence >= Presence::kEither || description.per_microbatch ||
-         (description.kind == TensorKind::kState && key.step <= record.first_update()) ||
-         (description.stage == Stage::kBackward && record.skipped.contains(key.step));
+// Whether the run that lacks this tensor is at fault. `ours` is the side that has it.
+bool must_be_matched(const TensorKey& key, const Tensor& tensor, const Record& record, bool ours) {
+  const Presence presence = key.role.traits().presence;
+  if (tensor.description.kind == TensorKind::kState && key.step <= record.first_update())
+    return false;
+  return presence == Presence::kBoth || (presence == Presence::kIfTheirs && !ours);
+}
+
+// The weight after a step may stand as the next step's master.
+const Tensor* counterpart(const TensorKey& key, const Record& record) {
+  return key.role == Role::kUpdated ? record.master_after(key.step, key.name)
+                                    : record.whole_tensor(key);
 }
 
 std::map<TensorKey, QuantizerEntry> largest_amaxes(const Record& record) {
   std::map<TensorKey, QuantizerEntry> largest;
   for (const auto& [name, entries] : record.quantizers) {
     for (const QuantizerEntry& entry : entries) {
+      if (record.overflowed({entry.step, name, Role::kAmax})) continue;
       QuantizerEntry& known =
           largest.try_emplace({entry.step, name, Role::kAmax}, entry).first->second;
       if (entry.amax > known.amax) known = entry;
@@ -34,81 +41,72 @@ std::map<TensorKey, QuantizerEntry> largest_amaxes(const Record& record) {
   return largest;
 }
 
-// The gradient norm of a skipped step says only that something overflowed.
-Metrics without_overflows(const Record& record) {
-  Metrics metrics = record.metrics;
-  if (const auto norms = metrics.find("grad_norm"); norms != metrics.end()) {
-    for (const int step : record.skipped) norms->second.erase(step);
-  }
-  return metrics;
-}
-
-// How many microbatches a transient tensor was recorded in.
-auto microbatch_count(const Record& record, TensorKey key) {
-  key.microbatch = -1;
-  const auto first = record.tensors.lower_bound(key);
-  key.microbatch = INT32_MAX;
-  return std::distance(first, record.tensors.lower_bound(key));
-}
-
 }  // namespace
 
-void Comparison::records(const Record& ours, const Record& theirs) {
-  metrics(without_overflows(ours), without_overflows(theirs), Unmatched::kFails);
-  evaluations(ours.evaluations, theirs.evaluations, Unmatched::kAllPass);
-  tensors(ours, theirs);
-}
-
 void Comparison::tensors(const Record& ours, const Record& theirs) {
-  pieces(ours, theirs);
-  if (!limits_.is_strict()) return updates(ours, theirs);
-  if (!limits_.ignores(Role::kAmax)) quantizers(ours, theirs);
+  first_update_ = theirs.first_update();
+  // One side may have captured more steps; `replicas` sees that each has those it was asked for.
+  const std::set<int> our_steps = ours.captured_steps();
+  const std::set<int> their_steps = theirs.captured_steps();
+  for (const int step : our_steps.empty() ? their_steps : our_steps) {
+    if (our_steps.empty() || their_steps.empty() || their_steps.contains(step))
+      captured_by_both_.insert(step);
+  }
+  const RoleSizes sizes = largest_by_role(theirs);
+  pieces(ours, theirs, sizes);
+  token_tensors(ours, theirs, sizes);
+  optimizers(ours, theirs);
+  if (!limits_.is_strict()) standstills(ours, theirs);
+  quantizers(ours, theirs);
   statistics(ours, theirs);
 }
 
-void Comparison::pieces(const Record& ours, const Record& theirs) {
-  const std::set<int> our_steps = ours.captured_steps();
-  const std::set<int> their_steps = theirs.captured_steps();
-  // One side may have captured more steps; `replicas` sees that each has those it was asked for.
-  const auto must_match = [&](const TensorKey& key, const Tensor& tensor,
-                              const std::set<int>& other_steps) {
-    return !is_optional(key, tensor, ours) && !limits_.ignores(key.role) &&
-           (other_steps.empty() || other_steps.contains(key.step));
+bool Comparison::is_comparable(const TensorKey& key, const Record& ours, const Record& theirs) {
+  if (key.role.traits().presence == Presence::kOwnRun || key.step >= parted_at_ ||
+      ours.overflowed(key) || theirs.overflowed(key) ||
+      (!captured_by_both_.contains(key.step) && key.role != Role::kInput)) {
+    return false;
+  }
+  if (limits_.ignores(key.role))
+    leave_out_unlimited(fmt::format("`{}`", key.role), key.role.name(), "");
+  return !limits_.ignores(key.role);
+}
+
+void Comparison::pieces(const Record& ours, const Record& theirs, const RoleSizes& sizes) {
+  const auto unmatched = [&](const TensorKey& key, const Tensor& tensor, bool is_ours) {
+    if (must_be_matched(key, tensor, theirs, is_ours)) return one_sided(key, is_ours);
+    // `replicas` holds a working copy to its master.
+    if (key.role != Role::kParam) leave_out_one_sided(key.role, is_ours);
   };
   for (const auto& [key, own] : ours.tensors) {
-    if (key.role.traits().presence == Presence::kIfTheirs) continue;
-    if (key.role == Role::kUpdated && theirs.master_after(key.step, key.name) != nullptr) continue;
-    if (!theirs.tensors.contains(key) && must_match(key, own, their_steps)) one_sided(key, true);
+    if (own.description.per_microbatch || !is_comparable(key, ours, theirs)) continue;
+    if (!theirs.tensors.contains(key) && counterpart(key, theirs) == nullptr)
+      unmatched(key, own, true);
   }
-  const RoleSizes sizes = largest_by_role(theirs);
   for (const auto& [key, other] : theirs.tensors) {
-    const Tensor* own =
-        key.role == Role::kUpdated ? ours.master_after(key.step, key.name) : ours.whole_tensor(key);
-    if (own == nullptr && must_match(key, other, our_steps)) one_sided(key, false);
-    if (own == nullptr || other.gap || limits_.ignores(key.role)) continue;
-    if (key.role.traits().presence == Presence::kOwnRun) continue;
-    if (other.description.local && !limits_.is_bitwise()) continue;
-    if (other.description.stage == Stage::kBackward && theirs.skipped.contains(key.step)) continue;
-    if (other.description.per_microbatch &&
-        (own->shape != other.shape ||
-         microbatch_count(ours, key) != microbatch_count(theirs, key))) {
-      continue;
-    }
-    if (own->shape != other.shape) {
+    if (other.description.per_microbatch || !is_comparable(key, ours, theirs)) continue;
+    const Tensor* own = counterpart(key, ours);
+    if (own == nullptr) unmatched(key, other, false);
+    if (own == nullptr || other.gap) continue;
+    if ((own->description.local || other.description.local) && !limits_.is_bitwise()) {
+      leave_out("`local` buffers", "each rank has its own");
+    } else if (own->shape != other.shape) {
       findings_.add(key, std::nullopt,
                     fmt::format("the shape is {}, and {} in the {}", extents_text(own->shape),
                                 extents_text(other.shape), other_));
-    } else if (other.holds_fp8() && !other.description.per_microbatch) {
-      if (limits_.is_strict()) codes(key, *own, other);
-    } else {
+    } else if (!other.holds_fp8()) {
       values(key, *own, other, size_of(largest_finite(other), sizes.at({key.step, key.role})));
+    } else if (limits_.is_strict()) {
+      codes(key, *own, other);
+    } else {
+      leave_out(fmt::format("`{}`", key.role), kOnlyInExact);
     }
   }
 }
 
 void Comparison::values(const TensorKey& key, const Tensor& ours, const Tensor& theirs,
                         double size) {
-  const std::optional<Limit> limit = limits_.for_tensor(key.role, key.step);
+  const std::optional<Limit> limit = limit_for(key);
   if (!limit) return;
   const double share = limit->share();
   const ValueDifference found = value_difference(ours, theirs, share * size + limit->absolute);
@@ -124,13 +122,12 @@ void Comparison::values(const TensorKey& key, const Tensor& ours, const Tensor& 
   if (const double ratio = ours.norm / theirs.norm; std::abs(ratio - 1) > 0.01) {
     message += fmt::format("\nthe norm is {:.3g} times the {}'s", ratio, other_);
   }
-  if (key.step == 1 && key.role == Role::kMaster)
-    message += "\ninitial weights must not depend on the layout";
-  findings_.add(key, TensorReader(ours).rank_at(found.at), with_hint(message));
+  findings_.add(key, TensorReader(ours).rank_at(found.at), with_hint(key, message));
 }
 
 void Comparison::distance(const TensorKey& key, const Tensor& ours, const Tensor& theirs) {
-  const std::optional<double> allowed = limits_.for_distance(key.name, key.role, key.step);
+  if (key.role != Role::kGrad || key.step != first_update_) return;
+  const std::optional<double> allowed = limits_.for_first_gradient_distance(key.name);
   if (!allowed) return;
   const double found = distance_between(ours, theirs);
   if (found <= *allowed) return;
@@ -177,19 +174,26 @@ void Comparison::codes(const TensorKey& key, const Tensor& ours, const Tensor& t
 }
 
 // A band cannot tell a small update from none, but no noise leaves every bit of a piece as it was.
-void Comparison::updates(const Record& ours, const Record& theirs) {
+void Comparison::standstills(const Record& ours, const Record& theirs) {
   constexpr int64_t kFewestElements = 8;
-  const std::set<int> steps = ours.captured_steps();
-  if (steps.size() < 2 || limits_.ignores(Role::kMaster)) return;
-  for (const auto& [key, last] : ours.tensors) {
-    if (key.role != Role::kMaster || key.step != *steps.rbegin() || last.gap) continue;
-    const TensorKey start{*steps.begin(), key.name, key.role};
+  if (captured_by_both_.empty()) return;
+  const int first_step = *captured_by_both_.begin();
+  for (const auto& [key, tensor] : ours.tensors) {
+    const bool is_weight = key.role == Role::kMaster;
+    if ((!is_weight && key.role != Role::kBuffer) || key.step != *captured_by_both_.rbegin() ||
+        tensor.description.local || !is_comparable(key, ours, theirs)) {
+      continue;
+    }
+    const TensorKey start{first_step, key.name, key.role};
+    const TensorKey updated = key.in_role(Role::kUpdated);
+    const TensorKey& end = is_weight && ours.tensors.contains(updated) ? updated : key;
     const std::array others{ours.whole_tensor(start), theirs.whole_tensor(start),
-                            theirs.whole_tensor(key)};
-    const auto unfit = [&shape = last.shape](const Tensor* other) {
+                            counterpart(end, theirs), ours.whole_tensor(end)};
+    const auto unfit = [&shape = tensor.shape](const Tensor* other) {
       return other == nullptr || other->shape != shape;
     };
     if (std::any_of(others.begin(), others.end(), unfit)) continue;
+    const Tensor& last = *others[3];
     for (const size_t index : last.distinct) {
       const Piece& piece = last.pieces[index];
       if (piece.place.count < kFewestElements ||
@@ -199,15 +203,19 @@ void Comparison::updates(const Record& ours, const Record& theirs) {
       if (moved < piece.place.count * 9 / 10) continue;
       findings_.add(
           key, piece.rank,
-          fmt::format("this piece of the weight was never updated\nnone of its {} values changed "
+          fmt::format("this piece of the {} was never updated\nnone of its {} values changed "
                       "since step {}, where {} of the {}'s did",
-                      with_commas(piece.place.count), start.step, with_commas(moved), other_));
+                      is_weight ? "weight" : "buffer", with_commas(piece.place.count), start.step,
+                      with_commas(moved), other_));
       break;
     }
   }
 }
 
 void Comparison::quantizers(const Record& ours, const Record& theirs) {
+  if (ours.quantizers.empty() && theirs.quantizers.empty()) return;
+  if (!limits_.is_strict() || limits_.ignores(Role::kAmax))
+    return leave_out_unlimited("`amax`", "amax", kOnlyInExact);
   const std::map<TensorKey, QuantizerEntry> our_amaxes = largest_amaxes(ours);
   const std::map<TensorKey, QuantizerEntry> their_amaxes = largest_amaxes(theirs);
   for (const auto& [key, own] : our_amaxes) {
@@ -219,7 +227,7 @@ void Comparison::quantizers(const Record& ours, const Record& theirs) {
       one_sided(key, false);
       continue;
     }
-    const Limit stated = limits_.for_tensor(Role::kAmax, key.step).value_or(Limit{});
+    const Limit stated = limits_.for_tensor(Role::kAmax, true).value_or(Limit{});
     const double limit = limits_.is_bitwise() ? 0 : std::max(kSingleLimit, stated.of_value);
     const float amax = own->second.amax;
     const double error =
@@ -233,25 +241,58 @@ void Comparison::quantizers(const Record& ours, const Record& theirs) {
 }
 
 void Comparison::statistics(const Record& ours, const Record& theirs) {
-  std::map<TensorKey, std::map<std::string, double>> their_values;
-  for (const StatedStatistics& line : theirs.statistics) {
-    their_values[line.tensor].insert(line.values.begin(), line.values.end());
-  }
-  for (const StatedStatistics& line : ours.statistics) {
-    if (line.tensor.role.traits().presence == Presence::kOwnRun) continue;
-    const std::map<std::string, double>& other = their_values[line.tensor];
-    for (const auto& [name, value] : line.values) {
-      // These hang on elements that are 0 but for noise, or on a sum that may cancel.
-      const bool noisy = name.starts_with("underflows") || name.ends_with("dynamic_range") ||
-                         name.starts_with("scale_inv_min") || name == "mean";
-      if (!other.contains(name) || limits_.ignores(name) || (noisy && !limits_.is_bitwise()))
+  // Those of what a trainer holds in its own way may be of any group of ranks.
+  const auto values_of = [&](const Record& record) {
+    std::map<TensorKey, std::pair<int, std::map<std::string, double>>> values;
+    for (const StatedStatistics& line : record.statistics) {
+      if (line.tensor.role.traits().presence == Presence::kOwnRun || record.overflowed(line.tensor))
         continue;
-      const double allowed = limits_.is_bitwise() ? 0 : kSingleLimit * std::abs(other.at(name));
-      if (std::abs(value - other.at(name)) <= allowed) continue;
-      findings_.add(line.tensor, line.rank,
-                    fmt::format("the statistic {} is {}, and {} in the {}", name, value,
-                                other.at(name), other_));
-      break;
+      auto& known = values.try_emplace(line.tensor, line.rank, line.values).first->second;
+      known.second.insert(line.values.begin(), line.values.end());
+    }
+    return values;
+  };
+  const auto our_values = values_of(ours);
+  const auto their_values = values_of(theirs);
+  for (const auto& [key, other] : their_values) {
+    if (our_values.contains(key) || key.step >= parted_at_ || limits_.ignores(key.role)) continue;
+    findings_.add(key, std::nullopt,
+                  fmt::format("the statistics are missing, but the {} has them", other_));
+  }
+  if (our_values.empty()) return;
+  if (!limits_.is_strict()) return leave_out("statistics", kOnlyInExact);
+  for (const auto& [key, own] : our_values) {
+    const auto other = their_values.find(key);
+    if (other == their_values.end()) {
+      leave_out("some statistics", fmt::format("the {} has none", other_));
+    } else {
+      statistic_values(key, own.first, own.second, other->second.second);
+    }
+  }
+}
+
+void Comparison::statistic_values(const TensorKey& key, int rank,
+                                  const std::map<std::string, double>& ours,
+                                  const std::map<std::string, double>& theirs) {
+  for (const auto& [name, value] : theirs) {
+    if (!ours.contains(name)) leave_out("some " + name, fmt::format("only the {} has it", other_));
+  }
+  for (const auto& [name, value] : ours) {
+    const bool noisy = name.starts_with("underflows") || name.ends_with("dynamic_range") ||
+                       name.starts_with("scale_inv_min") || name == "mean";
+    if (limits_.ignores(name)) {
+      leave_out_unlimited(name, name, "");
+    } else if (!theirs.contains(name)) {
+      leave_out("some " + name, fmt::format("the {} has none", other_));
+    } else if (noisy && !limits_.is_bitwise()) {
+      leave_out(name, "they hang on values that are 0 but for noise");
+    } else {
+      statistic_steps_.insert(key.step);
+      const double allowed = limits_.is_bitwise() ? 0 : kSingleLimit * std::abs(theirs.at(name));
+      if (std::abs(value - theirs.at(name)) <= allowed) continue;
+      return findings_.add(key, rank,
+                           fmt::format("the statistic {} is {}, and {} in the {}", name, value,
+                                       theirs.at(name), other_));
     }
   }
 }

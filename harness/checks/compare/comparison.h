@@ -4,10 +4,12 @@
 
 #include <string>
 
+#include "harness/checks/check.h"
+#include "harness/checks/compare/difference.h"
 #include "harness/checks/compare/divergence.h"
 #include "harness/checks/compare/limits.h"
 #include "harness/checks/compare/summary.h"
-#include "harness/checks/findings.h"
+#include "harness/checks/compare/token_rows.h"
 
 namespace fp8check {
 
@@ -18,6 +20,8 @@ enum class Unmatched {
   kAllPass,
 };
 
+constexpr const char* kOnlyInExact = "only `exact` and twins compare that";
+
 class Comparison {
  public:
   // `other` names that side in messages: "baseline".
@@ -26,7 +30,7 @@ class Comparison {
 
   void metrics(const Metrics& ours, const Metrics& theirs, Unmatched unmatched);
   void evaluations(const Metrics& ours, const Metrics& theirs, Unmatched unmatched);
-  // With their amaxes and statistics.
+  // With their amaxes and statistics, and the optimizer's settings.
   void tensors(const Record& ours, const Record& theirs);
   // All of the above. Evaluations count only where both have them: a baseline may have none.
   void records(const Record& ours, const Record& theirs);
@@ -35,29 +39,67 @@ class Comparison {
 
   int64_t compared() const { return compared_; }
   // Fails a comparison that compared nothing; after any failure, draws the map of divergence.
-  void conclude(Json& evidence);
+  CheckSummary conclude(Json& evidence);
 
  private:
+  // comparison.cpp
   void series(const std::string& label, const Readings& ours, const Readings& theirs,
               const Limit& limit);
+  void named_series(const std::string& prefix, const Metrics& ours, const Metrics& theirs,
+                    Unmatched unmatched,
+                    std::optional<Limit> (Limits::*limit_of)(const std::string&) const);
   void summary(const TensorKey& key, const TensorSummary& ours, const TensorSummary& theirs,
                double size);
-  void pieces(const Record& ours, const Record& theirs);
+  // Absent for a tensor that is not compared, which the summary then says.
+  std::optional<Limit> limit_for(const TensorKey& key);
+  void one_sided(const TensorKey& key, bool ours);
+  void leave_out(const std::string& what, const std::string& why) { left_out_[why].insert(what); }
+  void leave_out_one_sided(const Role& role, bool ours);
+  void leave_out_unlimited(const std::string& what, const std::string& name, const char* otherwise);
+  void plot(const TensorKey& key, double error, double limit);
+  std::string with_hint(const std::string& message) const;
+  std::string with_hint(const TensorKey& key, const std::string& message) const;
+  std::string compared_text() const;
+
+  // compare_records.cpp
+  bool is_comparable(const TensorKey& key, const Record& ours, const Record& theirs);
+  void pieces(const Record& ours, const Record& theirs, const RoleSizes& sizes);
   void values(const TensorKey& key, const Tensor& ours, const Tensor& theirs, double size);
   void distance(const TensorKey& key, const Tensor& ours, const Tensor& theirs);
   void codes(const TensorKey& key, const Tensor& ours, const Tensor& theirs);
-  void updates(const Record& ours, const Record& theirs);
+  void standstills(const Record& ours, const Record& theirs);
   void quantizers(const Record& ours, const Record& theirs);
   void statistics(const Record& ours, const Record& theirs);
-  void one_sided(const TensorKey& key, bool ours);
-  void plot(const TensorKey& key, double error, double limit);
-  std::string with_hint(const std::string& message) const;
+  void statistic_values(const TensorKey& key, int rank, const std::map<std::string, double>& ours,
+                        const std::map<std::string, double>& theirs);
+
+  // compare_tokens.cpp
+  void token_tensors(const Record& ours, const Record& theirs, const RoleSizes& sizes);
+  void token_rows(TensorKey key, const TokenRows& ours, const TokenRows& theirs, double factor,
+                  double size);
+  // Whether the rows that both have are still to be compared.
+  bool unmatched_rows(const TensorKey& key, const TokenRows& ours, const TokenRows& theirs,
+                      const RowDifference& found);
+
+  // compare_optimizers.cpp
+  void skips(const Record& ours, const Record& theirs);
+  void optimizers(const Record& ours, const Record& theirs);
 
   std::string other_;
   const Limits& limits_;
   Findings& findings_;
+  int first_update_ = 1;
+  int parted_at_ = INT32_MAX;  // where loss scaling skipped the update of only one side
+  std::set<int> captured_by_both_;
   int64_t compared_ = 0;
   DivergenceMap divergence_;
+
+  // What was compared, and at which steps.
+  std::map<std::string, std::set<int>> metric_steps_;
+  std::map<Role, std::set<int>> role_steps_;
+  std::set<int> statistic_steps_;
+  std::set<int> setting_steps_;
+  std::map<std::string, std::set<std::string>> left_out_;  // by the reason
 };
 
 }  // namespace fp8check

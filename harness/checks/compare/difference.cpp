@@ -19,7 +19,7 @@ void for_each_value_pair(const Tensor& ours, const Tensor& theirs, Visit visit) 
     our_reader.values(global, length, a.data());
     their_reader.values(global, length, b.data());
     for (int64_t i = 0; i < length && !std::isfinite(theirs.largest); ++i) {
-      if (std::isinf(a[i]) && a[i] == b[i]) a[i] = b[i] = 0;
+      if (!std::isfinite(a[i]) && same_number(a[i], b[i])) a[i] = b[i] = 0;
     }
     visit(global, length, a, b);
   });
@@ -114,7 +114,7 @@ int64_t count_changed(const Tensor& before, const Tensor& after, const Region& r
     if (changed >= enough) return;
     earlier.values(part.global, part.length, a.data());
     later.values(part.global, part.length, b.data());
-    for (int64_t i = 0; i < part.length; ++i) changed += a[i] != b[i] ? 1 : 0;
+    for (int64_t i = 0; i < part.length; ++i) changed += same_number(a[i], b[i]) ? 0 : 1;
   });
   return changed;
 }

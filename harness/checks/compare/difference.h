@@ -17,7 +17,7 @@ struct ValueDifference {
   double theirs = 0;
 };
 
-// Equal infinities do not differ.
+// Equal infinities, or two NaNs, do not differ.
 ValueDifference value_difference(const Tensor& ours, const Tensor& theirs, double allowed);
 
 // The largest magnitude that is neither infinite nor NaN.

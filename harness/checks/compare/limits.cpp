@@ -18,6 +18,11 @@ std::string limit_text(const std::string& name, const Limit& limit) {
 
 }  // namespace
 
+bool has_noise_band(const Role& role) {
+  return role == Role::kMaster || role == Role::kGrad || role == Role::kActivation ||
+         role == Role::kGradient;
+}
+
 bool NoiseBand::moved() const {
   const auto positive = [](const auto& entry) { return entry.second > 0; };
   return std::any_of(metrics.begin(), metrics.end(), positive) ||
@@ -46,13 +51,17 @@ Limits Limits::native(Tolerances tolerances, const NoiseBand* band) {
   return limits;
 }
 
+std::optional<Limit> Limits::stated(const std::string& name) const {
+  const auto own = tolerances_.stated.find(metric_name(name));
+  return own != tolerances_.stated.end() ? std::optional(own->second) : std::nullopt;
+}
+
 std::optional<Limit> Limits::limit_of(const std::string& name,
                                       std::map<std::string, double> NoiseBand::*noise,
                                       bool usual) const {
-  const std::map<std::string, Limit>& stated = tolerances_.stated;
-  if (const auto own = stated.find(metric_name(name)); own != stated.end()) return own->second;
-  if (ignores(name) || ignores("default") || !usual) return std::nullopt;
-  if (stated.contains("default")) return stated.at("default");
+  if (const std::optional<Limit> own = stated(name)) return own;
+  if (ignores(name) || ignores_by_default() || !usual) return std::nullopt;
+  if (const std::optional<Limit> others = stated("default")) return others;
   if (is_strict()) return Limit{.of_largest = is_bitwise() ? 0 : kExactLimit};
   if (!band_) return Limit{};
   const std::map<std::string, double>& measured = *band_.*noise;
@@ -64,17 +73,21 @@ std::optional<Limit> Limits::for_metric(const std::string& name) const {
   return limit_of(name, &NoiseBand::metrics, true);
 }
 
-// After the first update, rounding noise in `native` grows too unevenly for a band on tensors.
-std::optional<Limit> Limits::for_tensor(const Role& role, int step) const {
-  return limit_of(role.name(), &NoiseBand::roles,
-                  is_strict() || (step == 1 && (role == Role::kGrad || role == Role::kMaster)));
+std::optional<Limit> Limits::for_evaluation(const std::string& name) const {
+  const std::optional<Limit> of_steps = for_metric(name);
+  const std::optional<Limit> own = limit_of(name, &NoiseBand::evaluations, true);
+  return !of_steps || (own && own->share() > of_steps->share()) ? own : of_steps;
 }
 
-std::optional<double> Limits::for_distance(const std::string& name, const Role& role,
-                                           int step) const {
-  if (role != Role::kGrad || step != 1 || !band_ || !band_->distances.contains(name) ||
-      tolerances_.stated.contains("grad"))
-    return std::nullopt;
+std::optional<Limit> Limits::for_tensor(const Role& role, bool is_first) const {
+  // No rounding touches an input.
+  if (role == Role::kInput && !ignores(role)) return stated(role.name()).value_or(Limit{});
+  return limit_of(role.name(), &NoiseBand::roles,
+                  is_strict() || (is_first && has_noise_band(role)));
+}
+
+std::optional<double> Limits::for_first_gradient_distance(const std::string& name) const {
+  if (!band_ || !band_->distances.contains(name) || stated("grad")) return std::nullopt;
   return kBandFactor * band_->distances.at(name);
 }
 
@@ -86,9 +99,9 @@ std::string Limits::description() const {
     parts.emplace_back("all else 1e-9");
     return "FP8 weights and scales bit for bit; " + join(parts, ", ");
   }
-  const std::string stated = parts.empty() ? "" : "stated: " + join(parts, ", ");
-  if (tolerances_.covers_all()) return stated;
-  const std::string before = stated.empty() ? "" : stated + "; all else ";
+  const std::string own = parts.empty() ? "" : "stated: " + join(parts, ", ");
+  if (tolerances_.covers_all()) return own;
+  const std::string before = own.empty() ? "" : own + "; all else ";
   if (!band_) return before + "must be equal";
   if (!hint_.empty()) return before + "1e-5; " + hint_;
   parts.clear();
@@ -96,7 +109,7 @@ std::string Limits::description() const {
     const auto limit = for_metric(name);
     if (limit && !tolerances_.stated.contains(name)) parts.push_back(limit_text(name, *limit));
   }
-  if (const auto limit = for_tensor(Role::kGrad, 1);
+  if (const auto limit = for_tensor(Role::kGrad, true);
       limit && !tolerances_.stated.contains("grad")) {
     parts.push_back(limit_text("step-1 grad", *limit));
   }

@@ -20,14 +20,20 @@ constexpr double kNarrowestBand = 1e-5;
 // value.
 struct NoiseBand {
   std::map<std::string, double> metrics;  // pooled over steps
-  std::map<std::string, double> roles;    // at step 1, pooled over tensors
-  // The L2 distance of each step-1 gradient, absolute. It is steadier than the largest difference,
+  std::map<std::string, double> roles;    // before the first update, pooled over tensors
+  // The L2 distance of each first gradient, absolute. It is steadier than the largest difference,
   // so it gives a narrower band. Goldens do not keep it.
   std::map<std::string, double> distances;
+
+  std::map<std::string, double> evaluations;  // nor these
 
   // False for a trainer that ignores `perturb`.
   bool moved() const;
 };
+
+// After the first update, rounding noise grows too unevenly for a band on tensors. Up to it, these
+// roles have one.
+bool has_noise_band(const Role& role);
 
 class Limits {
  public:
@@ -36,12 +42,16 @@ class Limits {
   // Each name by its stated tolerance, else by the band; with neither, it must be equal.
   static Limits native(Tolerances tolerances, const NoiseBand* band);
 
+  std::optional<Limit> stated(const std::string& name) const;
   // Absent for what is not compared.
   std::optional<Limit> for_metric(const std::string& name) const;
-  std::optional<Limit> for_tensor(const Role& role, int step) const;
-  std::optional<double> for_distance(const std::string& name, const Role& role, int step) const;
+  std::optional<Limit> for_evaluation(const std::string& name) const;
+  // `is_first`: no update has moved the weights yet.
+  std::optional<Limit> for_tensor(const Role& role, bool is_first) const;
+  std::optional<double> for_first_gradient_distance(const std::string& name) const;
   // Whether FP8 bytes, amaxes and statistics are compared.
   bool is_strict() const { return mode_ == Mode::kBitwise || mode_ == Mode::kExact; }
+  bool ignores_by_default() const { return ignores("default"); }
   bool is_bitwise() const { return mode_ == Mode::kBitwise; }
   bool ignores(const std::string& name) const { return tolerances_.ignores(name); }
   bool ignores(const Role& role) const { return ignores(role.name()); }

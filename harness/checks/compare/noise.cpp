@@ -12,16 +12,18 @@ namespace {
 constexpr double kEnoughSteps = 4;
 constexpr int64_t kEnoughElements = 32;
 
-void widen_by_metrics(const Metrics& moved, const Metrics& baseline, NoiseBand& band) {
+void widen_by_metrics(const Metrics& moved, const Metrics& baseline, int until,
+                      std::map<std::string, double>& band) {
   for (const auto& [name, readings] : baseline) {
-    double& noise = band.metrics[name];
+    double& noise = band[name];
     const double size = largest_reading(readings);
     if (!moved.contains(name) || size == 0) continue;
     // The largest of only a few samples often falls short of the noise.
     const double shortfall = std::max(1.0, kEnoughSteps / static_cast<double>(readings.size()));
     for (const auto& [step, reading] : moved.at(name)) {
-      if (!readings.contains(step)) continue;
-      noise = std::max(noise, shortfall * std::abs(reading.value - readings.at(step).value) / size);
+      if (!readings.contains(step) || step >= until) continue;
+      const double difference = std::abs(reading.value - readings.at(step).value);
+      if (std::isfinite(difference)) noise = std::max(noise, shortfall * difference / size);
     }
   }
 }
@@ -29,7 +31,8 @@ void widen_by_metrics(const Metrics& moved, const Metrics& baseline, NoiseBand& 
 void widen_by_tensors(const Record& moved, const Record& baseline, NoiseBand& band) {
   const RoleSizes sizes = largest_by_role(baseline);
   for (const auto& [key, tensor] : baseline.tensors) {
-    if (key.step != 1 || (key.role != Role::kGrad && key.role != Role::kMaster)) continue;
+    if (key.step > baseline.first_update() || !has_noise_band(key.role)) continue;
+    if (baseline.overflowed(key) || moved.overflowed(key)) continue;
     double& noise = band.roles[key.role.name()];
     const Tensor* other = moved.whole_tensor(key);
     const double size = size_of(tensor.largest, sizes.at({key.step, key.role}));
@@ -45,7 +48,7 @@ std::map<std::string, double> noise_distances(const Record& baseline,
   std::vector<std::pair<TensorKey, const Tensor*>> gradients;
   double largest_norm = 0;
   for (const auto& [key, tensor] : baseline.tensors) {
-    if (key.step != 1 || key.role != Role::kGrad || tensor.gap) continue;
+    if (key.step != baseline.first_update() || key.role != Role::kGrad || tensor.gap) continue;
     largest_norm = std::max(largest_norm, tensor.norm);
     if (tensor.count() >= kEnoughElements) gradients.emplace_back(key, &tensor);
   }
@@ -56,7 +59,8 @@ std::map<std::string, double> noise_distances(const Record& baseline,
     double& distance = distances[key.name];
     for (const FinishedRun* moved : perturbed) {
       const Tensor* other = moved->record->whole_tensor(key);
-      if (other == nullptr || other->shape != tensor->shape) continue;
+      if (other == nullptr || other->shape != tensor->shape || moved->record->overflowed(key))
+        continue;
       distance = std::max(distance, distance_between(*other, *tensor));
     }
     shares.push_back(distance / size_of(tensor->norm, largest_norm));
@@ -76,7 +80,10 @@ std::shared_ptr<const NoiseBand> measure_noise(const FinishedRun& baseline,
                                                const std::vector<const FinishedRun*>& perturbed) {
   auto band = std::make_shared<NoiseBand>();
   for (const FinishedRun* moved : perturbed) {
-    widen_by_metrics(moved->record->metrics, baseline.record->metrics, *band);
+    const int until = moved->record->first_other_skip(*baseline.record);
+    widen_by_metrics(moved->record->metrics, baseline.record->metrics, until, band->metrics);
+    widen_by_metrics(moved->record->evaluations, baseline.record->evaluations, until,
+                     band->evaluations);
     widen_by_tensors(*moved->record, *baseline.record, *band);
   }
   band->distances = noise_distances(*baseline.record, perturbed);

@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 
+#include "harness/checks/compare/series.h"
+
 namespace fp8check {
 namespace {
 
-// In `native`, what a misspelt entry meant would silently go uncompared.
+// What a misspelt entry meant would get another limit than the manifest's author thinks.
 void refuse_misspelt_names(const Tolerances& tolerances, const CheckInput& input) {
   std::set<std::string> present;
   for (const auto& [name, readings] : input.record.metrics) present.insert(metric_name(name));
@@ -46,15 +48,22 @@ std::optional<CheckSummary> blocked_by(const FinishedRun& relative, const char* 
 Limits limits_across_runs(const NoiseBand* band, const CheckInput& input) {
   const Tolerances& tolerances = input.spec.tolerance;
   refuse_misspelt_names(tolerances, input);
-  if (input.spec.exact) return Limits::exact(tolerances);
-  Limits limits = Limits::native(tolerances, band);
-  if (const auto loss = limits.for_metric("loss");
-      loss && !(loss->of_largest < kUselessLossLimit)) {
-    input.findings.add(
-        {.message = fmt::format("the noise band of the loss is {:.0f}%, too wide to tell anything\n"
-                                "seed the trainer, or lower its learning rate",
-                                100 * loss->of_largest)});
-  }
+  Limits limits = input.spec.exact ? Limits::exact(tolerances) : Limits::native(tolerances, band);
+  const std::optional<Limit> loss = limits.for_metric("loss");
+  const auto readings = input.record.metrics.find("loss");
+  if (!loss || readings == input.record.metrics.end()) return limits;
+  const double largest = largest_reading(readings->second);
+  const double share = loss->share() + (largest > 0 ? loss->absolute / largest : 0);
+  if (share < kUselessLossLimit) return limits;
+  input.findings.add(
+      {.message =
+           loss->absolute > 0
+               ? fmt::format("`tolerance` allows {:.0f}% of the loss, too much to tell "
+                             "anything\nlower its `atol`",
+                             100 * share)
+               : fmt::format("the noise band of the loss is {:.0f}%, too wide to tell anything\n"
+                             "seed the trainer, or lower its learning rate",
+                             100 * share)});
   return limits;
 }
 

@@ -10,8 +10,8 @@ namespace fp8check {
 std::optional<CheckSummary> blocked_by(const FinishedRun& relative, const char* kind,
                                        const CheckInput& input);
 
-// For comparing runs of this spec on different layouts or machines. A band that is too wide to tell
-// anything is a finding.
+// For comparing runs of this spec on different layouts or machines. A limit that is too wide to
+// tell anything is a finding.
 Limits limits_across_runs(const NoiseBand* band, const CheckInput& input);
 
 }  // namespace fp8check

@@ -24,7 +24,11 @@ struct RunSummary {
   std::set<int> captured_steps() const;
 };
 
-// Weights, their FP8 bytes and their gradients, at these steps.
+// The gradient norm of a skipped step says only that something overflowed, and is left out.
+Metrics without_overflows(Metrics metrics, const std::set<int>& skipped);
+
+// Weights, their FP8 bytes, their gradients and buffers at these steps, and the weights that follow
+// where the next step is not among them.
 RunSummary summarize(const Record& record, const std::set<int>& steps);
 
 }  // namespace fp8check

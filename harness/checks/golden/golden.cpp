@@ -39,9 +39,9 @@ class GoldenComparison {
   CheckSummary judge(const Limits& limits) const {
     Comparison comparison("golden", limits, input_.findings);
     compare(comparison);
-    comparison.conclude(input_.verdict.evidence);
+    CheckSummary summary = comparison.conclude(input_.verdict.evidence);
     draw_beside("golden", golden_.run.metrics, limits, input_.verdict.evidence);
-    return {.basis = limits.basis(), .note = limits.description()};
+    return summary;
   }
 
  private:

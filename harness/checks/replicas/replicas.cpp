@@ -4,13 +4,16 @@
 #include <algorithm>
 
 #include "harness/checks/check.h"
+#include "harness/checks/compare/token_rows.h"
+#include "harness/checks/coverage.h"
 #include "harness/checks/replicas/copies.h"
 
 namespace fp8check {
 namespace {
 
 void check_pieces(const TensorKey& key, const Tensor& tensor, const CheckInput& input) {
-  if (tensor.gap) {
+  // A rank leaves out first weights that it later replaces.
+  if (tensor.gap && key.role != Role::kInitial) {
     return input.findings.add(key, std::nullopt,
                               fmt::format("no rank sent the element {} of `{}`, whose shape is {}",
                                           position_text(tensor.shape, *tensor.gap), key.role,
@@ -21,6 +24,9 @@ void check_pieces(const TensorKey& key, const Tensor& tensor, const CheckInput& 
 
 void check_working_copy(const TensorKey& key, const Tensor& copy, const CheckInput& input) {
   const Tensor* master = input.record.whole_tensor(key.in_role(Role::kMaster));
+  if (!input.record.tensors.contains(key.in_role(Role::kMaster))) {
+    return input.findings.add(key, std::nullopt, "`param` has no `master` to be checked against");
+  }
   if (master == nullptr || copy.gap || copy.pieces.empty()) return;
   if (master->shape != copy.shape) {
     return input.findings.add(key, std::nullopt, "`param` does not have the shape of its master");
@@ -121,6 +127,76 @@ void check_captures(const PhaseRecord& phase, const CheckInput& input) {
   }
 }
 
+// Statistics are those of the global batch. `quantization` computes them again from the recorded
+// microbatches, and so would agree with a trainer that left the same ones out.
+void check_microbatches(const CheckInput& input) {
+  const Record& record = input.record;
+  std::map<int, int> counts;
+  std::set<TensorKey> checked;
+  for (const StatedStatistics& line : record.statistics) {
+    TensorKey key = line.tensor;
+    if (key.role.traits().presence == Presence::kOwnRun || !checked.insert(key).second) continue;
+    const TokenRows recorded(record, key);
+    if (recorded.microbatches.empty() || recorded.microbatches.contains(-1)) continue;
+    if (!counts.contains(key.step))
+      counts[key.step] = record.microbatch_count(key.step).value_or(0);
+    const int count = counts.at(key.step);
+    const auto held =
+        std::distance(recorded.microbatches.begin(), recorded.microbatches.lower_bound(count));
+    if (held == count) continue;
+    input.findings.add(
+        key, line.rank,
+        fmt::format("the statistics are over {} of the step's {} microbatches", held, count));
+  }
+}
+
+bool has_copies(const Tensor& tensor) {
+  const auto overlaps_first = [&](const Piece& piece) {
+    return piece.place.may_overlap(tensor.pieces[0].place);
+  };
+  return tensor.pieces.size() > tensor.distinct.size() ||
+         (!tensor.pieces.empty() &&
+          std::any_of(tensor.pieces.begin() + 1, tensor.pieces.end(), overlaps_first));
+}
+
+CheckSummary summary_of_replicas(const Record& record) {
+  int64_t copied = 0;
+  int64_t working = 0;
+  std::set<std::string> local;
+  for (const auto& [key, tensor] : record.tensors) {
+    if (tensor.description.local) local.insert(key.name);
+    if (!tensor.description.local && has_copies(tensor)) ++copied;
+    if (key.role == Role::kParam) ++working;
+  }
+  CheckSummary summary{.basis = "bitwise"};
+  summary.compared = fmt::format("the pieces of {} at {}, of which {} have copies on several ranks",
+                                 counted(std::ssize(record.tensors), "tensor"),
+                                 steps_text(record.captured_steps()), with_commas(copied));
+  if (working > 0)
+    summary.compared += fmt::format("; {} against masters", counted(working, "working weight"));
+  if (!local.empty())
+    summary.not_compared.push_back(names_text(local) + ": each rank has its own (`local`)");
+  const auto is_unbounded = [&](const StatedStatistics& line) {
+    return record.describe(line.tensor).per_microbatch &&
+           !record.microbatches.contains(line.tensor.step) &&
+           line.tensor.role.traits().presence != Presence::kOwnRun;
+  };
+  if (std::ranges::any_of(record.statistics, is_unbounded)) {
+    summary.not_compared.emplace_back(
+        "whether statistics cover the last microbatches: the steps state no `microbatches`");
+  }
+  std::set<std::string> silent;
+  for (const PhaseRecord& phase : record.phases) {
+    for (const auto& [rank, own] : phase.ranks) {
+      if (own.sent.empty()) silent.insert(fmt::format("rank {}", rank));
+    }
+  }
+  if (!silent.empty())
+    summary.not_compared.push_back(
+        fmt::format("the copies on {}: no tensor was sent from there", names_text(silent)));
+  return summary;
+}
+
 }  // namespace
 
 CheckSummary check_replicas(const CheckInput& input) {
@@ -136,7 +212,8 @@ CheckSummary check_replicas(const CheckInput& input) {
     check_pieces(key, tensor, input);
     if (key.role == Role::kParam) check_working_copy(key, tensor, input);
   }
-  return {.basis = "bitwise"};
+  check_microbatches(input);
+  return summary_of_replicas(record);
 }
 
 }  // namespace fp8check

@@ -112,7 +112,7 @@ class StepReplay {
     history.step = step_;
     history.group = &group;
     WeightUpdate& update = history.update;
-    update = {.is_frozen = group.algorithm == kFrozenAlgorithm || phase_.skipped.contains(step_),
+    update = {.is_frozen = group.is_frozen() || phase_.skipped.contains(step_),
               .rounding = facts_.rounding_of(name),
               .clip_factor = clipping.factor()};
     if (const auto dtype = line.dtype_of("master")) update.rounding.allow_master(*dtype);
@@ -154,10 +154,9 @@ class StepReplay {
       count = group.count;
     }
     if (!count) count = group.count;
-    if (!count && history.last_update == 0 && facts_.input.record.phases[0].steps.contains(1))
-      count = 0;
+    if (!count) count = assumed_count(rule_at(0), line);
     if (!count)
-      return leave_out(name, "the run begins at a checkpoint, and the lines have no `count`");
+      return leave_out(name, "its state does not start from zero, and the lines have no `count`");
     history.count = *count + 1;
     WeightUpdate& update = history.update;
     update.algorithm = &algorithm;
@@ -169,6 +168,18 @@ class StepReplay {
     update.rounding.allow_settings(update.rule);
     result_.widest = std::max(result_.widest, update.rounding);
     result_.loses_state |= update.rounding.loses_state;
+  }
+
+  // For a weight's first update in lines that have no `count`. A run may begin at a checkpoint.
+  std::optional<int64_t> assumed_count(const UpdateRule& rule, const RankUpdate& line) const {
+    bool is_used = !facts_.input.record.phases[0].steps.contains(1);
+    for (const std::string& column : rule.state) {
+      for (int64_t row = 0; row < line.sample_count() && !is_used; ++row) {
+        is_used = if_given(line.value(row, column)).value_or(0) != 0;
+      }
+    }
+    if (!is_used) return 0;
+    return rule.keeps_count ? std::nullopt : std::optional(1);
   }
 
   static const char* state_hint(bool restarts) {

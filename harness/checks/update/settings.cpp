@@ -24,7 +24,7 @@ class SettingsCheck {
     for (const RankUpdate& line : lines) {
       rank_ = line.rank;
       for (const OptimizerGroup& group : line.groups) {
-        if (group.algorithm == kFrozenAlgorithm || group.names->empty()) continue;
+        if (group.is_frozen() || group.names->empty()) continue;
         if (stated_.clip)
           require("clip", line.clip.value_or(0), *stated_.clip, group.names->front());
         check_group(group);

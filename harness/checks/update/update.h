@@ -14,9 +14,6 @@ namespace fp8check {
 // Added to the norm before clipping by it, as in PyTorch and Megatron.
 constexpr double kClipGuard = 1e-6;
 
-// The name of a group that has no gradient in this step.
-constexpr std::string_view kFrozenAlgorithm = "frozen";
-
 // How one weight was to be updated in one step.
 struct WeightUpdate {
   bool is_frozen = false;

@@ -112,7 +112,7 @@ TEST(Update, AWeightWithNoGradientMustStandStill) {
   }
   EXPECT_EQ(told(run.check("update")), "pass");
   scale_values(run.tensor(0, 2, "frozen", "master"), 0.95);
-  EXPECT_THAT(told(run.check("update")), StartsWith("step 2, frozen: the weight changed"));
+  EXPECT_THAT(told(run.check("update")), StartsWith("step 2, frozen, rank 0: the weight changed"));
 }
 
 }  // namespace
