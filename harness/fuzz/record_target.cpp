@@ -17,6 +17,7 @@ using RankTexts = Strings;
 using PhaseTexts = std::vector<RankTexts>;
 
 // Few arrays, since the header is parsed for each input. `q` is `w` times `s`, which is 448 / 4.
+// `i` and `j` are `rows`, and `u` is an update of the first two elements of `w` that moves nothing.
 std::string fixed_arrays() {
   const std::vector<float> weights{1, -2, 0.5, 4, 0, 1, 2, -4};
   return safetensors_bytes(
@@ -26,6 +27,10 @@ std::string fixed_arrays() {
        {"q", test_array<uint8_t>("F8_E4M3", {2, 4}, {0x6E, 0xF6, 0x66, 0x7E, 0, 0x6E, 0x76, 0xFE})},
        {"s", test_array<float>("F32", {}, {112})},
        {"r", test_array<float>("F32", {2}, {112, 112})},
+       {"i", test_array<int64_t>("I64", {2, 2}, {0, 0, 0, 1})},
+       {"j", test_array<int64_t>("I64", {2, 2}, {0, 1, -1, 0})},
+       {"u",
+        test_array<double>("F64", {2, 8}, {0, 0, 1, 1, 1, 1, 0, 0, 0, 1, -2, -2, -2, -2, 0, 0})},
        {"e", test_array<uint8_t>("U8", {0}, {})}});
 }
 

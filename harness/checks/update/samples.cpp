@@ -154,7 +154,7 @@ class StepReplay {
       count = group.count;
     }
     if (!count) count = group.count;
-    if (!count) count = assumed_count(rule_at(0), line);
+    if (!count) count = assumed_count(name, rule_at(0), line);
     if (!count)
       return leave_out(name, "its state does not start from zero, and the lines have no `count`");
     history.count = *count + 1;
@@ -171,11 +171,13 @@ class StepReplay {
   }
 
   // For a weight's first update in lines that have no `count`. A run may begin at a checkpoint.
-  std::optional<int64_t> assumed_count(const UpdateRule& rule, const RankUpdate& line) const {
+  std::optional<int64_t> assumed_count(const std::string& name, const UpdateRule& rule,
+                                       const RankUpdate& line) const {
     bool is_used = !facts_.input.record.phases[0].steps.contains(1);
     for (const std::string& column : rule.state) {
       for (int64_t row = 0; row < line.sample_count() && !is_used; ++row) {
-        is_used = if_given(line.value(row, column)).value_or(0) != 0;
+        is_used =
+            *line.sample(row).name == name && if_given(line.value(row, column)).value_or(0) != 0;
       }
     }
     if (!is_used) return 0;
