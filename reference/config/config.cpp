@@ -122,6 +122,11 @@ bool Config::captures(int64_t step) const {
 Config parse_config(const Json& object) {
   if (!object.is_object()) fail("the configuration must be one JSON object");
   Options options;
+  const Json known = describe(options);
+  for (const auto& entry : object.items()) {
+    if (!known.contains(entry.key()))
+      fail("there is no option '", entry.key(), "'; fp8check-reference --defaults prints them all");
+  }
   for_each_option(options, [&](const char* key, auto& value, Limits limits) {
     const auto found = object.find(key);
     if (found == object.end()) return;

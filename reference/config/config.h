@@ -18,8 +18,8 @@ struct Config : Options {
   bool captures(int64_t step) const;
 };
 
-// Missing keys keep their defaults, and so do idle ones. Keys that are not the trainer's are the
-// harness's. Throws, with the remedy, if the trainer cannot run the case.
+// Missing keys keep their defaults, and so do idle ones. Throws, with the remedy, for an unknown
+// key and if the trainer cannot run the case.
 Config parse_config(const nlohmann::json& object);
 
 nlohmann::json describe(const Options& options);
