@@ -88,15 +88,21 @@ make_venv() {
   "$1" -m venv --clear "$2" >&2
 }
 
-# Sets $python: FP8CHECK_PYTHON or the active Python if it has torch, else .venv with the pinned one.
+# Sets $python to FP8CHECK_PYTHON or the active Python if it has torch, else to that of .venv if it
+# has. Installs nothing.
+has_torch() {
+  python=$(with_torch "${FP8CHECK_PYTHON:-python3}") && return
+  python=$root/.venv/bin/python
+  [[ -z ${FP8CHECK_PYTHON:-} && ! -e $root/.venv/.unfinished ]] && with_torch "$python" >/dev/null
+}
+
+# As has_torch, but installs the pinned torch in .venv where there is none.
 find_torch() {
   local active=${FP8CHECK_PYTHON:-python3} venv=$root/.venv
-  if python=$(with_torch "$active"); then return; fi
+  if has_torch; then return; fi
   if [[ -n ${FP8CHECK_PYTHON:-} ]]; then
     fail "FP8CHECK_PYTHON is $active, which has no torch. Install torch there, or unset the variable."
   fi
-  python=$venv/bin/python
-  if [[ ! -e $venv/.unfinished ]] && with_torch "$python" >/dev/null; then return; fi
   say "$active has no torch: installing $pinned_torch in .venv (about 5 GB; pip's settings apply)"
   [[ -x $python && -x $venv/bin/pip ]] || make_venv "$active" "$venv"
   touch "$venv/.unfinished"

@@ -1,8 +1,9 @@
-# On the label `Run CICD`, or a maintainer's comment `/run-cicd COMMIT`.
+# On the label `Run CICD`, or a maintainer's comment `/run-cicd COMMIT`. Both events take this file
+# from the default branch, so a pull request can change neither the gate nor the verdict.
 name: L1
 
 on:
-  pull_request:
+  pull_request_target:
     types: [labeled, synchronize, closed] # the last two only cancel a stale run
   issue_comment:
     types: [created]
@@ -13,7 +14,7 @@ permissions: {}
 concurrency:
   group: >-
     L1-${{
-      (github.event_name == 'pull_request'
+      (github.event_name == 'pull_request_target'
         && (github.event.action != 'labeled' || github.event.label.name == 'Run CICD')
         && github.event.pull_request.number)
       || (startsWith(github.event.comment.body, '/run-cicd')
@@ -56,34 +57,22 @@ jobs:
       tier: L1
       shards: 4
 
-  # The required check. GitHub counts a skipped job as a success, so on any other event this job
-  # must not bear the required name.
-  verdict:
-    name: ${{ github.event.label.name == 'Run CICD' && 'fp8check L1' || 'L1 not requested' }}
-    needs: suite
-    if: always() && github.event.label.name == 'Run CICD'
-    runs-on: ubuntu-24.04
-    timeout-minutes: 5
-    steps:
-      - env:
-          RESULT: ${{ needs.suite.result }}
-        run: test "$RESULT" = success
-
-  # A comment's run belongs to the default branch, so the check is put on the tested commit here.
-  verdict-of-comment:
+  # The required status, on the commit that was tested. This job runs none of that commit's code. No
+  # job may bear the status's name: GitHub would require both, and counts a skipped job as a success.
+  status:
     needs: [gate, suite]
-    if: ${{ !cancelled() && github.event_name == 'issue_comment' && needs.gate.result == 'success' }}
+    if: ${{ !cancelled() && needs.gate.result == 'success' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 5
     permissions:
-      checks: write
+      statuses: write
     steps:
       - env:
           GH_TOKEN: ${{ github.token }}
           SHA: ${{ needs.gate.outputs.sha }}
-          CONCLUSION: ${{ needs.suite.result == 'success' && 'success' || 'failure' }}
-        run: >-
-          gh api "repos/$GITHUB_REPOSITORY/check-runs" --silent
-          -f name='fp8check L1' -f head_sha="$SHA" -f conclusion="$CONCLUSION"
-          -f 'output[title]=L1'
-          -f "output[summary]=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID"
+          RESULT: ${{ needs.suite.result }}
+        run: |
+          if [ "$RESULT" = success ]; then state=success; else state=failure; fi
+          gh api "repos/$GITHUB_REPOSITORY/statuses/$SHA" --silent \
+            -f context='fp8check L1' -f state="$state" \
+            -f target_url="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID"

@@ -53,7 +53,6 @@ jobs:
         with:
           name: ${{ env.DURATIONS }}
           path: past
-          overwrite: true
           retention-days: 7
 
   shard:
@@ -106,7 +105,10 @@ jobs:
           out: past
           strict: ${{ inputs.gpu }}
           artifact: ${{ env.NAME }}
-      - if: inputs.filter == '' && github.event_name != 'issue_comment'
+      # Under these two events, what a pull request's code made would go into main's cache.
+      - if: >-
+          inputs.filter == ''
+          && !contains(fromJSON('["issue_comment", "pull_request_target"]'), github.event_name)
         uses: actions/cache/save@v5
         with:
           path: past/results.json

@@ -42,8 +42,10 @@ inputs:
     description: The folder for results and reports
     default: fp8check-out
   artifact:
-    description: The name under which `out` is uploaded, also after a failure; empty for no upload
-    default: fp8check
+    description: >-
+      The name under which `out` is uploaded, also after a failure; empty for no upload. By default
+      `fp8check`, and in a matrix `fp8check-JOB-INDEX`
+    default: ${{ strategy.job-total > 1 && format('fp8check-{0}-{1}', github.job, strategy.job-index) || 'fp8check' }}
   executable:
     description: An installed fp8check. By default the one beside this action is built
     default: ""
@@ -76,14 +78,26 @@ runs:
         INPUT_OUT: ${{ inputs.out }}
         INPUT_EXECUTABLE: ${{ inputs.executable }}
 
-    # One file name with a character that Windows forbids would fail the whole upload.
-    - if: always() && inputs.artifact != ''
+    - id: scrubbed
+      if: always() && inputs.artifact != ''
+      shell: bash
+      run: exec "$GITHUB_ACTION_PATH/drop-unscrubbed" "$INPUT_OUT"
+      env:
+        INPUT_OUT: ${{ inputs.out }}
+
+    # Without `overwrite`, so that two jobs with one name fail, and neither loses its results.
+    # Archives cannot be scrubbed, and a name with a character that Windows forbids fails the upload.
+    - if: always() && steps.scrubbed.outcome == 'success'
       uses: actions/upload-artifact@v6
       with:
         name: ${{ inputs.artifact }}
-        overwrite: true
         path: |
           ${{ inputs.out }}
           !${{ inputs.out }}/**/*.safetensors
+          !${{ inputs.out }}/**/*.zip
+          !${{ inputs.out }}/**/*.npz
+          !${{ inputs.out }}/**/*.xz
+          !${{ inputs.out }}/**/*.zst
+          !${{ inputs.out }}/**/*.bz2
           !${{ inputs.out }}/**/scratch/**
           !${{ inputs.out }}/**/*[":<>|*?]*

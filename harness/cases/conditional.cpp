@@ -73,6 +73,12 @@ std::optional<std::string> Words::first(const TemplateScope& scope) const {
   return std::nullopt;
 }
 
+Strings Words::outline(const Environment& environment) const {
+  Strings result;
+  for (const Word& word : words_) result.push_back(word.text.outline(environment));
+  return result;
+}
+
 void Words::check(const KeyTable& keys) const {
   for (const Word& word : words_) {
     for (const Expression& condition : word.conditions) condition.check(keys);

@@ -19,6 +19,8 @@ class Words {
   // Those whose conditions hold, in order.
   Strings all(const TemplateScope& scope) const;
   std::optional<std::string> first(const TemplateScope& scope) const;
+  // Every word's Template::outline, whatever its conditions.
+  Strings outline(const Environment& environment) const;
 
   void check(const KeyTable& keys) const;
   // In its conditions and placeholders.

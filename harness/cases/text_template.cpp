@@ -148,6 +148,12 @@ std::string Template::describe(const TemplateScope& scope) const {
   return join_parts(scope, true);
 }
 
+std::string Template::outline(const Environment& environment) const {
+  std::string text;
+  for (const Part& part : parts_) text += part.text + environment.get(part.variable).value_or("{}");
+  return text + tail_;
+}
+
 Json Template::value(const TemplateScope& scope) const {
   const bool lone = parts_.size() == 1 && parts_[0].text.empty() && tail_.empty();
   return lone ? fill(parts_[0], scope) : Json(describe(scope));

@@ -42,6 +42,9 @@ class Template {
   // As describe, but a lone placeholder keeps its value's type.
   Json value(const TemplateScope& scope) const;
 
+  // With no case: `{env.X}` is filled in, and any other placeholder is `{}`.
+  std::string outline(const Environment& environment) const;
+
   std::set<std::string> names() const;
   const Location& where() const { return where_; }
 

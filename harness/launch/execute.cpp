@@ -120,9 +120,18 @@ std::string Executor::vet(const RunSpec& spec) const {
   return "";
 }
 
-void Executor::learn_secrets(const RunSpec& spec, Secrets& secrets) const {
+void Executor::learn_secrets(const Manifest& manifest, Secrets& secrets) const {
   secrets.learn_command(options.prefix);
   secrets.learn_command(options.arguments);
+  secrets.learn_command(manifest.command.outline(environment));
+  for (const Phase& phase : manifest.phases) secrets.learn_command(phase.args.outline(environment));
+  for (const auto& [name, alternatives] : manifest.env) {
+    for (const std::string& value : alternatives.outline(environment))
+      secrets.learn_variable(name, value);
+  }
+}
+
+void Executor::learn_secrets(const RunSpec& spec, Secrets& secrets) const {
   for (const PhaseSpec& phase : spec.phases) {
     secrets.learn_json(phase.config);
     const Command command = render_command(spec, phase, {.rank = 0}, environment);

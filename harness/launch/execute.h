@@ -1,6 +1,7 @@
 // Starting a run, phase by phase.
 #pragma once
 
+#include "harness/cases/manifest.h"
 #include "harness/launch/launcher.h"
 #include "harness/launch/outcome.h"
 #include "harness/launch/stop_signal.h"
@@ -20,6 +21,8 @@ struct Executor {
   // if the launcher cannot start this run. Throws MissingVariable as templates do.
   std::string vet(const RunSpec& spec) const;
 
+  // Also those for cases that are not run: every trainer inherits the variables that hold them.
+  void learn_secrets(const Manifest& manifest, Secrets& secrets) const;
   // Adds the credentials in this run's config, commands and variables.
   void learn_secrets(const RunSpec& spec, Secrets& secrets) const;
 

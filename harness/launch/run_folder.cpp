@@ -13,7 +13,7 @@ namespace {
 
 // All that is written in a run's folder. The trainer's own folders go whole.
 constexpr std::array kWrittenByARun{
-    "scratch",       "phase-[0-9]*/out", "phase-[0-9]*/config.json", "phase-[0-9]*/*.log",
+    "scratch",       "phase-[0-9]*/out", "phase-[0-9]*/*config.json", "phase-[0-9]*/*.log",
     "attempt-[0-9]", kUnscrubbedMark};
 
 void clear_below(const Path& root, const Path& folder) {

@@ -6,6 +6,7 @@
 
 #include "harness/launch/locks.h"
 #include "harness/launch/machine_probe.h"
+#include "harness/launch/setup.h"
 #include "harness/run/attempts.h"
 #include "harness/run/case_results.h"
 #include "harness/run/golden_owners.h"
@@ -42,10 +43,14 @@ std::vector<size_t> launch_order(const Plan& plan, const Durations& past) {
   return order;
 }
 
-// Of all runs together: each trainer inherits the variables that another's manifest makes secret.
 std::shared_ptr<const Secrets> secrets_of(const Plan& plan, const Executor& executor) {
   const auto secrets = std::make_shared<Secrets>(executor.environment);
-  for (const PlannedCase& planned : plan.cases) secrets->learn_json(planned.subject.config);
+  std::set<const CaseFile*> seen;
+  for (const PlannedCase& planned : plan.cases) {
+    const CaseFile& file = *planned.subject.file;
+    if (seen.insert(&file).second) executor.learn_secrets(file.trainer, *secrets);
+    secrets->learn_json(planned.subject.config);
+  }
   for (const PlannedRun& run : plan.runs) executor.learn_secrets(run.spec, *secrets);
   secrets->learn_sources(executor.environment);
   return secrets;
@@ -68,12 +73,15 @@ Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const
   // Here and not in `vet`, which a case that is unsupported on this machine never reaches.
   Problems problems;
   std::set<const CaseFile*> seen;
+  std::vector<const Manifest*> manifests;
   for (const Case& subject : cases) {
     if (seen.insert(subject.file.get()).second) {
+      manifests.push_back(&subject.file->trainer);
       problems.attempt([&] { validate_expect(*subject.file); });
     }
   }
   problems.throw_if_any();
+  require_setup(manifests, host.launch, host.environment);
   if (options.goldens != GoldenMode::kOff) {
     GoldenOwners(options.golden_folder, host.environment).require_one_manifest_each(cases);
   }

@@ -23,14 +23,14 @@ class Job:
         assert set(given) <= set(ACTION["inputs"])
         self.project = project
         self.inputs = {name: each["default"] for name, each in ACTION["inputs"].items()}
-        self.inputs |= {"executable": project.harness} | given
+        self.inputs |= {"executable": project.harness, "artifact": "fp8check"} | given
         self.output, self.summary = project.write("output", ""), project.write("summary", "")
 
     def expand(self, text):
         return re.sub(r"\$\{\{ inputs\.(\w+) \}\}", lambda match: self.inputs[match[1]], text)
 
-    def start(self):
-        step = ACTION["runs"]["steps"][0]
+    def start(self, index=0):
+        step = ACTION["runs"]["steps"][index]
         env = self.project.env | {name: self.expand(value) for name, value in step["env"].items()}
         env |= {
             "CI": "true",
@@ -59,8 +59,11 @@ class Job:
         return self
 
     def upload(self):
-        step = ACTION["runs"]["steps"][1]
-        assert step["if"].startswith("always()")
+        scrubbing = self.start(1)
+        scrubbing.communicate()
+        step = ACTION["runs"]["steps"][2]
+        assert scrubbing.returncode == 0 and step["if"].startswith("always()")
+        assert not step["with"].get("overwrite")  # a taken name fails, there as in copytree
         folder, *left_out = self.expand(step["with"]["path"]).splitlines()
         names = [pattern.removeprefix(f"!{folder}/**/").removesuffix("/**") for pattern in left_out]
         target = self.project.path / "artifacts" / self.expand(step["with"]["name"])
@@ -71,10 +74,25 @@ class Job:
 
 
 def test_the_upload_leaves_out_names_that_github_refuses(project):
-    dated = {"command": ["touch", "{out}/12:30.log", "{out}/plain.log"]}
+    dated = {"command": ["touch", "{out}/12:30.log", "{out}/plain.log", "{out}/a.zip"]}
     project.case_file(trainer=dated, matrix={"dp": [1]})
     Job(project).run()
     assert [path.name for path in project.path.glob("artifacts/**/out/*")] == ["plain.log"]
+
+
+def test_the_upload_has_nothing_unscrubbed_even_if_every_process_was_killed(project):
+    run = "fp8check-out/runs/toy"
+    for name in (".unscrubbed", "phase-1/config.json", "phase-1/out/a", "phase-1/rank-0.log"):
+        project.write(f"{run}/{name}", "")
+    project.write("fp8check-out/runs/done/phase-1/out/b", "")
+    Job(project).upload()
+    uploaded = {path.name for path in project.path.glob("artifacts/**/[!.]*") if path.is_file()}
+    assert uploaded == {"rank-0.log", "b"}
+
+
+def test_matrix_jobs_get_artifacts_of_their_own_by_default():
+    default = ACTION["inputs"]["artifact"]["default"]
+    assert "github.job" in default and "strategy.job-index" in default
 
 
 def test_shards_and_their_merge(project):
@@ -168,3 +186,23 @@ def test_the_gate_passes_only_an_approved_commit(project, source, event, reviews
     }
     gate = subprocess.run([sys.executable, ROOT / "ci/action/gate.py"], cwd=project.path, env=env)
     assert (gate.returncode, output.read_text()) == ((0, f"sha={HEAD}\n") if allowed else (1, ""))
+
+
+@pytest.mark.parametrize(
+    ("result", "state"), [("success", "success"), ("failure", "failure"), ("skipped", "failure")]
+)
+def test_l1_is_one_status_from_a_job_that_no_pull_request_can_change(project, result, state):
+    workflow = yaml.safe_load((ROOT / ".github/workflows/l1.yml").read_text())
+    jobs = workflow["jobs"]
+    assert set(workflow[True]) == {"pull_request_target", "issue_comment"}  # YAML 1.1 for `on`
+    assert [name for name in jobs if "write" in jobs[name]["permissions"].values()] == ["status"]
+    assert not any("fp8check L1" in job.get("name", "") for job in jobs.values())
+    assert "needs.gate.result == 'success'" in jobs["status"]["if"]
+
+    (step,) = jobs["status"]["steps"]
+    project.write("bin/gh", '#!/bin/sh\necho "$@"\n').chmod(0o755)
+    env = {"PATH": f"{project.path / 'bin'}:/usr/bin:/bin", "GITHUB_REPOSITORY": "us/repo"}
+    env |= {"SHA": HEAD, "RESULT": result}
+    posted = subprocess.check_output(["bash", "-ec", step["run"]], env=env, text=True)
+    assert f"repos/us/repo/statuses/{HEAD}" in posted
+    assert f"context=fp8check L1 -f state={state} " in posted

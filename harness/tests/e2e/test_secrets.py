@@ -54,7 +54,7 @@ def test_the_lines_of_a_record_lose_their_secrets(project, line):
         ({"env": {"WANDB_API_KEY": SECRET}}, {}, [], {}),
         ({"env": {"AUTH_TOKEN": "v1:{env.MINE}"}}, {}, [], {"MINE": SECRET}),
         (
-            {"env": {"TOKEN": {"when": "dp == 2", "value": "{env.MINE}"}}},
+            {"env": {"TOKEN": {"when": "dp == 9", "value": "{env.MINE}"}}},
             {},
             [],
             {"MINE": SECRET},
