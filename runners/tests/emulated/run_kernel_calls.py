@@ -19,7 +19,7 @@ def main(kernels, file, *names):
         emulation.install()
     if kernels.startswith("exact"):
         emulation.widen()
-        exact.widen()
+        exact.widen(print)
     from kernel_calls import CALLS
 
     results = {}
