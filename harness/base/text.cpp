@@ -190,6 +190,12 @@ std::string inert(std::string_view text) {
   return join(lines, "\n");
 }
 
+std::string clipped(std::string_view text, size_t bytes) {
+  if (text.size() <= bytes) return std::string(text);
+  while (bytes > 0 && (static_cast<unsigned char>(text[bytes]) & 0xC0U) == 0x80) --bytes;
+  return std::string(text.substr(0, bytes)) + "...";
+}
+
 std::string shell_quote(std::string_view word) {
   const auto is_safe = [](unsigned char c) {
     return std::isalnum(c) != 0 ||

@@ -43,6 +43,8 @@ std::string suggest(std::string_view word, const Strings& candidates);
 std::string printable(std::string_view text);
 // As printable, and nothing that a GitHub runner takes for a command: for all that we print.
 std::string inert(std::string_view text);
+// The longest start of `text` within `bytes`, in whole characters, with "..." where it was cut.
+std::string clipped(std::string_view text, size_t bytes);
 // One word for a POSIX shell; unchanged where it needs no quotes.
 std::string shell_quote(std::string_view word);
 std::string shell_line(const Strings& words);

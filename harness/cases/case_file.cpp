@@ -7,7 +7,6 @@
 
 #include "harness/cases/discovery.h"
 #include "harness/cases/extends.h"
-#include "harness/cases/matrix_reader.h"
 
 namespace fp8check {
 namespace {

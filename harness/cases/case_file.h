@@ -72,4 +72,10 @@ void refuse_misspelt_keys(const CaseFile& file);
 std::shared_ptr<const CaseFile> load_case_file(const Path& path, const Path& home,
                                                const Strings& more_keys = {});
 
+// One entry of `matrix`. Preset files are relative to `folder`.
+Axis read_axis(const Node& entry, const KeyTable& keys, const Path& folder);
+
+// A mapping of config keys, with every problem reported at once.
+Settings read_settings(const Node& mapping, const KeyTable& keys);
+
 }  // namespace fp8check

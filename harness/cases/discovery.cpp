@@ -36,7 +36,7 @@ std::vector<Path> yaml_files_in(const Path& root, bool recursive) {
       } else if (recursive) {
         waiting.emplace(is_linked || entry.is_symlink(), entry.path());
       }
-      if (recursive && entry.is_symlink() && !entry.exists(dangling)) {
+      if (recursive && !entry.path().has_extension() && !entry.exists(dangling)) {
         throw InputError({display_path(entry.path())},
                          "this link leads nowhere, and may hide cases",
                          "restore what it links to, or remove it");

@@ -1,6 +1,7 @@
 // The parsed form of an expression.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -41,8 +42,11 @@ struct Term {
 
 class Expression;
 struct KeyTable;
+struct Scope;
 
 Term parse_term(const std::string& text, const Location& where);
+void collect_names(const Term& term, std::set<std::string>& names);
+Json evaluate_term(const Term& term, const Expression& whole, const Scope& scope);
 // InputError for a key or a value that `keys` does not know. `term` is part of `whole`.
 void check_term(const Term& term, const Expression& whole, const KeyTable& keys);
 

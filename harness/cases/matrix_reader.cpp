@@ -1,4 +1,4 @@
-#include "harness/cases/matrix_reader.h"
+#include "harness/cases/case_file.h"
 
 #include <fmt/format.h>
 

@@ -78,15 +78,6 @@ class TreeBuilder : public YAML::EventHandler {
     }
   }
 
-  // As text from a web page has them. They would become part of the key.
-  void refuse_invisible(const Node& key) {
-    for (const char* odd : {"\u00A0", "\u200B", "\uFEFF"}) {
-      if (key.text.find(odd) == std::string::npos) continue;
-      problems_.add(key.where, "this key holds a no-break or invisible space",
-                    "type the line again, with plain spaces");
-    }
-  }
-
   // yaml-cpp lets a quote that is never closed take in the rest of the file.
   void require_closing_quote(const YAML::Mark& mark) const {
     std::string_view text = source_at(mark);
@@ -164,7 +155,6 @@ class TreeBuilder : public YAML::EventHandler {
         problems_.add(key.where, "a key must be a word", "quote it if it starts with `{` or `[`");
         continue;
       }
-      refuse_invisible(key);
       value.key = key.text;
       value.key_where = key.where;
       if (value.is_null()) value.where = key.where;
@@ -214,6 +204,23 @@ class TreeBuilder : public YAML::EventHandler {
   size_t bytes_ = 0;
 };
 
+// Text from a web page has these. Where YAML needs a plain space, they would join a key or a value.
+void refuse_invisible_spaces(const std::string& text, const std::string& file) {
+  int number = 0;
+  for (const std::string& whole : split(text, '\n')) {
+    ++number;
+    const std::string line = whole.substr(0, whole.find('#'));
+    for (const char* odd : {"\u00A0", "\u200B", "\uFEFF"}) {
+      const size_t at = line.find(odd);
+      if (at == std::string::npos) continue;
+      const std::string_view before = trim(std::string_view(line).substr(0, at));
+      if (!before.empty() && !is_in(before.back(), std::string_view(":,-"))) continue;
+      throw InputError({file, number, static_cast<int>(at) + 1},
+                       "this is a no-break or invisible space", "type a plain space, or none");
+    }
+  }
+}
+
 // YAML forbids tabs in indentation, but editors insert them. Where a file indents with tabs alone
 // its meaning is plain; a mix with spaces depends on the tab width, so it is refused.
 std::string without_tab_indents(const std::string& text, const std::string& file) {
@@ -249,6 +256,7 @@ Node parse_yaml(const std::string& text, const std::string& file, DuplicateKeys 
     throw InputError({file, static_cast<int>(line) + 1}, "the file is not text: it has a NUL byte",
                      "save it as UTF-8");
   }
+  refuse_invisible_spaces(text, file);
   const std::string source = without_tab_indents(text, file);
   std::istringstream stream(source);
   TreeBuilder builder(source, file, duplicates);

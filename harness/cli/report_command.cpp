@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "harness/cli/commands.h"
+#include "harness/report/formats.h"
 #include "harness/report/merge.h"
 #include "harness/report/reports.h"
-#include "harness/report/results_writer.h"
 #include "harness/run/out_folder.h"
 
 namespace fp8check {
@@ -46,7 +46,10 @@ ExitCode write_reports(const ReportFlags& flags, const Invocation& invocation) {
       merge_results(std::move(parts), in_place ? std::nullopt : std::optional(wanted));
   results.strict =
       flags.strict == 0 ? results.strict || invocation.environment.in_ci() : flags.strict > 0;
-  if (flags.allow_missing) results.missing.clear();
+  if (flags.allow_missing) {
+    std::ranges::copy(results.missing, std::back_inserter(results.allowed_missing));
+    results.missing.clear();
+  }
   const Overview overview = overview_of(results, wanted);
   if (!in_place) write_results(results, overview.groups, wanted);
   write_report_files(overview);

@@ -35,8 +35,11 @@ Results results_header(const Chosen& chosen, const RunFlags& flags, const RunOpt
   Results results{.strict = flags.strict == 0 ? host.environment.in_ci() : flags.strict > 0,
                   .shard = chosen.shard,
                   .origin = describe_origin(invocation.arguments, options, host)};
-  for (const std::string& label : flags.labels)
-    results.labels.insert(parse_assignment(label, "--label"));
+  for (const std::string& label : flags.labels) {
+    const auto [entry, is_new] = results.labels.insert(parse_assignment(label, "--label"));
+    if (!is_new)
+      throw InputError({"--label"}, "`" + entry->first + "` is set twice", "keep one of them");
+  }
   for (const ExpansionSummary& file : chosen.listing.files)
     results.invalid_rows += file.invalid_rows();
   results.origin["inputs"] = digest_of_inputs(chosen.listing.cases);

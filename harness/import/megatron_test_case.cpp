@@ -67,7 +67,7 @@ class TestTranslator {
         type_ == "release" || mentions(config_, "weekly") || mentions(config_, "nightly");
     write("# Imported from a Megatron-LM functional test. MEGATRON_LM_DIR names the checkout.\n");
     write(fmt::format("tier: {}\ntimeout: {}\n", slow ? "L2" : "L1", slow ? 86400 : 3600));
-    if (is_set("SKIP_PYTEST")) write("golden: off\n");
+    if (is_set("SKIP_PYTEST")) write("compare: off\n");
     write(fmt::format("config: {{steps: {}, {}}}\n", test_.steps, take_layout(gpus)));
     write(fmt::format("matrix: {{environment: [{}]}}\n", join(environments, ", ")));
     write(fmt::format("trainer:\n  name: {}\n", dump_json(name)));

@@ -48,6 +48,16 @@ Location place_of_key(const Case& subject, const std::string& key) {
   return found != subject.file->places.end() ? found->second : subject.where;
 }
 
+std::string KeyRoutes::Launch::scripts() const {
+  std::string text;
+  for (const std::string& argument : arguments) {
+    std::error_code no_file;  // which has the largest size
+    if (std::filesystem::file_size(cwd / argument, no_file) <= kLargestScript)
+      text += read_tail(cwd / argument, kLargestScript) + "\n";
+  }
+  return text;
+}
+
 KeyRoutes::Launch KeyRoutes::launch_of(const Case& subject, const Config& config,
                                        const DeviceChoice& choice) const {
   const CaseFile& file = *subject.file;
@@ -62,6 +72,7 @@ KeyRoutes::Launch KeyRoutes::launch_of(const Case& subject, const Config& config
     const TemplateScope scope{{config, &choice.context, &file.keys}, manifest.maps, &environment_};
     for (const Words* words : {&manifest.install, &manifest.install_missing, &manifest.launch})
       launch.whole.push_back(words->all(scope));
+    launch.starts_own_ranks = lower(manifest.launch.first(scope).value_or("")) == "once";
     std::vector<PhaseConfig> phases = declared_phases(file, config);
     if (phases.empty()) phases.push_back({nullptr, config});
     for (const auto& [phase, own] : phases) {
@@ -97,8 +108,35 @@ bool KeyRoutes::is_passed(const Case& subject, const DeviceChoice& choice,
   };
   if (values.size() < 2 || shows_it(subject)) return true;
   std::vector<Case> rows;
-  expand(subject.file, {}, rows);
+  try {
+    expand(subject.file, {}, rows);
+  } catch (const InputError&) {
+    return false;  // the file has cases only with the keys that the command line sets
+  }
   return std::ranges::any_of(rows, shows_it);
+}
+
+// Frameworks take spare ranks for `dp`. Any other axis that is not passed needs a script that asks
+// for the number of ranks, and that number can stand for one axis only.
+bool KeyRoutes::is_told_by_world_size(const Case& subject, const DeviceChoice& choice,
+                                      const std::string& key) const {
+  const Manifest& manifest = subject.file->trainer;
+  const std::set<std::string> sources = rank_sources(manifest);
+  const auto needs_telling = [&](const std::string& name) {
+    const auto is_above_one = [](const Json& value) { return value_text(value) != "1"; };
+    return subject.config.contains(name) && !is_passed(subject, choice, name) &&
+           std::ranges::any_of(values_in_play(subject, name), is_above_one);
+  };
+  if (!sources.contains(key)) return false;
+  if (!manifest.ranks.absent() || !needs_telling(key)) return true;
+  if (key != (needs_telling("dp") ? "dp" : *std::ranges::find_if(sources, needs_telling)))
+    return false;
+  const Launch launch = launch_of(subject, subject.config, choice);
+  if ((key == "dp" && !launch.starts_own_ranks) || manifest.names_in_launch().contains("ranks"))
+    return true;
+  const std::string scripts = lower(launch.scripts());
+  return scripts.empty() || scripts.find("world_size") != std::string::npos ||
+         has_word(scripts, "fp8check_ranks");
 }
 
 // A script may open FP8CHECK_CONFIG just for `capture` or `perturb`, and take its options as flags.
@@ -114,17 +152,8 @@ void KeyRoutes::refuse_if_unread(const Case& subject, const DeviceChoice& choice
       std::ranges::any_of(file.trainer.features, is_counted)) {
     return;
   }
-  const Launch launch = launch_of(subject, subject.config, choice);
-  bool opens_config = false;
-  for (const std::string& argument : launch.arguments) {
-    std::error_code no_file;
-    const Path script = launch.cwd / argument;
-    if (std::filesystem::file_size(script, no_file) > kLargestScript) continue;
-    const std::string text = read_tail(script, kLargestScript);
-    if (has_word(text, key)) return;
-    opens_config = opens_config || has_word(text, "FP8CHECK_CONFIG");
-  }
-  if (!opens_config) return;
+  const std::string scripts = launch_of(subject, subject.config, choice).scripts();
+  if (has_word(scripts, key) || !has_word(scripts, "FP8CHECK_CONFIG")) return;
   throw InputError(place_of_key(subject, key),
                    fmt::format("`{}` never reaches the trainer: its command is the same at every "
                                "value, and its script does not name the key",
@@ -142,19 +171,7 @@ Route KeyRoutes::find_route(const Case& subject, const DeviceChoice& choice,
   if (is_passed(subject, choice, key)) return Route::kLaunch;
   if (key == "seed" && launch_of(subject, subject.config, choice).is_probed) return Route::kNone;
 
-  // The number of ranks can stand for one axis only, and a trainer that is told no more takes `dp`.
-  const auto needs_world_size = [&](const std::string& name) {
-    return subject.config.contains(name) && !is_passed(subject, choice, name) &&
-           std::ranges::any_of(values_in_play(subject, name),
-                               [](const Json& value) { return value_text(value) != "1"; });
-  };
-  const std::set<std::string> sources = rank_sources(manifest);
-  if (sources.contains(key)) {
-    const bool yields =
-        manifest.ranks.absent() && key != "dp" && needs_world_size(key) &&
-        (needs_world_size("dp") || *std::ranges::find_if(sources, needs_world_size) != key);
-    if (!yields) return Route::kWorldSize;
-  }
+  if (is_told_by_world_size(subject, choice, key)) return Route::kWorldSize;
   if (values_in_play(subject, key).size() > 1) {
     refuse_if_unread(subject, choice, key);
   } else if (manifest.names().contains(key)) {

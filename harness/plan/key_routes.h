@@ -33,13 +33,19 @@ class KeyRoutes {
     Strings arguments;  // of all phases
     Path cwd;
     bool is_probed = false;
-    Json whole =
-        Json::array();  // equal for launches that differ at most in their ranks and config file
+    bool starts_own_ranks = false;
+    // Equal for launches that differ at most in their ranks and their config file.
+    Json whole = Json::array();
+
+    // The text of the small files that its arguments name.
+    std::string scripts() const;
   };
 
   Launch launch_of(const Case& subject, const Config& config, const DeviceChoice& choice) const;
   Route find_route(const Case& subject, const DeviceChoice& choice, const std::string& key) const;
   bool is_passed(const Case& subject, const DeviceChoice& choice, const std::string& key) const;
+  bool is_told_by_world_size(const Case& subject, const DeviceChoice& choice,
+                             const std::string& key) const;
   void refuse_if_unread(const Case& subject, const DeviceChoice& choice,
                         const std::string& key) const;
 

@@ -189,6 +189,8 @@ std::vector<NotCompared> what_was_not_compared(const Results& results) {
       if (!keys.contains(key)) gaps.add(key, reason, nullptr);
     }
   }
+  for (const std::string& part : results.allowed_missing)
+    gaps.add(part, "missing, which --allow-missing allows", nullptr);
   return gaps.list();
 }
 

@@ -128,12 +128,6 @@ std::string case_details(const CaseResult& result) {
   return join(lines, "\n");
 }
 
-std::string clipped(std::string_view text, size_t bytes) {
-  if (text.size() <= bytes) return std::string(text);
-  while (bytes > 0 && (static_cast<unsigned char>(text[bytes]) & 0xC0U) == 0x80) --bytes;
-  return std::string(text.substr(0, bytes)) + "...";
-}
-
 std::string duration_text(double seconds) {
   const int64_t whole = std::llround(seconds);
   if (seconds < 9.95) return fmt::format("{:.1f} s", seconds);

@@ -34,8 +34,6 @@ std::string case_summary(const CaseResult& result);
 // The same in full: each failed check, the end of the log, and how to reproduce it.
 std::string case_details(const CaseResult& result);
 
-// The longest start of `text` within `bytes`, in whole characters, with "..." where it was cut.
-std::string clipped(std::string_view text, size_t bytes);
 // "0.4 s", "12 s", "3 min 05 s", "1 h 02 min"
 std::string duration_text(double seconds);
 

@@ -7,7 +7,6 @@
 #include "harness/report/compared.h"
 #include "harness/report/findings.h"
 #include "harness/report/formats.h"
-#include "harness/report/markup.h"
 
 namespace fp8check {
 namespace {

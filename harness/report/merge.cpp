@@ -133,6 +133,7 @@ void merge_summary(Results& merged, const Results& part) {
   for (const auto& [path, file] : part.files) {
     merged.files[path] = {file.is_crash_test, file.varied_keys};  // the other shards are here now
   }
+  std::ranges::copy(part.allowed_missing, std::back_inserter(merged.allowed_missing));
   merged.missing.insert(merged.missing.end(), part.missing.begin(), part.missing.end());
   const std::vector<Json> origins =
       part.parts.empty() ? std::vector<Json>(1, part.origin) : part.parts;

@@ -6,9 +6,7 @@
 #include "harness/report/artifact.h"
 #include "harness/report/findings.h"
 #include "harness/report/formats.h"
-#include "harness/report/markup.h"
 #include "harness/report/page/assets.h"
-#include "harness/report/results_writer.h"
 
 namespace fp8check {
 namespace {

@@ -84,6 +84,7 @@ struct Results {
   // Only in merged results.
   std::vector<Json> parts;  // the origin of each run that was merged
   Strings missing;          // such as "shard 2 of 3"; any of these fails the run
+  Strings allowed_missing;  // the same, under --allow-missing
 
   const Json& origin_of(const CaseResult& result) const {
     return result.part < parts.size() ? parts[result.part] : origin;

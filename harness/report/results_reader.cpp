@@ -206,6 +206,7 @@ Results read_results(const Path& path) {
   stored.read_object("origin", results.origin);
   stored.read("parts", results.parts);
   stored.read("missing", results.missing);
+  stored.read("allowed_missing", results.allowed_missing);
   for (const StoredObject& item : stored.items("files")) {
     FileResult& entry = results.files[item.required_text("file")];
     item.read("crash_test", entry.is_crash_test);

@@ -1,6 +1,6 @@
 // Writes results.json, one case a line. It is rewritten all through a run, so large values are
 // printed where they lie and never copied into a document.
-#include "harness/report/results_writer.h"
+#include "harness/report/formats.h"
 
 #include "harness/report/compared.h"
 #include "harness/report/findings.h"
@@ -187,6 +187,7 @@ std::string results_text(const Results& results, const std::vector<Group>& group
   object.add("origin", results.origin);
   object.add_unless_empty("parts", results.parts);
   object.add_unless_empty("missing", results.missing);
+  object.add_unless_empty("allowed_missing", results.allowed_missing);
   object.add("files", files_to_json(results));
   if (finished) add_comparisons(object, results);
   const auto append = [&](const CaseResult& result) { append_case(text, result, finished); };

@@ -6,7 +6,6 @@
 
 #include "harness/report/findings.h"
 #include "harness/report/formats.h"
-#include "harness/report/markup.h"
 
 namespace fp8check {
 namespace {

@@ -127,6 +127,19 @@ def test_shards_are_judged_together(project, trainer, code):
     assert project("report", "shards/2", "--allow-missing").code == 5
 
 
+def test_a_merge_that_may_lack_a_shard_names_it(project):
+    project.case_file()
+    project("run", "--shard", "1/2", "--out", "first")
+    merged = project("report", "first", "--allow-missing", "--out", "merged")
+    assert merged.code == 0 and "shard 2 of 2" in left_out(merged), merged
+    assert "shard 2 of 2" in project("report", "merged").stdout
+
+
+def test_a_label_has_one_value(project):
+    project.case_file()
+    assert "`te` is set twice" in project("run", "--label", "te=1", "--label", "te=2").stderr
+
+
 @pytest.mark.parametrize(
     ("fields", "key"),
     [
@@ -203,6 +216,16 @@ def test_a_key_that_never_reaches_the_trainer_fails(project, arguments, fields):
     logged(project, arguments, **fields)
     run = project("run")
     assert run.code == 1 and "never reached the trainer" in run.stdout, run
+
+
+@pytest.mark.parametrize(("key", "launch"), [("tp", "per-rank"), ("dp", "once")])
+def test_the_number_of_ranks_reaches_only_a_script_that_asks_for_it(project, key, launch):
+    trainer = {"baseline": {"set": {key: 1}}, "launch": launch}
+    logged(project, trainer=trainer, matrix={key: [2]})
+    assert f"`{key}` never reached the trainer" in project("run").stdout
+    variable = "FP8CHECK_RANKS" if launch == "once" else "WORLD_SIZE"
+    logged(project, [], f"import os\nos.environ['{variable}']", trainer, matrix={key: [2]})
+    assert project("run").code == 0
 
 
 def test_the_number_of_ranks_stands_for_one_axis_only(project):
