@@ -1,71 +1,135 @@
-description: Megatron-LM's own pretrain_gpt.py, unedited, from the checkout in $MEGATRON_LM_DIR
+description: Megatron-LM's own pretrain_gpt.py, unedited, from the checkout in $MEGATRON_LM_DIR. See docs/megatron.md.
+extends: megatron-core # its keys, rules and baselines
+reads_config: off
+
+x-conditions:
+  - &on-te te != 'off' or fp8 != off
+  - &on-local-layers te == 'off' and fp8 == off
+  - &emulated (te != 'off' or fp8 != off) and (numerics == exact or device == cpu)
+
 command:
   - "{python}"
+  # Megatron-LM has no flag for nvdlfw-inspect, so this starts it and then runs the script.
+  - when: inspect or fp8_off_layers != off or fp8_off_gemms != off or current_tensors != off or fake_quant != off
+    args: [-m, fp8check.trainers.megatron_inspect]
   - "{env.MEGATRON_LM_DIR}/pretrain_gpt.py"
+
+  # Model
   - [--num-layers, "{layers}", --hidden-size, "{hidden}", --num-attention-heads, "{heads}"]
-  - [--seq-length, "{seq}", --max-position-embeddings, "{seq}"]
-  - [--micro-batch-size, "{micro_batch}", --global-batch-size, "{global_batch}"]
-  - [--train-iters, "{steps}", --lr, "{lr}", --lr-decay-style, constant, --seed, "{seed}", --bf16]
-  - [--tensor-model-parallel-size, "{tp}", --pipeline-model-parallel-size, "{pp}"]
-  - [--mock-data, --tokenizer-type, NullTokenizer, --vocab-size, "{vocab}", --num-workers, "0"]
-  - [--data-cache-path, "{scratch}/data", --log-interval, "1", --eval-iters, "0", --eval-interval, "1000"]
+  - [--ffn-hidden-size, "{if(ffn > 0, ffn, 4 * hidden)}", --seq-length, "{seq}", --max-position-embeddings, "{seq}"]
+  - [--normalization, "{norm|megatron}", --position-embedding-type, "{position|megatron}"]
+  - {when: kv_heads > 0, args: [--group-query-attention, --num-query-groups, "{kv_heads}"]}
+  - {when: swiglu or activation != gelu, args: --swiglu}
+  - {when: not bias, args: --disable-bias-linear}
+  - {when: qk_norm, args: --qk-layernorm}
+  - {when: not tied, args: --untie-embeddings-and-output-weights}
+  - when: mla
+    args:
+      - [--multi-latent-attention, --q-lora-rank, "{hidden}", --kv-lora-rank, "{hidden}", --rope-type, rope]
+      - [--qk-head-dim, "{hidden // heads}", --qk-pos-emb-head-dim, "{hidden // heads}", --v-head-dim, "{(2 * hidden // heads)}"]
+  - {when: mtp > 0, args: [--mtp-num-layers, "{mtp}"]}
+  - when: experts > 0
+    args:
+      - [--num-experts, "{experts}", --moe-router-topk, "{topk}", --expert-model-parallel-size, "{ep}"]
+      - [--moe-token-dispatcher-type, alltoall, --moe-router-dtype, fp32]
+      - [--moe-router-load-balancing-type, seq_aux_loss, --moe-aux-loss-coeff, "{aux_loss}"]
+  - {when: grouped_gemm, args: --moe-grouped-gemm}
+  - {when: expert_bias, args: [--moe-router-enable-expert-bias, --moe-router-score-function, sigmoid]}
+  - {when: *on-te, args: [--transformer-impl, transformer_engine]}
+  - when: *on-local-layers
+    args: [--transformer-impl, local, --no-persist-layer-norm, --no-bias-gelu-fusion, --no-bias-dropout-fusion]
+  # The first two need Apex.
+  - [--no-gradient-accumulation-fusion, --no-masked-softmax-fusion, --no-rope-fusion]
   # Dropout masks and the vocabulary's padding would depend on the layout.
-  - [--hidden-dropout, "0", --attention-dropout, "0", --make-vocab-size-divisible-by, "{(512 // tp)}"]
-  # Local layers, and none of the fusions that need Apex or TransformerEngine.
-  - [--transformer-impl, local, --no-persist-layer-norm, --no-gradient-accumulation-fusion]
-  - [--no-masked-softmax-fusion, --no-rope-fusion, --no-bias-gelu-fusion, --no-bias-dropout-fusion]
-  - {when: dist_opt, args: [--use-distributed-optimizer]}
-  - {when: overlap has grad, args: [--overlap-grad-reduce]}
-  - {when: overlap has param and dist_opt, args: [--overlap-param-gather]}
-env:
-  CUDA_DEVICE_MAX_CONNECTIONS: 1
-  CUBLAS_WORKSPACE_CONFIG: ":4096:8"
-  TORCHINDUCTOR_COMPILE_THREADS: 1 # or every rank starts a compiler on every core
-# Where these are installed, Megatron takes their fused optimizers and norms, which `exact` refuses.
-probe: {cpu_for_cuda: true, hide: [transformer_engine, apex]}
-worker: ["{python}", -m, fp8check.worker]
-runs_per_gpu: 8
+  - [--hidden-dropout, "0", --attention-dropout, "0", --make-vocab-size-divisible-by, "{(pad_vocab // tp)}"]
+
+  # Data and optimizer
+  - [--mock-data, --tokenizer-type, NullTokenizer, --vocab-size, "{vocab}", --num-workers, "0"]
+  - [--data-cache-path, "{scratch}/data", --seed, "{seed}", --log-interval, "1"]
+  - [--micro-batch-size, "{micro_batch}", --global-batch-size, "{global_batch}", --train-iters, "{steps}"]
+  - [--lr, "{lr}", --lr-decay-style, constant, --weight-decay, "{weight_decay}", --clip-grad, "{clip}"]
+  - {when: not fp16, args: --bf16}
+  - {when: fp16, args: [--fp16, --initial-loss-scale, "{loss_scale}", --hysteresis, "1", --accumulate-allreduce-grads-in-fp32]}
+  - when: precision_aware or offload has optimizer
+    args: [--use-precision-aware-optimizer, --exp-avg-dtype, "{adam_dtype}", --exp-avg-sq-dtype, "{adam_dtype}"]
+
+  # FP8 and FP4
+  - when: fp8 not in [off, nvfp4]
+    args:
+      - [--fp8-recipe, "{fp8|megatron}", --fp8-margin, "{fp8_margin}"]
+      - [--fp8-format, "{if(fp8_format == hybrid or fp8_format == auto and fp8 in [delayed, current], 'hybrid', 'e4m3')}"]
+      - [--fp8-amax-history-len, "{fp8_history}", --fp8-amax-compute-algo, "{fp8_algorithm}"]
+  - {when: fp8 == nvfp4, args: [--fp4-format, e2m1, --fp4-recipe, nvfp4]}
+  - {when: fp8_param_gather, args: --fp8-param-gather}
+  - {when: fp8_param_gather and fp8 == mxfp8 and not fsdp, args: --reuse-grad-buf-for-mxfp8-param-ag}
+  - when: bf16_first_layers + bf16_last_layers > 0
+    args:
+      - [--first-last-layers-bf16, --num-layers-at-start-in-bf16, "{bf16_first_layers}"]
+      - [--num-layers-at-end-in-bf16, "{bf16_last_layers}"]
+
+  # Layout
+  - [--tensor-model-parallel-size, "{tp}", --pipeline-model-parallel-size, "{pp}"]
+  - [--context-parallel-size, "{cp}", --cp-comm-type, "{cp_comm}", --ddp-bucket-size, "{bucket_size}"]
+  - {when: vpp > 1, args: [--num-virtual-stages-per-pipeline-rank, "{vpp}"]}
+  - {when: sp, args: --sequence-parallel}
+  - {when: dist_opt, args: --use-distributed-optimizer}
+  - when: fsdp
+    args: [--use-megatron-fsdp, --data-parallel-sharding-strategy, optim_grads_params, --ckpt-format, fsdp_dtensor]
+  - {when: overlap has grad, args: --overlap-grad-reduce}
+  - {when: overlap has param and dist_opt, args: --overlap-param-gather}
+  - {when: overlap has tp and sp and tp > 1, args: --tp-comm-overlap}
+  - {when: not overlap has p2p, args: --no-overlap-p2p-communication}
+  - {when: ep_overlap, args: --overlap-moe-expert-parallel-comm}
+
+  # Memory
+  - {when: recompute == selective, args: [--recompute-granularity, selective]}
+  - when: recompute in [full, on]
+    args: [--recompute-granularity, full, --recompute-method, uniform, --recompute-num-layers, "1"]
+  - {when: offload has activations, args: [--cpu-offloading-num-layers, "{layers - 1}"]}
+  - {when: offload has optimizer, args: [--optimizer-cpu-offload, --optimizer-offload-fraction, "0.5"]}
+
+  # Between steps
+  - [--eval-iters, "{min(eval_at, 1)}", --eval-interval, "{if(eval_at > 0, eval_at, steps + 1)}"]
+  - {when: phase == save, args: [--save, "{scratch}/checkpoints", --save-interval, "{resume_at}", --exit-interval, "{resume_at}"]}
+  - {when: phase == resume, args: [--load, "{scratch}/checkpoints", --exit-on-missing-checkpoint]}
+  - {when: resume_tp + resume_pp > 0, args: --dist-ckpt-optim-fully-reshardable}
+maps:
+  megatron:
+    {layernorm: LayerNorm, rmsnorm: RMSNorm, learned: learned_absolute, rope: rope,
+     delayed: delayed, current: tensorwise, block: blockwise, mxfp8: mxfp8}
+
+worker:
+  - ["{python}", -m, fp8check.worker, --path, "{env.MEGATRON_LM_DIR}", --hide, apex]
+  - {when: device == cpu, args: --cpu-for-cuda}
+  - {when: *on-local-layers, args: [--hide, transformer_engine]}
+  - {when: *emulated, args: --emulate}
+  - megatron.training
 
 keys:
-  numerics: {type: enum, values: [exact, native], default: exact}
-  steps: {type: int, default: 6, min: 1, aliases: [train_iters]}
   seed: {type: int, default: 1234, min: 1}
-  layers: {type: int, default: 2, min: 1, aliases: [num_layers]}
-  hidden: {type: int, default: 64, min: 16, aliases: [hidden_size]}
-  heads: {type: int, default: 4, min: 1, aliases: [num_attention_heads]}
-  seq: {type: int, default: 32, min: 2, aliases: [seq_length]}
-  vocab: {type: int, default: 500, min: 16}
-  micro_batch: {type: int, default: 1, min: 1, aliases: [micro_batch_size]}
-  global_batch: {type: int, default: 4, min: 1, aliases: [global_batch_size]}
-  lr: {type: float, default: 1e-3}
-  tp: {type: int, default: 1, min: 1, aliases: [tensor_model_parallel_size]}
-  pp: {type: int, default: 1, min: 1, aliases: [pipeline_model_parallel_size]}
-  dp: {type: int, default: 1, min: 1, aliases: [data_parallel_size]}
-  dist_opt: {type: bool, default: off, aliases: [use_distributed_optimizer]}
-  overlap: {type: flags, values: [grad, param], default: off}
+  layers: {type: int, default: 2, min: 1, size: on, aliases: [num_layers]}
+  vocab: {type: int, default: 500, min: 16, size: on, aliases: [vocab_size]}
+  pad_vocab: {type: int, default: 512, min: 1, aliases: [make_vocab_size_divisible_by], help: the embedding's rows are a multiple of this}
+  weight_decay: {type: float, default: 0.01, min: 0}
 
 invalid:
-  - when: heads % tp != 0 or 512 % tp != 0
-    reason: "{heads} heads, and a vocabulary padded to 512s, cannot be split over {tp} ranks"
-    remedy: choose a power of two that divides heads
-  - when: layers % pp != 0
-    reason: "{layers} layers cannot be split into {pp} stages"
-    remedy: make layers a multiple of pp
-  - when: global_batch % (micro_batch * dp) != 0
-    reason: "a batch of {global_batch} is not whole microbatches of {micro_batch} on {dp} ranks"
-    remedy: make global_batch a multiple of micro_batch * dp
-  - when: overlap != on and overlap has param and not (dist_opt and overlap has grad)
-    reason: Megatron overlaps the gather only with the distributed optimizer and overlapped reductions
-    remedy: set dist_opt, and overlap to grad+param
+  - when: pad_vocab % tp != 0 or pad_vocab % max(resume_tp, 1) != 0
+    reason: "a vocabulary padded to {pad_vocab}s cannot be split over {max(tp, resume_tp)} ranks"
+    remedy: make pad_vocab a multiple of tp
 
-baseline:
-  - set: {tp: 1, pp: 1, dp: 1, dist_opt: off, overlap: off}
-
-features:
-  tp: tp > 1
-  pp: pp > 1
-  dp: dp > 1
-  dist_opt: dist_opt
-  overlap.grad: overlap has grad
-  overlap.param: {when: steps > 2, ran: overlap has param and dist_opt}
-checks: [{when: ranks > 1, value: replicas}]
+# Those of megatron-core, less that package: the checkout has its own.
+requires:
+  - {when: *on-te, packages: {transformer-engine: ">=2.8"}}
+  - when: numerics == native and device == cuda and fp8 != off
+    compute_capability: 8.9
+  - {when: numerics == native and device == cuda and fp8 == block, compute_capability: 9.0}
+  - when: numerics == native and device == cuda and fp8 in [mxfp8, nvfp4]
+    compute_capability: 10.0
+    reason: "only Blackwell has these kernels; `numerics: exact` emulates them"
+  - when: numerics == native and device == cuda and (te != 'off' or fp8 != off) and overlap has tp and sp and tp > 1
+    gpus: ranks
+    reason: "user buffers need a GPU for each rank; `numerics: exact` emulates them"
+  - when: numerics == native and device == cuda and te != 'off' and te != 'on'
+    refuse: "real kernels come from the TransformerEngine that is installed, whatever its version: set te to on"
+  - when: compile and numerics == exact
+    refuse: "compiled kernels cannot be widened: set numerics to native"

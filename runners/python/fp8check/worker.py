@@ -1,6 +1,7 @@
 """A warm worker for Python trainers: imports once, then forks a process for each run.
 
-    python -m fp8check.worker [--hide PACKAGE]... [MODULE]...
+    python -m fp8check.worker [--hide PACKAGE]... [--path FOLDER]... [--cpu-for-cuda] [--emulate]
+        [MODULE]...
 
 The harness sends one JSON line for each run on descriptor 3, and reads back its exit status.
 """
@@ -31,26 +32,34 @@ _ALWAYS_IMPORTED = ("torch", "torch._dynamo", "fp8check.probe.setup")
 _Reseed = Callable[[], object]
 
 
-def preload(modules: Sequence[str], hidden: Sequence[str]) -> list[_Reseed]:
+def preload(options: argparse.Namespace) -> list[_Reseed]:
     """CUDA does not survive a fork, so a module that starts it is left for each run to import.
 
     Returns what reseeds the generators that no module seeded. A cold run would start those at
     random, and runs that shared their state would hide a trainer that is not deterministic.
     """
-    boot.hide(hidden)
+    boot.hide(options.hide)
+    sys.path[1:1] = options.path
     original = dict(os.environ)
     os.environ[_NVML_CHECK] = "1"
     for name in _ALWAYS_IMPORTED:
         if _starts_cuda(name):
             raise ProbeError(f"importing {name} starts CUDA: remove `worker` from the manifest")
     from fp8check import device_queries  # it imports torch
+    from fp8check.probe import cpu_for_cuda
 
+    if options.cpu_for_cuda:
+        cpu_for_cuda.install()
+    if options.emulate:
+        from fp8check import emulation
+
+        emulation.install()
     unseeded = _generators()
     with device_queries.answered_by_a_child():
-        name = next(filter(_starts_cuda, modules), "")
+        name = next(filter(_starts_cuda, options.modules), "")
     if name:
         print(f"fp8check: {name} starts CUDA, so each run imports it itself", file=sys.stderr)
-        others = [*(f"--hide={package}" for package in hidden), *(m for m in modules if m != name)]
+        others = [argument for argument in sys.argv[1:] if argument != name]
         os.execve(sys.executable, [sys.executable, "-m", "fp8check.worker", *others], original)
     gc.freeze()  # the collector would copy every page in every child
     return [reseed for reseed, seed in _generators().items() if seed == unseeded[reseed]]
@@ -145,10 +154,13 @@ def _repeat_changes(
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m fp8check.worker")
     parser.add_argument("--hide", action="append", default=[], metavar="PACKAGE")
+    parser.add_argument("--path", action="append", default=[], metavar="FOLDER")
+    parser.add_argument("--cpu-for-cuda", action="store_true")
+    parser.add_argument("--emulate", action="store_true")
     parser.add_argument("modules", nargs="*", metavar="MODULE")
     options = parser.parse_args()
     before = dict(os.environ)
-    reseeds = preload(options.modules, options.hide)
+    reseeds = preload(options)
     request = fork_for_each_request()
     for reseed in reseeds:
         reseed()

@@ -11,10 +11,25 @@ import torch
 from fp8check.exact import widen_dtype_names
 from fp8check.patching import Function, when_imported, wrap
 
+_FSDP_BUFFERS = "megatron.core.distributed.fsdp.src.megatron_fsdp.param_and_grad_buffer"
+
 
 def install() -> None:
     when_imported("megatron.core.optimizer.clip_grads", widen_dtype_names)
+    when_imported(_FSDP_BUFFERS, widen_dtype_names)
     when_imported("megatron.core.optimizer", _MegatronTypeNames().install)
+    when_imported("megatron.core.optimizer.optimizer", _replace_unscaling)
+
+
+def _replace_unscaling(_: ModuleType) -> None:
+    """PyTorch's kernel takes its scale and its flag in fp32 only."""
+
+    def unscale(gradients: list[torch.Tensor], found: torch.Tensor, inverse: torch.Tensor) -> None:
+        for gradient in gradients:
+            found.masked_fill_(~gradient.isfinite().all(), 1.0)
+            gradient.mul_(inverse.squeeze())
+
+    vars(torch)["_amp_foreach_non_finite_check_and_unscale_"] = unscale
 
 
 class _MegatronTypeNames:

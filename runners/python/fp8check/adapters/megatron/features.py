@@ -1,51 +1,159 @@
-"""Where Megatron does the work of each feature."""
+"""Where Megatron does the work of each feature. TransformerEngine's adapter counts its own."""
 
 from __future__ import annotations
 
-from fp8check.patching import Arguments
-from fp8check.probe.features import Features, Site, always
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from fp8check.adapters.megatron.loop import SCHEDULES
+from fp8check.adapters.megatron.source import is_quantized
+from fp8check.patching import Arguments, Function, wrap_when_imported
+from fp8check.probe.features import Features, Site, always, count_at
+from fp8check.probe.session import Probe
+
+_BUFFER = "megatron.core.distributed.param_and_grad_buffer"
+_CHECKPOINT = "megatron.core.dist_checkpointing.serialization"
+_DISPATCHERS = "megatron.core.transformer.moe.token_dispatcher"
+_FSDP = "megatron.core.distributed.fsdp.src.megatron_fsdp.param_and_grad_buffer"
+_MAPPINGS = "megatron.core.tensor_parallel.mappings"
+_RANDOM = "megatron.core.tensor_parallel.random"
+_TRANSFORMER = "megatron.core.transformer"
 
 
-def _gradient_sync(call: Arguments) -> dict[str, object]:
-    buckets = call["self"]
-    sharded = buckets.ddp_config.use_distributed_optimizer
-    group = (
-        buckets.intra_distributed_optimizer_instance_group
-        if sharded
-        else buckets.data_parallel_group
-    )
-    overlapped = buckets.ddp_config.overlap_grad_reduce
-    return {"dp": group.size() > 1, "dist_opt": sharded, "overlap.grad": overlapped}
+def install(probe: Probe) -> None:
+    count_at(probe, _SITES)
+    _Buckets(probe).install()
 
 
-def _parameter_sync(call: Arguments) -> dict[str, object]:
-    config = call["self"].ddp_config
+class _Buckets:
+    """Communication overlaps when it is started ahead of the call that waits for it."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._is_finishing = False
+
+    def install(self) -> None:
+        for method, wrapper in (
+            ("finish_grad_sync", self._finishing_reduction),
+            ("start_grad_sync", self._starting_reduction),
+            ("start_param_sync", self._starting_gather),
+        ):
+            wrap_when_imported(_BUFFER, f"_ParamAndGradBucketGroup.{method}", wrapper)
+
+    def _finishing_reduction(self, original: Function, /, *args: Any, **kwargs: Any) -> None:
+        self._is_finishing = True
+        try:
+            original(*args, **kwargs)
+        finally:
+            self._is_finishing = False
+
+    def _starting_reduction(
+        self, original: Function, buckets: Any, /, *args: Any, **kwargs: Any
+    ) -> None:
+        original(buckets, *args, **kwargs)
+        # Several instances of the distributed optimizer reduce on a stream, and keep no handle.
+        is_pending = buckets.grad_reduce_handle or getattr(buckets, "communication_stream", None)
+        if is_pending and not self._is_finishing:
+            self._probe.count("overlap.grad")
+        groups = [group for group in vars(buckets).values() if isinstance(group, dist.ProcessGroup)]
+        if any(map(_spans_data_parallel_ranks, groups)):
+            self._probe.count("dp")
+
+    def _starting_gather(
+        self, original: Function, buckets: Any, /, *args: Any, **kwargs: Any
+    ) -> None:
+        original(buckets, *args, **kwargs)
+        if buckets.param_gather_handle is not None:
+            self._probe.count("overlap.param")
+        if any(map(is_quantized, buckets.params)):
+            self._probe.count("fp8_param_gather")
+
+
+def _spans_data_parallel_ranks(group: dist.ProcessGroup) -> bool:
+    """Gradients are also reduced over the context-parallel ranks."""
+    from megatron.core import parallel_state
+
+    ranks = set(dist.get_process_group_ranks(group))
+    if parallel_state.is_initialized():
+        ranks &= set(dist.get_process_group_ranks(parallel_state.get_data_parallel_group()))
+    return len(ranks) > 1
+
+
+def _tensor_parallel(*features: str) -> Features:
+    """The experts' dispatcher uses the same functions, over a group of its own."""
+
+    def count(call: Arguments) -> dict[str, bool]:
+        from megatron.core import parallel_state
+
+        experts = parallel_state.get_expert_tensor_and_model_parallel_group(check_initialized=False)
+        return dict.fromkeys(features, call["group"].size() > 1 and call["group"] is not experts)
+
+    return count
+
+
+def _dispatch(call: Arguments) -> dict[str, object]:
+    return {"ep": call["self"].ep_group.size() > 1}
+
+
+def _fragment_update(call: Arguments) -> dict[str, object]:
+    optimizer = call["self"]
+    inner = optimizer.optimizer
+    narrow_state = getattr(inner, "exp_avg_dtype", torch.float32).itemsize < 4
     return {
-        "overlap.param": config.overlap_param_gather and not call["force_sync"],
-        "fp8_param_gather": config.fp8_param_gather,
+        "dist_opt": hasattr(optimizer, "gbuf_ranges"),
+        "precision_aware": getattr(inner, "master_weights", False) or narrow_state,
+        "offload.optimizer": getattr(inner, "cpu_optimizers", ()),
     }
 
 
-def _across_group(*features: str) -> Features:
-    return lambda call: dict.fromkeys(features, call["group"].size() > 1)
+def _fsdp_reduction(call: Arguments) -> dict[str, object]:
+    fragments = [call["self"].get_fsdp_buffer(bucket) for bucket in call["bucket_group"]]
+    groups = [fragment.data_parallel_group for fragment in fragments]
+    return {"fsdp": True, "dp": any(map(_spans_data_parallel_ranks, groups))}
 
 
-_BUFFER = "megatron.core.distributed.param_and_grad_buffer"
-_MAPPINGS = "megatron.core.tensor_parallel.mappings"
-_SCHEDULES = "megatron.core.pipeline_parallel.schedules"
-
-SITES = (
-    Site(_BUFFER, "_ParamAndGradBucketGroup.start_grad_sync", _gradient_sync),
-    Site(_BUFFER, "_ParamAndGradBucketGroup.start_param_sync", _parameter_sync),
-    Site(_MAPPINGS, "_reduce", _across_group("tp")),
-    Site(_MAPPINGS, "_reduce_scatter_along_first_dim", _across_group("tp", "sp")),
+_SITES = (
+    Site(_MAPPINGS, "_reduce", _tensor_parallel("tp")),
+    Site(_MAPPINGS, "_reduce_scatter_along_first_dim", _tensor_parallel("tp", "sp")),
     Site(
         "megatron.core.pipeline_parallel.p2p_communication",
         "P2PCommunicator._communicate",
         lambda call: {"pp": True, "overlap.p2p": not call["wait_on_reqs"]},
     ),
-    Site(_SCHEDULES, "forward_backward_pipelining_with_interleaving", always("vpp")),
+    Site(SCHEDULES, "forward_backward_pipelining_with_interleaving", always("vpp")),
+    Site(_DISPATCHERS, "MoEAllGatherTokenDispatcher.token_dispatch", _dispatch),
+    Site(_DISPATCHERS, "MoEAlltoAllTokenDispatcher.token_dispatch", _dispatch),
+    Site(_DISPATCHERS, "MoEFlexTokenDispatcher.token_dispatch", _dispatch),
     Site(
-        "megatron.core.tensor_parallel.random", "CheckpointFunction.backward", always("recompute")
+        "megatron.core.pipeline_parallel.combined_1f1b",
+        "combined_forward_backward_step",
+        lambda call: {"overlap.ep": None not in (call["f_model"], call["b_model"])},
     ),
+    Site(f"{_TRANSFORMER}.moe.experts", "TEGroupedMLP.forward", always("grouped_gemm")),
+    Site(f"{_TRANSFORMER}.multi_latent_attention", "MultiLatentAttention.forward", always("mla")),
+    Site(
+        f"{_TRANSFORMER}.multi_token_prediction",
+        "MultiTokenPredictionLayer._concat_embeddings",
+        always("mtp"),
+    ),
+    Site(_RANDOM, "CheckpointFunction.backward", always("recompute")),
+    Site(_RANDOM, "CheckpointWithoutOutput._recompute", always("recompute")),
+    Site(
+        "megatron.core.optimizer.distrib_optimizer",
+        "DistributedOptimizer.step_with_ready_grads",
+        _fragment_update,
+    ),
+    Site(
+        "megatron.core.optimizer.optimizer",
+        "MixedPrecisionOptimizer._unscale_main_grads_and_check_for_nan",
+        always("loss_scale"),
+    ),
+    Site(_FSDP, "GradReducePipeline._bucket_group_gradient_reduce", _fsdp_reduction),
+    Site(_CHECKPOINT, "save", always("checkpoint.save")),
+    Site(_CHECKPOINT, "load", always("checkpoint.load")),
+    # Megatron-FSDP's checkpoints are PyTorch's.
+    Site("torch.distributed.checkpoint.state_dict_saver", "save", always("checkpoint.save")),
+    Site("torch.distributed.checkpoint.state_dict_loader", "load", always("checkpoint.load")),
 )

@@ -1,0 +1,91 @@
+"""Records each microbatch's tokens and each layer's input, so that any two layouts align.
+
+Which samples a microbatch holds is up to the data loader. The probe's `samples: interleaved` says
+that they are dealt as Megatron-LM deals them: microbatches in turn to the data-parallel ranks.
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections import Counter
+from typing import Any
+
+import torch
+
+from fp8check.patching import Arguments, Function, wrap_when_imported
+from fp8check.placement import Placement
+from fp8check.probe.layout import Piece
+from fp8check.probe.session import Probe
+from fp8check.probe.source import Source
+
+_MODEL = "megatron.core.models.gpt.gpt_model"
+_LAYER = "megatron.core.transformer.transformer_layer"
+
+
+class Activations:
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._microbatches: Counter[str] = Counter()  # seen so far in this step, by name
+
+    def install(self) -> None:
+        wrap_when_imported(_MODEL, "GPTModel._preprocess", self._before(self._capture_tokens))
+        wrap_when_imported(
+            _LAYER, "TransformerLayer._forward_attention", self._before(self._capture_input)
+        )
+
+    def start_step(self) -> None:
+        self._microbatches.clear()
+
+    def _before(self, capture: Function) -> Function:
+        def wrapper(original: Function, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            is_recomputed = torch._C._current_graph_task_id() != -1
+            if module.training and not is_recomputed and self._probe.is_capturing:
+                call = inspect.signature(original).bind(module, *args, **kwargs).arguments
+                if call.get("packed_seq_params") is None:
+                    with self._probe.working():
+                        capture(self._probe.source, module, call)
+            return original(module, *args, **kwargs)
+
+        return wrapper
+
+    def _capture_tokens(self, source: Source, model: Any, call: Arguments) -> None:
+        if model.pre_process and call["input_ids"] is not None and model in source.modules:
+            tokens = call["input_ids"].T[:, :, None]
+            self._write("input", "tokens", tokens, "embedding.word_embeddings", is_split=False)
+
+    def _capture_input(self, source: Source, layer: Any, call: Arguments) -> None:
+        """TransformerEngine's first linear layer holds the norm that comes before it."""
+        attention = getattr(layer.self_attention, "linear_qkv", layer.self_attention)
+        weights = [*layer.input_layernorm.parameters(), *attention.parameters()]
+        if weights and weights[0] in source.layout:
+            module = source.layout[weights[0]][0].name.rpartition(".")[0]
+            name = re.sub(r"\.(input_layernorm|self_attention).*", ".input", module)
+            is_split = layer.config.sequence_parallel
+            self._write("activation", name, call["hidden_states"], module, is_split=is_split)
+
+    def _write(
+        self, role: str, name: str, values: torch.Tensor, module: str, *, is_split: bool
+    ) -> None:
+        """`values` are [this rank's tokens, micro_batch, features]."""
+        from megatron.core import parallel_state
+
+        context = parallel_state.get_context_parallel_group()
+        tensor = parallel_state.get_tensor_model_parallel_group()
+        data = parallel_state.get_data_parallel_group()
+        splits, split = (tensor.size(), tensor.rank()) if is_split else (1, 0)
+        length, samples, features = values.shape
+        shards, shard = context.size() * splits, context.rank() * splits + split
+
+        tokens = torch.arange(length * shards)
+        if context.size() > 1:  # each rank has an early and a late chunk
+            tokens = tokens.view(2 * context.size(), -1)[[context.rank(), -1 - context.rank()]]
+        tokens = tokens.reshape(splits, length)[split]
+        microbatch = self._microbatches[name] * data.size() + data.rank()
+        self._microbatches[name] += 1
+        rows = torch.cartesian_prod(tokens, microbatch * samples + torch.arange(samples)).flip(1)
+
+        size = (length * samples, features)
+        place = Placement(name, (size[0] * shards, features), (size[0] * shard, 0), size)
+        piece = Piece(place, values.reshape(size))
+        self._probe.capture(role, [piece], module=module, microbatch=microbatch, rows=rows)
