@@ -98,6 +98,13 @@ void Findings::add(const TensorKey& key, std::optional<int> rank, std::string me
          picture);
 }
 
+void Findings::supersede(Failure cause) {
+  failures_.clear();
+  places_.clear();
+  picture_ = {};
+  add(std::move(cause));
+}
+
 void Findings::add_for_metric(std::string name, int step, std::string message,
                               std::optional<int> rank) {
   const FlowPlace place{step, name == "loss" ? Stage::kLoss : Stage::kMetrics};

@@ -11,6 +11,9 @@
 
 namespace fp8check {
 
+// The `role` of a failure that says that two runs read different samples.
+constexpr std::string_view kSamplesRole = "samples";
+
 // Which bytes of a tensor differ, on a grid of at most 64 x 64 cells.
 class BytePicture {
  public:
@@ -46,6 +49,9 @@ class Findings {
            const BytePicture* picture = nullptr);
   void add_for_metric(std::string name, int step, std::string message,
                       std::optional<int> rank = std::nullopt);
+
+  // Takes the place of all that was found so far, which are its effects.
+  void supersede(Failure cause);
 
   // Adds lines to the first failure's message.
   void explain_first(const std::string& lines) { failures_.at(0).message += "\n" + lines; }

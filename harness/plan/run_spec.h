@@ -26,6 +26,7 @@ struct PhaseSpec {
   int first_step = 1;               // 0: not stated
   int last_step = 0;                // 0: not stated
   const Phase* declared = nullptr;  // in the manifest; null for a plain launch
+  int traced_step = 0;              // whose modules are to be traced, after a failure
 };
 
 struct FeatureRule {

@@ -73,6 +73,7 @@ class RankReader {
     if (type == "step") return read_step(line);
     if (type == "eval") return read_metrics(line, step_of(line, 0), own_.evaluations);
     if (type == "tensor") return read_tensor(line);
+    if (type == "samples") return read_samples(line);
     if (type == "update") return read_update(line);
     if (type == "scales") return read_scales(line);
     if (type == "stats") return read_statistics(line);
@@ -142,6 +143,13 @@ class RankReader {
   void read_tensor(const Fields& line) {
     TensorKey key = tensors_.add(line, rank_);
     own_.sent[key.step].emplace(std::move(key.name), std::move(key.role));
+  }
+
+  void read_samples(const Fields& line) {
+    std::vector<ReadSample>& samples = record_.samples[step_of(line)];
+    const int64_t size = line.integer("size", 1, int64_t{1} << 48U);
+    for (const std::string& digest : line.texts("digests"))
+      samples.push_back({rank_, size, stable_hash(digest)});
   }
 
   void read_update(const Fields& line) {

@@ -102,6 +102,8 @@ void Record::append(Record later) {
   statistics.insert(statistics.end(), later.statistics.begin(), later.statistics.end());
   later.microbatches.merge(microbatches);
   microbatches = std::move(later.microbatches);
+  later.samples.merge(samples);
+  samples = std::move(later.samples);
   modules.merge(later.modules);
   order.merge(later.order);
   environment.update(later.environment);

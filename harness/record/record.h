@@ -80,6 +80,13 @@ struct StatedStatistics {
   std::map<std::string, double> values;
 };
 
+// One sample that a rank gave its model.
+struct ReadSample {
+  int rank = 0;
+  int64_t size = 0;  // in elements
+  uint64_t digest = 0;
+};
+
 // Where phases repeat a step, the pooled fields hold the later phase's.
 struct Record {
   std::vector<PhaseRecord> phases;
@@ -89,6 +96,7 @@ struct Record {
   Metrics evaluations;
   std::set<int> skipped;
   std::map<int, int> microbatches;  // in the global batch, by step, where a line states them
+  std::map<int, std::vector<ReadSample>> samples;  // by step, from `samples` lines
   std::map<TensorKey, Tensor> tensors;
   std::map<std::string, QuantizerEntries> quantizers;
   std::vector<StatedStatistics> statistics;

@@ -43,12 +43,12 @@ Tensor Embedding::forward(const Pass& pass) {
   const Tensor x = rank_.config.sp ? rank_.tp.start_reduce_scatter("embedding", partial).wait()
                                    : rank_.tp.start_sum("embedding", partial, nullptr).wait();
   if (positions_) x.add_(state_.use(*positions_, pass).index_select(0, own_positions_));
-  return dropout_(x, pass);
+  return state_.show(words_.module.name, Flow::kOutput, dropout_(x, pass), pass);
 }
 
 void Embedding::backward(const Tensor& dy, const Pass& pass) {
   const Config& config = rank_.config;
-  Tensor dx = dropout_(dy, pass);
+  Tensor dx = dropout_(state_.show(words_.module.name, Flow::kGradOutput, dy, pass), pass);
   if (config.sp) dx = rank_.tp.start_gather("embedding gradient", dx).wait();
   dx = dx.to(rank_.numerics.wide);
   if (positions_) {

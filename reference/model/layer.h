@@ -14,6 +14,8 @@ class Layer {
   Tensor backward(const Tensor& dy, const Pass& pass);
 
  private:
+  ModelState& state_;
+  std::string name_;
   Norm norm1_;
   Attention attention_;
   Dropout dropout1_;

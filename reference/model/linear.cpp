@@ -61,6 +61,7 @@ Extent Linear::rows_of(const Port& port, const Tensor& local) const {
 }
 
 Tensor Linear::forward(const Tensor& x, const Pass& pass) {
+  state_.show(module_.name, Flow::kInput, x, pass);
   const Operands inputs = cast(input_port_, x, pass.forward_scales, pass);
   Arriving input = gather(input_port_, inputs.rowwise, /*overlapped=*/true);
   refresh_weight(pass);
@@ -70,11 +71,12 @@ Tensor Linear::forward(const Tensor& x, const Pass& pass) {
 
   pass.save(inputs.columnwise.data);
   if (inputs.columnwise.cast) pass.save(inputs.columnwise.scales.scale_inv);
-  return y;
+  return state_.show(module_.name, Flow::kOutput, y, pass);
 }
 
 // With overlap, what wgrad needs is gathered beside dgrad, and dgrad is reduced beside wgrad.
 Tensor Linear::backward(const Tensor& dy, const Pass& pass) {
+  state_.show(module_.name, Flow::kGradOutput, dy, pass);
   if (bias_) state_.accumulate(*bias_, dense::column_sums(dy, rank_.numerics.wide), pass);
   const Operands gradients = cast(gradient_port_, dy, state_.backward_history.scales(), pass);
   const Operand for_dgrad = gather(gradient_port_, gradients.rowwise, /*overlapped=*/false).wait();
@@ -89,7 +91,7 @@ Tensor Linear::backward(const Tensor& dy, const Pass& pass) {
                    : Pending(partial);
   state_.accumulate(weight_, multiply(GemmKind::kWgrad, for_wgrad.wait(), input.wait(), pass),
                     pass);
-  return dx.wait();
+  return state_.show(module_.name, Flow::kGradInput, dx.wait(), pass);
 }
 
 Operands Linear::cast(const Port& port, Tensor values, const Scales& delayed, const Pass& pass) {

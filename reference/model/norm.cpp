@@ -29,6 +29,7 @@ Norm::Norm(ModelState& state, const Module& module, int64_t size, bool sums_over
 }
 
 Tensor Norm::forward(const Tensor& x, const Pass& pass) {
+  state_.show(weight_.module.name, Flow::kInput, x, pass);
   const Tensor rows = as_rows(x, state_.rank.numerics.wide);
   Tensor normed;
   Tensor inverse_deviation;
@@ -43,11 +44,12 @@ Tensor Norm::forward(const Tensor& x, const Pass& pass) {
   pass.save(inverse_deviation);
   const Tensor y = dense::multiply(normed, state_.use(weight_, pass));
   if (bias_) dense::add_to(y, state_.use(*bias_, pass));
-  return shaped_like(y, x);
+  return state_.show(weight_.module.name, Flow::kOutput, shaped_like(y, x), pass);
 }
 
 // With n the normed input and g = dy w:  dx = (g - n mean(g n) - [mean(g)]) / deviation.
 Tensor Norm::backward(const Tensor& dy, const Pass& pass) {
+  state_.show(weight_.module.name, Flow::kGradOutput, dy, pass);
   const Tensor inverse_deviation = pass.take();
   const Tensor normed = pass.take();
   const Tensor rows = as_rows(dy, normed.scalar_type());
@@ -59,7 +61,7 @@ Tensor Norm::backward(const Tensor& dy, const Pass& pass) {
   state_.accumulate(weight_, dense::column_sums(dense::multiply(rows, normed), rows.scalar_type()),
                     pass);
   dense::multiply_by(dx, inverse_deviation);
-  return shaped_like(dx, dy);
+  return state_.show(weight_.module.name, Flow::kGradInput, shaped_like(dx, dy), pass);
 }
 
 }  // namespace reference

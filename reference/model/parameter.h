@@ -23,6 +23,7 @@ class Section {
   static Section layer(int64_t index) { return {index + 1, index}; }
   static Section head(const Config& config) { return {config.layers + 1, std::nullopt}; }
 
+  std::string name() const { return layer_ ? concat("layers.", *layer_) : ""; }
   std::string name_of(const char* part) const;
   Module next(const char* part);
 

@@ -17,7 +17,11 @@ struct Site {
   Extent cols;  // its rows may differ from call to call
 };
 
-// Watches training passes; replays and evaluations are not shown. It must change nothing.
+// Where a tensor enters or leaves a module.
+enum class Flow { kInput, kOutput, kGradOutput, kGradInput };
+
+// Watches training passes; evaluations are not shown, and replays only to on_flow. It must change
+// nothing.
 class Observer {
  public:
   virtual ~Observer() = default;
@@ -33,6 +37,12 @@ class Observer {
 
   // A forward pass is about to read the parameter.
   virtual void on_use(const Parameter& /*parameter*/, const Microbatch& /*batch*/) {}
+
+  virtual void on_flow(const std::string& /*module*/, Flow /*flow*/, const Tensor& /*values*/,
+                       const Pass& /*pass*/) {}
+
+  // One microbatch's part of a parameter's gradient.
+  virtual void on_gradient(const Parameter& /*parameter*/, const Tensor& /*gradient*/) {}
 };
 
 // What one rank's layers share, and through which the rest of the trainer reaches them.
@@ -53,9 +63,17 @@ struct ModelState {
   }
 
   void accumulate(const Parameter& parameter, const Tensor& gradient, const Pass& pass) const {
+    notify(pass, [&](Observer& observer) { observer.on_gradient(parameter, gradient); });
     dense::add_to(parameter.grad, gradient);
     rank.features.note_computation();
     if (pass.batch.is_last) after_last_gradient(parameter);
+  }
+
+  // A module shows what it is given and what it returns, so that a failure can be traced to it.
+  Tensor show(const std::string& module, Flow flow, Tensor values, const Pass& pass) const {
+    if (pass.mode == PassMode::kEvaluate) return values;
+    for (Observer* observer : observers) observer->on_flow(module, flow, values, pass);
+    return values;
   }
 
   template <typename Event>

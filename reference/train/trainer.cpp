@@ -35,6 +35,7 @@ Trainer::Trainer(Rank& rank, Transport& transport, Record& record)
       pipeline_(rank, /*forward_only=*/false),
       data_(config_, "training"),
       capture_(rank, layout_, record),
+      trace_(rank, record),
       scale_log_(rank, record),
       update_log_(rank, layout_, masters_, record),
       statistics_(rank) {
@@ -42,7 +43,7 @@ Trainer::Trainer(Rank& rank, Transport& transport, Record& record)
   model_.after_last_gradient = [this](const Parameter& parameter) {
     gradients_.mark_complete(parameter);
   };
-  model_.observers = {&capture_, &scale_log_, &statistics_};
+  model_.observers = {&capture_, &trace_, &scale_log_, &statistics_};
 }
 
 void Trainer::run() {
@@ -75,6 +76,7 @@ void Trainer::save(int64_t step) {
 void Trainer::train_step(int64_t step) {
   const std::vector<Microbatch> batches = data_.microbatches(rank_, step);
   capture_.begin_step(step, batches);
+  trace_.begin_step(step);
   statistics_.begin_step(step);
   gradients_.begin_step();
   const Tensor loss = run_microbatches(pipeline_, batches, PassMode::kTrain);
@@ -94,6 +96,7 @@ void Trainer::train_step(int64_t step) {
   scale_log_.finish_step(step);
   update(norm);
   capture_.finish_step();
+  trace_.finish_step();
   record_.write_tensors(step);
   record_.write("step", {{"step", step},
                          {"microbatches", config_.global_batch / config_.micro_batch},

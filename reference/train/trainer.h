@@ -11,6 +11,7 @@
 #include "train/capture.h"
 #include "train/data.h"
 #include "train/scale_log.h"
+#include "train/trace.h"
 #include "train/update_log.h"
 
 namespace reference {
@@ -48,6 +49,7 @@ class Trainer {
   Pipeline pipeline_;
   Dataset data_;
   Capture capture_;
+  Trace trace_;
   ScaleLog scale_log_;
   UpdateLog update_log_;
   Statistics statistics_;

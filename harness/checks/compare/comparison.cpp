@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/checks/compare/batches.h"
 #include "harness/checks/compare/difference.h"
 #include "harness/checks/compare/series.h"
 #include "harness/checks/coverage.h"
@@ -42,6 +43,18 @@ void add_by_steps(const std::vector<std::pair<std::string, std::set<int>>>& item
     parts.push_back(fmt::format("{} at {}", join(names, ", "), steps_text(steps)));
 }
 
+// "0.031 relative", "128 times as much" or "1/128 of it"
+std::string gap_text(double ours, double theirs, double relative) {
+  constexpr double kClearFactor = 1.9;
+  const double ratio = ours / theirs;
+  const double factor = std::max(ratio, 1 / ratio);
+  if (!std::isnormal(ratio) || factor < kClearFactor)
+    return fmt::format("{:.2g} relative", relative);
+  const std::string text = factor >= 100 && factor < 1e9 ? with_commas(std::llround(factor))
+                                                         : fmt::format("{:.3g}", factor);
+  return ratio > 1 ? text + " times as much" : "1/" + text + " of it";
+}
+
 }  // namespace
 
 std::string Comparison::with_hint(const TensorKey& key, const std::string& message) const {
@@ -70,8 +83,9 @@ void Comparison::series(const std::string& label, const Readings& ours, const Re
   const double other = theirs.at(found.first_step).value;
   std::string message = fmt::format("{} is {}, and {} in the {}", label, own, other, other_);
   if (std::isfinite(own - other)) {
-    message += fmt::format("\nthat is {:.2g} relative, where {:.2g} is allowed",
-                           relative_difference(own, other), found.allowed_at_first);
+    message +=
+        fmt::format("\nthat is {}, where {:.2g} is allowed",
+                    gap_text(own, other, relative_difference(own, other)), found.allowed_at_first);
   }
   message += fmt::format("\n{} of {} differ; the largest error is {:.2g}, at step {}", found.beyond,
                          counted(found.shared, "step"), found.largest, found.largest_step);
@@ -140,6 +154,7 @@ void Comparison::records(const Record& ours, const Record& theirs) {
   metrics(comparable(ours), comparable(theirs), Unmatched::kFails);
   evaluations(ours.evaluations, theirs.evaluations, Unmatched::kAllPass);
   tensors(ours, theirs);
+  blame_other_samples(ours, theirs, other_, findings_);
 }
 
 std::optional<Limit> Comparison::limit_for(const TensorKey& key) {
@@ -213,11 +228,12 @@ void Comparison::summary(const TensorKey& key, const TensorSummary& ours,
   const double difference = std::abs(ours.norm - theirs.norm);
   plot(key, difference == 0 ? 0 : difference / size, theirs.digest.empty() ? limit->share() : 0);
   if (difference <= limit->share() * size + limit->absolute) return;
-  findings_.add(key, std::nullopt,
-                with_hint(fmt::format("the norm of `{}` is {}, and {} in the {}\nthat is {:.2g} "
-                                      "relative, where {:.2g} is allowed",
-                                      key.role, ours.norm, theirs.norm, other_, difference / size,
-                                      limit->share())));
+  findings_.add(
+      key, std::nullopt,
+      with_hint(fmt::format("the norm of `{}` is {}, and {} in the {}\nthat is {}, "
+                            "where {:.2g} is allowed",
+                            key.role, ours.norm, theirs.norm, other_,
+                            gap_text(ours.norm, theirs.norm, difference / size), limit->share())));
 }
 
 void Comparison::plot(const TensorKey& key, double error, double limit) {

@@ -139,7 +139,7 @@ TEST(Inputs, MustBeEqualInAnyNumerics) {
   EXPECT_THAT(
       told(with_baseline(Tokens{.role = "input", .factor = 1 + 1e-12}.added_to(ToyRun(1, false)),
                          plain, band.get())),
-      HasSubstr("the data of a step must not depend on the layout"));
+      HasSubstr("rank 0 read 4 samples that the baseline did not"));
 }
 
 TEST(Statistics, OverSomeOfTheMicrobatchesDoNotPass) {

@@ -23,8 +23,9 @@ def keep_out_of_graphs() -> None:
     """Dynamo then runs the probe's code as it is, and goes on compiling what that calls."""
 
     def skip(rules: ModuleType) -> None:
-        # The hook in order.py runs inside models, where skipping it would split their graphs.
-        files = [file for file in (_PACKAGE / "probe").glob("*.py") if file.name != "order.py"]
+        # These have hooks that run inside models, where skipping them would split their graphs.
+        hooks = ("order.py", "samples.py")
+        files = [file for file in (_PACKAGE / "probe").glob("*.py") if file.name not in hooks]
         files += [_PACKAGE / name for name in ("adapters", "patching.py", "record.py")]
         rules.SKIP_DIRS.extend(map(str, files))
         rules._recompile_re()

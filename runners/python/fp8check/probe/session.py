@@ -24,6 +24,7 @@ from fp8check.probe.first_weights import FirstWeights
 from fp8check.probe.fp8_uses import Fp8Use, Fp8Uses
 from fp8check.probe.layout import Piece
 from fp8check.probe.loss import StepLoss, scalar
+from fp8check.probe.samples import Samples
 from fp8check.probe.settings import Settings
 from fp8check.probe.source import Source
 from fp8check.probe.updates import UpdateSampler
@@ -69,6 +70,7 @@ class Probe:
         self._seen = _Step(StepLoss(self.require_eager))
         self._sampler: UpdateSampler | None = None
         self._first_runs: order.FirstRuns | None = None
+        self._samples: Samples | None = None
         self._order: Mapping[str, float] = {}
         self._updated: list[Piece] = []  # by the last step, held back while more updates may come
         self._notes: set[str] = set()
@@ -109,6 +111,8 @@ class Probe:
             self.first_weights.follow(source)
         if self._first_runs is None:
             self._first_runs = order.FirstRuns(self._open_record)
+        if not self.has_stepped or self._samples is not None:
+            self._watch_samples(is_wanted=True)  # the first step's number is not known yet
 
     def refuse(self, reason: str) -> NoReturn:
         """Ends the run as `unsupported`, even if the trainer catches the error."""
@@ -228,6 +232,8 @@ class Probe:
                 adapter.end_step()
             if self.source is not None:
                 self._capture_buffers(self.source)
+                if self._samples is not None and self.is_capturing:
+                    self._samples.write(self.record)
                 self._write_updated(self.step - 1)
                 self._keep_updated(self.step)
                 if self._first_runs is not None and not self.has_stepped:
@@ -239,11 +245,14 @@ class Probe:
             self.record.arrange(self._order)
             self.record.step(self.step, metrics, skipped=skipped, microbatches=microbatches)
         self._number, self.has_stepped = self.step + 1, True
+        self._watch_samples(is_wanted=self.step in self.require_settings().capture)
         self.discard_step()
 
     def discard_step(self) -> None:
         """Forgets what was seen since the last step ended, as when a step is run again."""
         self._seen = _Step(StepLoss(self.require_eager))
+        if self._samples is not None:
+            self._samples.forget()
         if self._writer is not None:
             self._writer.discard()
 
@@ -288,6 +297,12 @@ class Probe:
         with self.working():
             for piece in pieces:
                 self.record.tensor(role, piece.data, piece.place, scaling, None, **fields)
+
+    def _watch_samples(self, *, is_wanted: bool) -> None:
+        if self._samples is not None:
+            self._samples.stop()
+        models = self.source.modules if self.source is not None and is_wanted else None
+        self._samples = Samples(models, self.working) if models else None
 
     def _capture_weights(self) -> None:
         if self.source is None or self._seen.has_weights:
