@@ -74,7 +74,10 @@ std::string read_file(const Path& path, size_t limit) {
 }
 
 std::string read_text(const Path& path, size_t limit) {
-  std::string bytes = read_file(path, limit);
+  return as_text(read_file(path, limit), path);
+}
+
+std::string as_text(std::string bytes, const Path& path) {
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
     bytes = from_utf16(std::move(bytes), path);
   }

@@ -38,6 +38,8 @@ std::string read_file(const Path& path, size_t limit);
 // As read_file, for a file that a person saved: UTF-8 with "\n" line ends and no byte-order mark,
 // from UTF-8 or from UTF-16 with a mark.
 std::string read_text(const Path& path, size_t limit);
+// The same for bytes that were read from `path`.
+std::string as_text(std::string bytes, const Path& path);
 // The last `bytes` of a file at the most; empty if there is no such file.
 std::string read_tail(const Path& path, size_t bytes);
 

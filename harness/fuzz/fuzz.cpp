@@ -8,7 +8,7 @@
 #include "harness/checks/completed/crash.h"
 #include "harness/fuzz/line_mutator.h"
 #include "harness/fuzz/record_target.h"
-#include "harness/record/log_lines.h"
+#include "harness/record/exports.h"
 #include "harness/record/safetensors.h"
 #include "harness/record/tensorboard.h"
 #include "harness/tests/support/record_files.h"
@@ -38,18 +38,12 @@ void fuzz_safetensors(std::string_view input) {
 // The first line is also tried as a user's pattern.
 void fuzz_log(std::string_view input) {
   find_crash(input);
-  const Path path = fuzz_folder() / "log";
-  write_file(path, input);
-  MetricLog log;
-  read_log(path, parse_megatron_line, log);
-  read_log(path, parse_torchtitan_line, log);
+  for (const LogFormat& format : log_formats()) read_log(input, "log", format.parse);
+  if (MetricLog log; is_metric_table(input)) read_metric_table(input, 0, "log", log);
   const Regex pattern(input.substr(0, input.find('\n')), {});
-  read_log(
-      path,
-      [&](std::string_view line) {
-        return parse_with_patterns({&pattern, 1}, line);
-      },
-      log);
+  read_log(input, "log", [&](std::string_view line) {
+    return parse_with_patterns({&pattern, 1}, line);
+  });
 }
 
 // Random bytes would never get past the checksums, so the input is first given right ones.

@@ -10,6 +10,7 @@
 #include "harness/checks/completed/finite.h"
 #include "harness/import/logged_means.h"
 #include "harness/import/source.h"
+#include "harness/record/log_formats.h"
 
 namespace fp8check {
 namespace {
@@ -35,6 +36,10 @@ struct CompareSide {
 
 // Peers also keep timings and memory, so by default only these two are taken from them.
 Strings default_metrics(const CompareSide& a, const CompareSide& b) {
+  for (const CompareSide* side : {&a, &b}) {
+    if (side->source.conflicts.contains("loss"))
+      throw InputError({side->source.conflicts.at("loss")});
+  }
   Strings shared = a.metric_names();
   std::erase_if(shared, [&](const std::string& name) { return !b.metrics().contains(name); });
   Strings chosen = shared;
@@ -140,6 +145,25 @@ void check_side(const std::string& name, const CompareSide& side, const CompareS
                        : fmt::format("{} lacks {} at step {}, which {} has", side.label, name,
                                      *lacking, other.label)) +
           "\n--partial compares only the steps that both have");
+}
+
+// Adds 1 to the steps of a side that counts from 0, unless the other does too, and says so.
+std::string line_up_steps(CompareSide& a, CompareSide& b) {
+  const auto is_from_zero = [](const CompareSide& side, const CompareSide& other) {
+    const auto own = side.metrics().find("loss");
+    const auto others = other.metrics().find("loss");
+    return side.source.may_count_from_zero && own != side.metrics().end() &&
+           others != other.metrics().end() &&
+           counts_from_zero(own->second, others->second.rbegin()->first);
+  };
+  if (is_from_zero(a, b) == is_from_zero(b, a)) return "";
+  CompareSide& side = is_from_zero(a, b) ? a : b;
+  for (auto& [name, readings] : side.source.run.metrics) {
+    Readings moved;
+    for (const auto& [step, reading] : readings) moved[step + 1] = reading;
+    readings = std::move(moved);
+  }
+  return fmt::format("{} counts its steps from 0, so 1 was added to each\n", side.label);
 }
 
 // Gives a line that says so, if anything was averaged.
@@ -250,6 +274,7 @@ CompareResult compare_sources(const CompareRequest& request) {
   for (const CompareSide* side : {&a, &b}) {
     text += fmt::format("{}  {}: {}\n", side->label, display_path(side->path), side->source.kind);
   }
+  text += line_up_steps(a, b);
   text += average_as_logged(a, b) + average_as_logged(b, a);
   text += fmt::format("\n{:<16} {:>6}  {:<24} first divergent step\n", "metric", "steps",
                       "largest relative error");

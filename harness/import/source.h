@@ -10,13 +10,12 @@
 
 namespace fp8check {
 
-constexpr const char* kMegatronLog = "Megatron log";
-
 struct Source {
   std::string kind;  // as `compare` prints it
   RunSummary run;    // of a record, only the metrics
   std::optional<Record> record;
-  bool ours = false;  // a record or a golden of fp8check
+  bool ours = false;                 // a record or a golden of fp8check
+  bool may_count_from_zero = false;  // its form does not say where steps start
   // A metric with two values at one step cannot be compared.
   std::map<std::string, Problem> conflicts;
 };

@@ -4,14 +4,47 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <memory>
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
 
 namespace fp8check {
+namespace {
+
+bool is_utf16(std::string_view bytes) {
+  return bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
+}
+
+// zlib passes on as it is what is not gzipped.
+std::string read_unpacked(const Path& path) {
+  constexpr size_t kLargest = size_t{1} << 30U;
+  constexpr unsigned kBlock = 1U << 16U;
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rbe"), gzclose);
+  std::string content;
+  std::string block(kBlock, '\0');
+  for (int count = 0; file && (count = gzread(file.get(), block.data(), kBlock)) > 0;) {
+    content.append(block, 0, count);
+    if (content.size() > kLargest) {
+      throw InputError({display_path(path)}, "this holds more than the limit of 1 GiB",
+                       "give it as a plain file, which has no limit");
+    }
+  }
+  int status = Z_ERRNO;
+  if (file) gzerror(file.get(), &status);
+  if (status == Z_OK) return content;
+  throw InputError({display_path(path)},
+                   status == Z_ERRNO
+                       ? "cannot read the file: " + std::generic_category().message(errno)
+                       : "this gzipped file is damaged, or was cut short",
+                   "check that it is whole, and that you may read it");
+}
+
+}  // namespace
 
 MappedFile::MappedFile(const Path& path, size_t copy_below) {
   const auto refusal = [&](const std::string& reason) {
@@ -41,6 +74,17 @@ MappedFile::MappedFile(const Path& path, size_t copy_below) {
 
 MappedFile::~MappedFile() {
   if (start_ != nullptr) munmap(start_, size_);
+}
+
+SavedFile::SavedFile(const Path& path, bool may_be_pipe) {
+  std::error_code unknown;
+  if (!may_be_pipe || !std::filesystem::is_fifo(path, unknown)) {
+    const std::string_view bytes = mapped_.emplace(path).bytes();
+    if (!bytes.starts_with("\x1f\x8b") && !is_utf16(bytes)) return;
+    mapped_.reset();
+  }
+  decoded_ = read_unpacked(path);
+  if (is_utf16(decoded_)) decoded_ = as_text(std::move(decoded_), path);
 }
 
 std::vector<Path> files_at(const Path& path) {
@@ -77,12 +121,7 @@ void for_each_line(std::string_view text, const LineVisitor& visit) {
 }
 
 void for_each_line_of(const Path& path, const LineVisitor& visit) {
-  const MappedFile file(path);
-  if (file.bytes().starts_with("\xFF\xFE") || file.bytes().starts_with("\xFE\xFF")) {
-    for_each_line(read_text(path, size_t{1} << 30U), visit);
-  } else {
-    for_each_line(file.bytes(), visit);
-  }
+  for_each_line(SavedFile(path).bytes(), visit);
 }
 
 }  // namespace fp8check

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -28,6 +29,19 @@ class MappedFile {
   std::string copy_;
 };
 
+// What a file holds, however it was saved: gzipped, or as UTF-16. A plain one is only mapped.
+class SavedFile {
+ public:
+  // A pipe is read to its end, so only a user's own argument may be one.
+  explicit SavedFile(const Path& path, bool may_be_pipe = false);
+
+  std::string_view bytes() const { return mapped_ ? mapped_->bytes() : decoded_; }
+
+ private:
+  std::optional<MappedFile> mapped_;
+  std::string decoded_;
+};
+
 // `path` itself unless it is a folder, or else the regular files below it, in order. InputError for
 // a folder that cannot be walked.
 std::vector<Path> files_at(const Path& path);
@@ -35,7 +49,6 @@ std::vector<Path> files_at(const Path& path);
 // Lines end in LF, CRLF or CR, and are numbered from 1. A byte-order mark is skipped.
 using LineVisitor = std::function<void(std::string_view line, int number)>;
 void for_each_line(std::string_view text, const LineVisitor& visit);
-// Streams the file. One that was saved as UTF-16 is converted first.
 void for_each_line_of(const Path& path, const LineVisitor& visit);
 
 }  // namespace fp8check

@@ -6,38 +6,47 @@
 #include <array>
 
 #include "harness/record/earlier_files.h"
+#include "harness/record/exports.h"
+#include "harness/record/fields.h"
+#include "harness/record/mapped_file.h"
 #include "harness/record/tensorboard.h"
 
 namespace fp8check {
 namespace {
 
-using ParseLine = std::optional<LoggedStep> (*)(const Reader&, std::string_view);
-
-struct ReaderKind {
-  const char* name;
-  ParseLine parse;  // null for one that reads no lines
+// Adds to the log what a file holds from the byte `from` on.
+struct FileFormat {
+  const char* reader;
+  void (*read)(std::string_view bytes, size_t from, const Path& path, MetricLog& log);
 };
 
-constexpr std::array kReaderKinds{
-    ReaderKind{"record", nullptr},
-    ReaderKind{"megatron",
-               [](const Reader&, std::string_view line) { return parse_megatron_line(line); }},
-    ReaderKind{"torchtitan",
-               [](const Reader&, std::string_view line) { return parse_torchtitan_line(line); }},
-    ReaderKind{"regex",
-               [](const Reader& reader, std::string_view line) {
-                 return parse_with_patterns(reader.patterns, line);
+constexpr std::array kFileFormats{
+    FileFormat{"tensorboard",
+               [](std::string_view bytes, size_t from, const Path& path, MetricLog& log) {
+                 parse_events(bytes.substr(from), {display_path(path)}, log.metrics);
                }},
-    ReaderKind{"tensorboard", nullptr},
+    FileFormat{"csv", read_metric_table},
+    FileFormat{"trainer_state",
+               [](std::string_view bytes, size_t, const Path& path, MetricLog& log) {
+                 read_trainer_state(parse_python_json(bytes, {display_path(path)}), path, log);
+               }},
 };
+
+// Empty for a reader of no lines.
+LineParser line_parser(const Reader& reader) {
+  if (reader.kind == "regex") return std::bind_front(parse_with_patterns, reader.patterns);
+  const auto format = std::ranges::find(log_formats(), reader.kind, &LogFormat::reader);
+  return format == log_formats().end() ? LineParser() : format->parse;
+}
 
 // Logs are read as they are printed, since the stored ones lack secrets and their middle. Of a
 // file, only what this phase wrote is read.
 class PhaseReader : public OutputWatcher {
  public:
-  explicit PhaseReader(const RunSpec& spec) : reader_(spec.metrics, spec.manifest) {
-    const ParseLine parse = std::ranges::find(kReaderKinds, reader_.kind, &ReaderKind::name)->parse;
-    if (parse != nullptr) parse_ = std::bind_front(parse, std::cref(reader_));
+  explicit PhaseReader(const RunSpec& spec)
+      : reader_(spec.metrics, spec.manifest), parse_(line_parser(reader_)) {
+    for (const PhaseSpec& phase : spec.phases)
+      steps_.emplace_back(phase.first_step, phase.last_step);
     for (const FeatureRule& rule : spec.features) {
       if (!rule.log_pattern.empty())
         features_.try_emplace(rule.log_pattern, rule.log_pattern, spec.manifest);
@@ -51,7 +60,8 @@ class PhaseReader : public OutputWatcher {
 
   void printed(const Path& log, std::string_view text) override {
     if (features_.empty() && !reads_printed_lines()) return;
-    if (!streams_.contains(log)) streams_.emplace(log, Stream{{log, parse_, output_->log}});
+    if (!streams_.contains(log))
+      streams_.emplace(log, Stream{{log, parse_, output_->log, counting()}});
     Stream& stream = streams_.at(log);
     while (!text.empty()) {
       const std::string_view line = text.substr(0, text.find('\n'));
@@ -68,7 +78,15 @@ class PhaseReader : public OutputWatcher {
     for (auto& [log, stream] : streams_) take_line(stream);
     streams_.clear();
     if (reads_files()) keeping_damage([&] { read_files(reader_.path_for(phase)); });
-    find_skipped_steps(output_->log);
+    MetricLog& log = output_->log;
+    find_skipped_steps(log);
+    log.find_usual_names();
+    if (ended_ == 0 && !reader_.step_offset && !reader_.reads_record()) {
+      const auto paced = log.metrics.find(reader_.names.at(reader_.pace));
+      from_zero_ = paced != log.metrics.end() && counts_from_zero(paced->second, steps().second);
+    }
+    ++ended_;
+    output_->counts_from_zero = from_zero_;
     phase.output = output_;
   }
 
@@ -79,6 +97,11 @@ class PhaseReader : public OutputWatcher {
     int number = 1;
   };
 
+  // The first and last of this phase; 0 where that is not known.
+  std::pair<int, int> steps() const {
+    return ended_ < steps_.size() ? steps_[ended_] : std::pair{1, 0};
+  }
+  Counting counting() const { return {std::max(steps().first, 1), reader_.every}; }
   bool reads_printed_lines() const { return parse_ && reader_.path.empty(); }
   bool reads_files() const { return !reader_.reads_record() && !reads_printed_lines(); }
 
@@ -101,8 +124,12 @@ class PhaseReader : public OutputWatcher {
   }
 
   void read_files(const Path& path) {
-    const std::vector<Path> files = parse_ ? files_at(path) : event_files(path);
-    if (files.empty() && !parse_) refuse_no_events(path);
+    const bool of_events = reader_.kind == "tensorboard";
+    std::vector<Path> files = of_events ? event_files(path) : files_at(path);
+    if (files.empty() && of_events) refuse_no_events(path);
+    if (reader_.kind == "csv" && std::filesystem::is_directory(path))
+      std::erase_if(files,
+                    [](const Path& file) { return lower(file.extension().string()) != ".csv"; });
     std::optional<Path> left_over;
     for (const Path& file : files) {
       const size_t old = earlier_.old_bytes(file);
@@ -117,17 +144,20 @@ class PhaseReader : public OutputWatcher {
   }
 
   void read_from(const Path& file, size_t start) {
-    const MappedFile mapped(file);
-    const std::string_view bytes = mapped.bytes();
-    if (start > 0 && start >= bytes.size()) return;
-    if (!parse_)
-      return parse_events(bytes.substr(start), {display_path(file)}, output_->log.metrics);
-    LogReader reader(file, parse_, output_->log);
+    // `start` counts the bytes on the disk, so what was appended is read as it lies there.
+    const MappedFile stored(file);
+    if (start > 0 && start >= stored.bytes().size()) return;
+    const SavedFile saved(file);
+    const std::string_view bytes = start > 0 ? stored.bytes() : saved.bytes();
+    if (!parse_) {
+      const auto format = std::ranges::find(kFileFormats, reader_.kind, &FileFormat::reader);
+      return format->read(bytes, start, file, output_->log);
+    }
+    LogReader reader(file, parse_, output_->log, counting());
     const auto old_lines = static_cast<int>(std::ranges::count(bytes.substr(0, start), '\n'));
-    const LineVisitor visit = [&](std::string_view line, int number) {
+    for_each_line(bytes.substr(start), [&](std::string_view line, int number) {
       reader.read(line, old_lines + number);
-    };
-    start == 0 ? for_each_line_of(file, visit) : for_each_line(bytes.substr(start), visit);
+    });
   }
 
   Reader reader_;
@@ -136,6 +166,9 @@ class PhaseReader : public OutputWatcher {
   std::shared_ptr<PhaseOutput> output_;
   std::map<Path, Stream> streams_;
   EarlierFiles earlier_;
+  std::vector<std::pair<int, int>> steps_;
+  size_t ended_ = 0;  // phases
+  bool from_zero_ = false;
 };
 
 // Here, before a check shortens or rewrites any of it.
@@ -168,8 +201,9 @@ Strings group_metrics(const Reader& reader, const Fields& fields) {
     metrics.insert(metrics.end(), pattern.group_names().begin(), pattern.group_names().end());
   }
   std::erase(metrics, "skipped");
-  if (std::erase(metrics, "step") == 0 || metrics.empty()) {
-    fields.refuse("`pattern` must have a group named `step`, and one for each metric",
+  std::erase(metrics, "step");
+  if (metrics.empty()) {
+    fields.refuse("`pattern` must have a named group for each metric",
                   R"(write it like 'step (?<step>\d+) loss (?<loss>\S+)')");
   }
   return metrics;
@@ -196,15 +230,17 @@ void choose_metrics(const Fields& fields, Reader& reader) {
   if (!reader.names.contains("loss")) reader.pace = reader.names.begin()->first;
 }
 
-void take_metrics(const Reader& reader, const MetricLog& log, PhaseRecord& phase) {
-  for (const int step : log.skipped) phase.skipped.insert(step + reader.step_offset);
+void take_metrics(const Reader& reader, const PhaseOutput& output, PhaseRecord& phase) {
+  const MetricLog& log = output.log;
+  const int offset = reader.step_offset.value_or(output.counts_from_zero ? 1 : 0);
+  for (const int step : log.skipped) phase.skipped.insert(step + offset);
   phase.steps = phase.skipped;
   for (const auto& [ours, theirs] : reader.names) {
     if (log.conflicts.contains(theirs)) throw InputError({log.conflicts.at(theirs)});
     if (!log.metrics.contains(theirs)) continue;
     for (const auto& [step, reading] : log.metrics.at(theirs)) {
-      phase.metrics[ours][step + reader.step_offset] = reading;
-      if (ours == reader.pace) phase.steps.insert(step + reader.step_offset);
+      phase.metrics[ours][step + offset] = reading;
+      if (ours == reader.pace) phase.steps.insert(step + offset);
     }
   }
   Strings found;
@@ -224,8 +260,9 @@ void take_metrics(const Reader& reader, const MetricLog& log, PhaseRecord& phase
 Reader::Reader(const Json& metrics, const Location& where) {
   const Json settings = metrics.is_string() ? Json{{"reader", metrics}} : metrics;
   const Fields fields(settings, "`metrics`", where, "docs/readers.md");
-  Strings kinds;
-  for (const ReaderKind& row : kReaderKinds) kinds.emplace_back(row.name);
+  Strings kinds{"record", "regex"};
+  for (const LogFormat& row : log_formats()) kinds.emplace_back(row.reader);
+  for (const FileFormat& row : kFileFormats) kinds.emplace_back(row.reader);
   kind = fields.has("reader") || !fields.has("pattern") ? fields.choice("reader", kinds) : "regex";
   if (reads_record()) {
     fields.allow_only({"reader"});
@@ -233,7 +270,7 @@ Reader::Reader(const Json& metrics, const Location& where) {
   }
   fields.allow_only({"reader", "path", "pattern", "names", "every", "step_offset"});
   if (fields.has("pattern") && kind != "regex") fields.refuse("only `regex` takes a `pattern`");
-  path = fields.text("path", "");
+  path = fields.text("path", kind == "trainer_state" ? "trainer_state.json" : "");
   for (const std::string& pattern : fields.texts("pattern")) patterns.emplace_back(pattern, where);
   if (fields.has("every")) every = static_cast<int>(fields.integer("every", 1));
   if (fields.has("step_offset")) {
@@ -260,11 +297,13 @@ Record Reader::read(const std::vector<PhaseOutcome>& launched) const {
     if (!reads_record() && phase.output) {
       std::string& damage = part.phases[0].damage = phase.output->damage;
       try {
-        take_metrics(*this, phase.output->log, part.phases[0]);
+        take_metrics(*this, *phase.output, part.phases[0]);
       } catch (const InputError& error) {
         if (damage.empty()) damage = error.what();
       }
     }
+    if (phase.output && phase.output->counts_from_zero && record.phases.empty())
+      part.notes.emplace_back("the trainer counts its steps from 0, so 1 was added to each");
     scrub_prose(part, *phase.secrets);
     record.append(std::move(part));
   }

@@ -15,6 +15,7 @@ namespace fp8check {
 // What was read of one phase, at the time when it ran.
 struct PhaseOutput {
   MetricLog log;
+  bool counts_from_zero = false;
   std::string damage;                      // why the reader's files could not be read
   std::map<std::string, int64_t> matches;  // for each feature's pattern, the lines that had it
 };
@@ -38,7 +39,7 @@ struct Reader {
   Strings required;                          // those of ours that the output must hold
   std::string pace = "loss";  // the one that must be there at each step; the others may be sparser
   int every = 1;
-  int step_offset = 0;
+  std::optional<int> step_offset;  // if the manifest states one
 };
 
 }  // namespace fp8check

@@ -101,7 +101,7 @@ TEST(Readers, SayWhatTheyFoundInstead) {
 TEST(Readers, RefuseBadSettings) {
   for (const auto& [metrics, cause] : std::vector<std::pair<Json, std::string>>{
            {"megatrn", "did you mean `megatron`"},
-           {{{"reader", "regex"}, {"pattern", "loss (?<loss>.*)"}}, "a group named `step`"},
+           {{{"reader", "regex"}, {"pattern", "step (?<step>.*)"}}, "group for each metric"},
            {{{"reader", "megatron"}, {"evry", 2}}, "did you mean `every`"},
            {{{"reader", "megatron"}, {"every", 0}}, "a whole number from 1"}}) {
     EXPECT_THAT(refusal([&settings = metrics] { std::ignore = Reader(settings, {}); }),
