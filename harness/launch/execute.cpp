@@ -32,6 +32,7 @@ TaskSpec task_for(const LaunchedProcess& launched, const Path& folder,
   const Variables inherited = inherited_variables(environment);
   TaskSpec task{.rank = launched.rank,
                 .log = folder / (launched.name + ".log"),
+                .is_srun = launched.is_srun,
                 .process = {command.arguments,
                             overlaid(overlaid(inherited, launched.rendezvous), command.variables),
                             command.cwd}};

@@ -36,6 +36,7 @@ struct LaunchedProcess {
   // Differ from run to run, so a warm worker gets them with each request and not at its start.
   Variables rendezvous;
   std::string host = "localhost";
+  bool is_srun = false;
 };
 
 std::vector<LaunchedProcess> launch_locally(const LaunchRequest& request);

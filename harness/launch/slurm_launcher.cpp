@@ -137,7 +137,8 @@ std::vector<LaunchedProcess> launch_with_slurm(const LaunchRequest& request) {
   command.worker.clear();
   return {{.name = "srun",
            .command = command,
-           .rendezvous = {{"MASTER_PORT", std::to_string(request.site.port)}}}};
+           .rendezvous = {{"MASTER_PORT", std::to_string(request.site.port)}},
+           .is_srun = true}};
 }
 
 }  // namespace fp8check

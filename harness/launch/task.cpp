@@ -60,11 +60,15 @@ void Task::read_reply() {
   }
 }
 
+void Task::pass_on(std::string_view output) {
+  log_.append(output);
+  spec_.tap(output);
+}
+
 void Task::pump() {
   if (done()) return;
   const OutputSink sink = [this](std::string_view text) {
-    log_.append(text);
-    spec_.tap(text);
+    spec_.is_srun ? pass_on(srun_lines_.feed(text)) : pass_on(text);
   };
   if (awaits_reply_) {
     read_reply();
@@ -80,6 +84,7 @@ void Task::pump() {
   if (!ending_) ending_ = process_->report();
   if (process_->gone()) {
     process_.reset();
+    pass_on(srun_lines_.finish());
     log_.finish();
   }
 }

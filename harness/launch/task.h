@@ -6,6 +6,7 @@
 
 #include "harness/launch/bounded_log.h"
 #include "harness/launch/outcome.h"
+#include "harness/launch/srun_lines.h"
 #include "harness/launch/worker_pool.h"
 
 namespace fp8check {
@@ -13,6 +14,7 @@ namespace fp8check {
 struct TaskSpec {
   std::optional<int> rank;
   Path log;
+  bool is_srun = false;
   ProcessSpec process;
   std::optional<ProcessSpec> worker;
   OutputSink tap;  // gets all that the log gets, unscrubbed
@@ -38,10 +40,12 @@ class Task {
 
  private:
   void read_reply();
+  void pass_on(std::string_view output);
 
   const TaskSpec& spec_;
   WorkerPool* pool_;  // null for a cold task
   BoundedLog log_;
+  SrunLines srun_lines_;
   std::unique_ptr<Process> process_;
   std::string reply_;
   bool awaits_reply_ = false;

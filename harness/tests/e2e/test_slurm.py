@@ -90,11 +90,15 @@ def test_slurm_starts_the_ranks_and_a_crash_still_fails(project, slurm):
     assert '"LOCAL_WORLD_SIZE": "2"' in run.log("toy/dp=2")
     assert "ValueError: the toy trainer" in run.stdout
 
+    secret = "".join(f"k{number}" for number in range(400))  # srun cuts a line at 1,024 bytes
+    run = project("run", "--launcher", "slurm", "toy/dp=2", env={"MY_TOKEN": secret})
+    assert '"MY_TOKEN": "$MY_TOKEN"' in run.log("toy/dp=2") and "k399" not in run.log("toy/dp=2")
+
     project.case_file(matrix={"dp": [3]}, fault=("dp == 3", "killed"))
     run = project("run", "--launcher", "slurm")
     assert run.cases["toy/dp=3"]["failures"][0]["rank"] == 2, run
 
-    project.case_file(matrix={"seed": [0]}, trainer={"launch": "once"})
+    project.case_file(matrix={"seed": [0]}, trainer={"launch": "once"}, compare=False)
     run = project("run", "--launcher", "slurm")
     assert run.code == 0 and '"SLURM_JOB_NAME": "interactive"' in run.log("toy/seed=0"), run
 
@@ -149,7 +153,7 @@ def test_each_node_of_an_uneven_job_is_told_its_own_size(project):
     project.write("bin/srun", UNEVEN_SRUN).chmod(0o755)
     project.write("bin/scontrol", "#!/bin/sh\necho NodeAddr=127.0.0.1\n").chmod(0o755)
     project.env["PATH"] = f"{project.path / 'bin'}:{project.env['PATH']}"
-    project.case_file(matrix={"dp": [7]}, trainer={"baseline": []})
+    project.case_file(matrix={"dp": [7]}, compare=False)
     run = project("run", "--launcher", "slurm")
     assert run.code == 0, run
     assert re.findall(r'"LOCAL_WORLD_SIZE": "(\d+)"', run.log("toy/dp=7")) == list("2222221")
