@@ -75,7 +75,7 @@ def test_a_flooded_log_keeps_both_ends(project):
 
 
 def run_losing_a_port(project, step):
-    project.case_file(fault=("dp == 1", "port"), matrix={"dp": [1]})
+    project.case_file(fault=("dp == 1", "port"), matrix={"dp": [1]}, compare=False)
     return project("run", env={"TOY_MARKER": str(project.path / "tried"), "TOY_STEP": str(step)})
 
 
@@ -88,7 +88,7 @@ def test_a_port_in_use_is_retried_and_reported(project):
 def test_c10ds_own_words_for_a_taken_port_are_known(project):
     script = project.write("contested.py", CONTESTED_PORT)
     command = ["{python}", str(script), str(Path(__file__).with_name("toy_trainer.py"))]
-    project.case_file(matrix={"dp": [1]}, trainer={"command": command})
+    project.case_file(matrix={"dp": [1]}, trainer={"command": command}, compare=False)
     run = project("run")
     assert run.code == 0 and len(run.cases["toy/dp=1"]["retries"]) == 1, run
 
@@ -134,7 +134,7 @@ def saved_outcomes(out):
 )
 def test_a_stopped_run_keeps_its_results_and_can_be_continued(project, stop, code):
     wedged = {"env": {"TOY_FAULT": {"when": "seed == 1", "value": "{env.WEDGE}"}}}
-    project.case_file(trainer=wedged, matrix={"seed": [0, 1]}, stall=False)
+    project.case_file(trainer=wedged, matrix={"seed": [0, 1]}, stall=False, compare=False)
     out = project.path / "out"
     harness = project.start(
         "run", "--out", out, "--jobs", "1", env={"WEDGE": "hang"}, start_new_session=True
@@ -190,16 +190,21 @@ def test_continue_takes_over_no_verdict_that_meant_something_else(project):
         assert run.code == 4, run
         return run.stderr
 
-    project("golden", "record", "--out", "out")
+    def run_and_interrupt(*command):
+        project(*command, "--out", "out")
+        results = json.loads((project.path / "out/results.json").read_text())
+        project.write("out/results.json", json.dumps(results | {"complete": False}))
+
+    run_and_interrupt("golden", "record")
     assert "it made goldens" in refusal()
-    project("run", "--out", "out")
+    run_and_interrupt("run")
     assert "other flags" in refusal("--repeat", "2")
     assert "other flags" in refusal("--label", "te=2")
     for edit in "23":
         project.write("model.py", edit)
         assert "files have changed" in refusal()
-        project("run", "--out", "out")
-        assert project("run", "--out", "out", "--continue").code == 0
+        run_and_interrupt("run")
+    assert project("run", "--out", "out", "--continue").code == 0
 
 
 def test_two_runs_at_once_in_one_checkout_pass(project):
@@ -226,7 +231,7 @@ def test_a_kill_at_a_random_moment_gives_no_false_green_and_no_damaged_file(proj
     project.wait_until(lambda: not project.processes())
 
     for golden in project.path.glob("golden/**/*.json"):
-        assert json.loads(golden.read_text())["version"] == 1
+        assert json.loads(golden.read_text())["version"] == 2
     cases = json.loads((out / "results.json").read_text())["cases"] if saved_outcomes(out) else []
     for case in (case for case in cases if case["outcome"] == "pass"):
         records = [path.read_text() for path in (out / case["folder"]).rglob("rank-*.jsonl")]

@@ -48,7 +48,7 @@ def test_ranks_get_a_gpu_each_or_pose_as_hosts_to_share_one(project):
 
 def test_a_second_job_waits_for_the_gpu_that_the_first_holds(project):
     project.fake_gpus(1)
-    project.case_file(matrix={"seed": [0]}, stall=False)
+    project.case_file(matrix={"seed": [0]}, stall=False, compare=False)
     first = project.start("run", "--out", "first", env={"TOY_FAULT": "hang"})
     project.wait_until(lambda: list(project.path.glob("first/**/rank-0.jsonl")))
     second = project.start("run", "--out", "second")
@@ -84,7 +84,7 @@ def test_a_prefix_gets_the_variables_and_folder_that_a_container_would_lack(proj
 
 def test_torchrun_starts_two_nodes_on_loopback(project):
     untouched = ["--log", "$$", "--", "$HOME"]  # torchrun has flags that start with --log
-    project.case_file(matrix={"dp": [4]}, trainer={"baseline": [], "phases": {"args": untouched}})
+    project.case_file(matrix={"dp": [4]}, trainer={"phases": {"args": untouched}}, compare=False)
     run = project("run", "--launcher", "torchrun", "--hosts", "127.0.0.1,127.0.0.1")
     assert run.code == 0, run
     assert picked(run, "toy/dp=4", "GROUP_RANK", "LOCAL_RANK") == [

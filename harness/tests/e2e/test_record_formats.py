@@ -97,7 +97,7 @@ def test_the_codec_matches_ml_dtypes_on_codes_midpoints_and_overflow(project, dt
     codes = np.clip(values, -largest, largest).astype(FORMATS[dtype])
 
     trainer = {"command": ["cp", "-r", "../record/.", "{out}"], "checks": ["quantization"]}
-    project.case_file(trainer=trainer, config={"steps": 1}, matrix={"tp": [1]})
+    project.case_file(trainer=trainer, config={"steps": 1}, matrix={"tp": [1]}, compare=False)
     write_cast_record(project.path / "record", dtype, values, codes)
     assert project("run", "cases").code == 0
 

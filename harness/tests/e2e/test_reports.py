@@ -72,7 +72,7 @@ def test_junit_of_a_stopped_run_is_not_green(project, stop):
 
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_colour_on_a_terminal_unless_no_color(project, no_color):
-    project.case_file(matrix={"tp": [1]})
+    project.case_file(matrix={"tp": [2]})
     ours, theirs = pty.openpty()
     env = project.env | {"TERM": "xterm", "NO_COLOR": no_color}
     subprocess.run([project.harness, "run"], cwd=project.path, env=env, stdout=theirs, check=True)

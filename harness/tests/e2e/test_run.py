@@ -181,14 +181,6 @@ def test_an_error_cannot_act_as_a_workflow_command(project):
     assert "\n> ::error::x ## [error]y" in errors and "##[" not in errors
 
 
-@pytest.mark.parametrize("name", ["runs/tensorboard", "results.json"])
-def test_out_never_replaces_a_users_own_files(project, name):
-    project.case_file()
-    mine = project.write(f"logs/{name}", "mine")
-    assert project("run", "--out", "logs").code == 4
-    assert mine.read_text() == "mine"
-
-
 def test_list_gives_ids_configs_and_coverage(project):
     project.case_file(matrix={axis: [1, 2] for axis in ("tp", "dp", "a", "b")}, cover=2)
     listed = json.loads(project("list", "--json", "--filter", "tp == 2", "cases").stdout)

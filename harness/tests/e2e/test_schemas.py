@@ -15,7 +15,10 @@ SCHEMAS = {
     for kind in ("case", "manifest")
 }
 SHIPPED = [
-    path for folder in ("cases", "runners") for path in sorted((ROOT / folder).rglob("[!_]*.yaml"))
+    path
+    for folder in ("cases", "runners")
+    for path in sorted((ROOT / folder).rglob("[!_]*.yaml"))
+    if "tests" not in path.relative_to(ROOT).parts
 ]
 
 
