@@ -5,9 +5,6 @@
 #   LibTorch::cuda    adds torch_cuda and NCCL's header; defined only if all of that was found
 #   LibTorch_LIBRARY_DIR, LibTorch_CUDA_MISSING (why there is no LibTorch::cuda)
 
-if(SKBUILD)  # a wheel is built for the Python that runs pip
-  set(FP8CHECK_PYTHON ${Python_EXECUTABLE} CACHE FILEPATH "")
-endif()
 find_program(FP8CHECK_PYTHON python3 DOC "The Python whose torch is used")
 set(python_torch "")
 if(FP8CHECK_PYTHON)

@@ -9,9 +9,21 @@ if(NOT TARGET yaml-cpp::yaml-cpp)  # 0.7 has no namespace
 endif()
 
 add_library(harness_settings INTERFACE)
+if(FP8CHECK_STATIC)  # where the system has only a shared library, that is taken
+  find_library(yaml_library NAMES libyaml-cpp.a yaml-cpp REQUIRED)
+  find_library(zlib_library NAMES libz.a z REQUIRED)
+  set(fmt_library fmt::fmt-header-only)
+  target_include_directories(harness_settings SYSTEM INTERFACE ${ZLIB_INCLUDE_DIRS}
+    $<TARGET_PROPERTY:yaml-cpp::yaml-cpp,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_link_options(harness_settings INTERFACE -static-libstdc++ -static-libgcc)
+else()
+  set(yaml_library yaml-cpp::yaml-cpp)
+  set(zlib_library ZLIB::ZLIB)
+  set(fmt_library fmt::fmt)
+endif()
 target_include_directories(harness_settings INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(harness_settings INTERFACE
-  fp8check_warnings Threads::Threads fmt::fmt nlohmann_json::nlohmann_json)
+  fp8check_warnings Threads::Threads ${fmt_library} nlohmann_json::nlohmann_json)
 
 # One library per folder. USES lists the layers below it, so dependencies point one way.
 function(harness_layer name)
@@ -29,10 +41,10 @@ function(harness_layer name)
 endfunction()
 
 harness_layer(base)
-harness_layer(cases USES base LIBRARIES yaml-cpp::yaml-cpp)
+harness_layer(cases USES base LIBRARIES ${yaml_library})
 harness_layer(plan USES cases)
 harness_layer(launch USES plan)
-harness_layer(record USES launch LIBRARIES ZLIB::ZLIB)
+harness_layer(record USES launch LIBRARIES ${zlib_library})
 # The loops over every element are vectorized in every kind of build.
 set_source_files_properties(record/kernels.cpp PROPERTIES
   COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
@@ -56,7 +68,7 @@ foreach(folder runners cases golden schemas)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/share/fp8check/${folder}
        SYMBOLIC)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/${folder} DESTINATION share/fp8check
-          PATTERN tests EXCLUDE PATTERN __pycache__ EXCLUDE)
+          PATTERN tests EXCLUDE PATTERN packaging EXCLUDE PATTERN __pycache__ EXCLUDE)
 endforeach()
 
 option(FP8CHECK_FUZZ "Build the fuzzers; see ci/fuzz" OFF)

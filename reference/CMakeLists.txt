@@ -6,9 +6,9 @@ find_package(LibTorch REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 
 # Our CUDA module is found beside the executable or in ../lib. An installed executable looks for
-# torch where a wheel would have it and where it was built; LD_LIBRARY_PATH comes before both.
+# torch where it was built; LD_LIBRARY_PATH comes before that.
 set(CMAKE_BUILD_RPATH "$ORIGIN/../lib")
-set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/../lib;$ORIGIN/../../../torch/lib;${LibTorch_LIBRARY_DIR}")
+set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/../lib;${LibTorch_LIBRARY_DIR}")
 add_link_options(LINKER:--enable-new-dtags)
 
 if(FP8CHECK_CUDA AND TARGET LibTorch::cuda)

@@ -5,25 +5,30 @@
 namespace fp8check {
 namespace {
 
-ExitCode run_doctor(RunFlags flags, const Invocation& invocation) {
+std::vector<FileProspect> prospects_of(RunFlags flags, const Host& host) {
+  if (flags.selection.targets.empty() && !std::filesystem::is_directory("cases")) {
+    const Path shipped = host.environment.home / "cases";
+    if (!std::filesystem::is_directory(shipped)) return {};
+    flags.selection.targets = {shipped.string()};
+  }
+  const RunOptions options = flags.options();
+  return examine_cases(choose_cases(flags, options, host).listing.cases, options, host);
+}
+
+ExitCode run_doctor(const RunFlags& flags, const Invocation& invocation) {
   const Terminal terminal(invocation.out, invocation.environment);
   const Host host = flags.host(invocation.environment);
+  // First, since a case that needs the core starts the command again once that is built.
+  const std::vector<FileProspect> prospects = prospects_of(flags, host);
   terminal.line("This machine", Ink::kBold);
   for (const auto& [subject, text, advice] : examine_machine(host)) {
     terminal.field(subject, text);
     if (!advice.empty()) terminal.field("  warning", advice, Ink::kYellow);
   }
 
-  if (flags.selection.targets.empty() && !std::filesystem::is_directory("cases")) {
-    const Path shipped = host.environment.home / "cases";
-    if (!std::filesystem::is_directory(shipped)) return kExitPassed;
-    flags.selection.targets = {shipped.string()};
-  }
-  const RunOptions options = flags.options();
   bool all_run = true;
   terminal.line();
-  for (const auto& [file, runnable, obstacles] :
-       examine_cases(choose_cases(flags, options, host).listing.cases, options, host)) {
+  for (const auto& [file, runnable, obstacles] : prospects) {
     terminal.line(file, Ink::kBold);
     for (const std::string& line : runnable) terminal.line("    " + line);
     for (const std::string& line : obstacles) terminal.line("    " + line, Ink::kYellow);

@@ -1,5 +1,6 @@
-// A checkout's ./fp8check installs PyTorch and builds the core only once a case needs them. It
-// names what it has left out in FP8CHECK_LACKS, and itself in FP8CHECK_SETUP.
+// PyTorch is installed and the core is built only once a case needs them. Whoever starts the
+// harness names what is left out in FP8CHECK_LACKS, and the script that sets it up in
+// FP8CHECK_SETUP.
 #pragma once
 
 #include "harness/cases/manifest.h"
