@@ -48,9 +48,11 @@ Strings default_metrics(const CompareSide& a, const CompareSide& b) {
                   [](const std::string& name) { return name != "loss" && name != "grad_norm"; });
   }
   if (a.metrics().contains("loss") != b.metrics().contains("loss") || chosen.empty()) {
-    throw InputError({display_path((a.metrics().contains("loss") ? b : a).path)},
-                     "this holds no loss",
-                     shared.empty() ? "the two have no metric in common"
+    const CompareSide& lacking = a.metrics().contains("loss") ? b : a;
+    const std::string held = join(lacking.metric_names(), ", ");
+    throw InputError({display_path(lacking.path)},
+                     held.empty() ? "this holds no value" : "this holds no loss, only " + held,
+                     shared.empty() ? "the two have no metric in common: name the loss `loss`"
                                     : "choose with --metric among: " + join(shared, ", "));
   }
   return chosen;

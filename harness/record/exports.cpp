@@ -67,6 +67,7 @@ class TableHeader {
   char separator;
   Strings names;  // "" for a column that holds no metric
   size_t step = 0;
+  int line_number = 0;
 
  private:
   // Weights & Biases heads a column "RUN - METRIC", and adds its least and largest value.
@@ -145,11 +146,11 @@ class TableReader {
   MetricLog& log_;
 };
 
-std::optional<TableHeader> header_of(std::string_view text) {
+std::optional<TableHeader> header_of(std::string_view text, int most_titles) {
   std::optional<TableHeader> header;
-  bool seen = false;
-  for_each_line(text.substr(0, kLongestLogLine), [&](std::string_view line, int) {
-    if (!is_blank_or_remark(line) && !std::exchange(seen, true)) header = TableHeader::of(line);
+  for_each_line(text.substr(0, kLongestLogLine), [&](std::string_view line, int number) {
+    if (header || is_blank_or_remark(line) || most_titles-- < 0) return;
+    if ((header = TableHeader::of(line))) header->line_number = number;
   });
   return header;
 }
@@ -157,19 +158,22 @@ std::optional<TableHeader> header_of(std::string_view text) {
 }  // namespace
 
 bool is_metric_table(std::string_view text) {
-  return header_of(text).has_value();
+  return header_of(text, 0).has_value();
 }
 
 void read_metric_table(std::string_view text, size_t from, const Path& path, MetricLog& log) {
-  const std::optional<TableHeader> header = header_of(text);
+  constexpr int kMostTitles = 10;
+  const std::optional<TableHeader> header = header_of(text, kMostTitles);
   if (!header) {
     throw InputError({display_path(path), 1}, "no column of this table is the step",
                      "name the columns in the first line, like `step,loss`");
   }
   TableReader reader(*header, path, log);
-  bool below_header = false;
   for_each_line(text, [&](std::string_view line, int number) {
-    if (is_blank_or_remark(line) || !std::exchange(below_header, true)) return;
+    // A row with no digit holds units, or the header again.
+    if (number <= header->line_number || line.starts_with('#') ||
+        line.find_first_of("0123456789") == line.npos)
+      return;
     if (static_cast<size_t>(line.data() - text.data()) >= from) reader.read_row(line, number);
   });
   for (auto& [name, readings] : log.metrics) share_finest_resolution(readings);

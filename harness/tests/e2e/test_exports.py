@@ -33,6 +33,7 @@ FORMS = {  # by file: its reader, and how it is written
     "hf5.log": ("transformers", rows("", " 25%| 1/4\r{{'loss': '{loss}', 'epoch': '1'}}\n")),
     "trainer_state.json": ("trainer_state", trainer_state),
     "plain.csv": ("csv", rows("step,loss\n", "{step},{loss}\n")),
+    "titled.csv": ("csv", rows("Run 7,\nstep,loss\n-,nats\n", "{step},{loss}\n")),
     "wandb.csv": ("csv", rows(WANDB, '"7{step}","{step}","{loss}","0"\n')),
     "run-tag-lm loss.csv": ("csv", rows("Wall time,Step,Value\n", "1.5,{step},{loss}\n")),
     "mlflow.csv": ("csv", rows("key,value,step\n", "loss,{loss},{step}\nlr,0.1,{step}\n")),
