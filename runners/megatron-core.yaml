@@ -25,6 +25,7 @@ worker:
   - {when: device == cpu, args: --cpu-for-cuda}
   - {when: *on-local-layers, args: [--hide, transformer_engine]}
   - {when: *emulated, args: --emulate}
+  - {when: checkout, args: [--path, "{env.MEGATRON_LM_DIR}", megatron.training]}
   - [megatron.core.models.gpt.gpt_layer_specs, megatron.core.optimizer]
 runs_per_gpu: 8
 
@@ -33,7 +34,8 @@ install:
   - when: te != 'off' and te != 'on' and (numerics == exact or device == cpu)
     value: "transformer-engine=={te}"
 install_missing:
-  - [megatron-core==0.16.1, packaging==25.0, pyyaml==6.0.3, einops==0.8.2, psutil==7.1.3]
+  - {when: not checkout, value: megatron-core==0.16.1}
+  - [packaging==25.0, pyyaml==6.0.3, einops==0.8.2, psutil==7.1.3]
   - when: *emulated
     value:
       - [transformer-engine==2.21.0, importlib-metadata==8.7.0, zipp==3.23.0]
@@ -44,6 +46,8 @@ keys:
   numerics: {type: enum, values: [exact, native], default: exact}
   te: {type: string, default: "off", aliases: [transformer_impl], help: "TransformerEngine's layers: off, on, or a version. An FP8 recipe turns them on"}
   compile: {type: bool, default: off, aliases: [jit_fuser], help: torch.compile builds the functions that Megatron marks with jit_fuser}
+  cuda_graphs: {type: enum, values: [off, local], default: off, aliases: [cuda_graph_impl], help: Megatron replays each layer as a CUDA graph}
+  checkout: {type: bool, default: off, help: "set by megatron-lm, whose megatron-core is that of $MEGATRON_LM_DIR"}
 
   # Model
   layers: {type: int, default: 4, min: 1, size: on, aliases: [num_layers]}
@@ -79,6 +83,7 @@ keys:
   clip: {type: float, default: 1, min: 0, aliases: [clip_grad]}
   fp16: {type: bool, default: off, help: fp16 with dynamic loss scaling in the place of bf16}
   loss_scale: {type: float, default: 65536, min: 1, aliases: [initial_loss_scale], help: the first one under fp16}
+  per_token_loss: {type: bool, default: off, aliases: [calculate_per_token_loss]}
   precision_aware: {type: bool, default: off, aliases: [use_precision_aware_optimizer]}
   adam_dtype: {type: enum, values: [fp32, bf16], default: fp32, aliases: [exp_avg_dtype, exp_avg_sq_dtype], help: of the precision-aware optimizer's moments}
 
@@ -173,6 +178,12 @@ invalid:
   - when: overlap != on and overlap has tp and not (sp and tp > 1)
     reason: Megatron overlaps only sequence-parallel gathers and reductions
     remedy: set sp, and raise tp
+  - when: overlap != on and overlap has tp and fp8 in [block, nvfp4]
+    reason: TransformerEngine's user buffers carry no block-scaled or NVFP4 tensors
+    remedy: change fp8, or take tp out of overlap
+  - when: overlap has tp and sp and tp > 1 and fp8 == mxfp8 and seq * micro_batch % (tp * cp * 128) != 0
+    reason: user buffers carry MXFP8 tensors only if each rank's tokens are a multiple of 128
+    remedy: raise seq, or take tp out of overlap
   - when: not dist_opt and (fp8_param_gather or precision_aware or offload has optimizer or fsdp)
     reason: fp8_param_gather, precision_aware, fsdp and an offloaded optimizer need the distributed optimizer
     remedy: set dist_opt
@@ -238,7 +249,7 @@ invalid:
     remedy: set resume_at
 
 requires:
-  - packages: {megatron-core: ">=0.16"}
+  - {when: not checkout, packages: {megatron-core: ">=0.16"}}
   - {when: *on-te, packages: {transformer-engine: ">=2.8"}}
   - when: numerics == native and device == cuda and fp8 != off
     compute_capability: 8.9
@@ -246,13 +257,15 @@ requires:
   - when: numerics == native and device == cuda and fp8 in [mxfp8, nvfp4]
     compute_capability: 10.0
     reason: "only Blackwell has these kernels; `numerics: exact` emulates them"
-  - when: numerics == native and device == cuda and (te != 'off' or fp8 != off) and overlap has tp and sp and tp > 1
+  - when: numerics == native and device == cuda and (te != 'off' or fp8 != off) and overlap has tp and sp and tp > 1 and fp8 not in [block, nvfp4]
     gpus: ranks
     reason: "user buffers need a GPU for each rank; `numerics: exact` emulates them"
   - when: numerics == native and device == cuda and te != 'off' and te != 'on'
     refuse: "real kernels come from the TransformerEngine that is installed, whatever its version: set te to on"
   - when: compile and numerics == exact
     refuse: "compiled kernels cannot be widened: set numerics to native"
+  - when: cuda_graphs != off and (numerics == exact or device == cpu)
+    refuse: "CUDA graphs replay real kernels: set numerics to native, on a GPU"
 
 phases:
   - {name: save, when: resume_at > 0, set: {phase: save}, last_step: resume_at}
@@ -268,21 +281,27 @@ baseline:
   - set:
       {pp: 1, vpp: 1, resume_pp: 0, overlap: off, ep_overlap: off, bucket_size: 40000, recompute: off, offload: off,
        fsdp: off, dist_opt: off, fp8_param_gather: off, precision_aware: off, adam_dtype: fp32, grouped_gemm: off,
-       eval_at: 0, inspect: off, compile: off}
+       eval_at: 0, inspect: off, compile: off, cuda_graphs: off}
   - set: {tp: 1, resume_tp: 0, sp: off}
     when: >-
+      max(tp, resume_tp) == 1 or
       current_tensors == off and fake_quant == off and (fp8 in [off, delayed] or fp8 in [block, mxfp8] and not mla
       and hidden // heads * if(kv_heads > 0, kv_heads, heads) % (max(tp, resume_tp) * if(fp8 == block, 128, 32)) == 0
       and ffn % (max(tp, resume_tp) * if(fp8 == block, 128, 32)) == 0)
     reason: TransformerEngine scales each tensor-parallel shard by itself, and tiles start anew in each
   - set: {dp: 1, resume_dp: 0, ep: 1}
-    when: fp8 != delayed and (ep == 1 or fp8 == off and fake_quant == off)
-    reason: delayed scales are updated after each microbatch, and an expert's scales cover the tokens of several ranks
+    when: >-
+      fp8 == off and fake_quant == off or max(dp, resume_dp) * ep == 1
+      or fp8 != delayed and ep == 1 and (per_token_loss or 1024 % (dp * max(resume_dp, 1)) == 0)
+    reason: >-
+      delayed scales are updated after each microbatch, an expert's scales cover the tokens of several ranks,
+      and gradients are cast while they are dp times too large
   - set: {cp: 1, cp_comm: p2p}
     when: >-
-      current_tensors == off and fake_quant == off and (fp8 == off or fp8 == delayed and ep == 1
-      or fp8 in [block, mxfp8] and experts == 0 and seq * micro_batch % (2 * cp * if(fp8 == block, 128, 32)) == 0)
-    reason: each context-parallel rank scales its own tokens
+      cp == 1 or current_tensors == off and fake_quant == off and (fp8 == off or fp8 == delayed and ep == 1 and per_token_loss
+      or fp8 in [block, mxfp8] and experts == 0 and seq * micro_batch % (2 * cp * if(fp8 == block, 128, 32)) == 0
+      and (per_token_loss or 1024 % cp == 0))
+    reason: each context-parallel rank scales its own tokens, and gradients are cast while they are cp times too large
   - set: {micro_batch: 1}
     when: fp8 == off and fake_quant == off
     reason: a scale covers a whole microbatch
@@ -318,7 +337,7 @@ features:
   overlap.grad: {when: not fsdp and steps > resume_at + 1, ran: overlap has grad}
   overlap.param: {when: not fsdp and steps > resume_at + 2, ran: overlap has param and dist_opt}
   overlap.p2p: overlap has p2p and vpp > 1
-  overlap.tp: overlap has tp and sp and (tp > 1 or resume_tp > 1)
+  overlap.tp: overlap has tp and sp and (tp > 1 or resume_tp > 1) and fp8 not in [block, nvfp4]
   overlap.ep: {when: global_batch > micro_batch * dp, ran: ep_overlap}
   recompute: recompute != off
   offload.activations: offload has activations

@@ -2,11 +2,6 @@ description: Megatron-LM's own pretrain_gpt.py, unedited, from the checkout in $
 extends: megatron-core # its keys, rules and baselines
 reads_config: off
 
-x-conditions:
-  - &on-te te != 'off' or fp8 != off
-  - &on-local-layers te == 'off' and fp8 == off
-  - &emulated (te != 'off' or fp8 != off) and (numerics == exact or device == cpu)
-
 command:
   - "{python}"
   # Megatron-LM has no flag for nvdlfw-inspect, so this starts it and then runs the script.
@@ -35,8 +30,8 @@ command:
       - [--moe-router-load-balancing-type, seq_aux_loss, --moe-aux-loss-coeff, "{aux_loss}"]
   - {when: grouped_gemm, args: --moe-grouped-gemm}
   - {when: expert_bias, args: [--moe-router-enable-expert-bias, --moe-router-score-function, sigmoid]}
-  - {when: *on-te, args: [--transformer-impl, transformer_engine]}
-  - when: *on-local-layers
+  - {when: te != 'off' or fp8 != off, args: [--transformer-impl, transformer_engine]}
+  - when: te == 'off' and fp8 == off
     args: [--transformer-impl, local, --no-persist-layer-norm, --no-bias-gelu-fusion, --no-bias-dropout-fusion]
   # The first two need Apex.
   - [--no-gradient-accumulation-fusion, --no-masked-softmax-fusion, --no-rope-fusion]
@@ -48,6 +43,7 @@ command:
   - [--data-cache-path, "{scratch}/data", --seed, "{seed}", --log-interval, "1"]
   - [--micro-batch-size, "{micro_batch}", --global-batch-size, "{global_batch}", --train-iters, "{steps}"]
   - [--lr, "{lr}", --lr-decay-style, constant, --weight-decay, "{weight_decay}", --clip-grad, "{clip}"]
+  - {when: per_token_loss, args: --calculate-per-token-loss}
   - {when: not fp16, args: --bf16}
   - {when: fp16, args: [--fp16, --initial-loss-scale, "{loss_scale}", --hysteresis, "1", --accumulate-allreduce-grads-in-fp32]}
   - when: precision_aware or offload has optimizer
@@ -77,9 +73,10 @@ command:
     args: [--use-megatron-fsdp, --data-parallel-sharding-strategy, optim_grads_params, --ckpt-format, fsdp_dtensor]
   - {when: overlap has grad, args: --overlap-grad-reduce}
   - {when: overlap has param and dist_opt, args: --overlap-param-gather}
-  - {when: overlap has tp and sp and tp > 1, args: --tp-comm-overlap}
+  - {when: "overlap has tp and sp and tp > 1 and fp8 not in [block, nvfp4]", args: --tp-comm-overlap}
   - {when: not overlap has p2p, args: --no-overlap-p2p-communication}
   - {when: ep_overlap, args: --overlap-moe-expert-parallel-comm}
+  - {when: cuda_graphs != off, args: [--cuda-graph-impl, "{cuda_graphs}", --te-rng-tracker]}
 
   # Memory
   - {when: recompute == selective, args: [--recompute-granularity, selective]}
@@ -98,14 +95,8 @@ maps:
     {layernorm: LayerNorm, rmsnorm: RMSNorm, learned: learned_absolute, rope: rope,
      delayed: delayed, current: tensorwise, block: blockwise, mxfp8: mxfp8}
 
-worker:
-  - ["{python}", -m, fp8check.worker, --path, "{env.MEGATRON_LM_DIR}", --hide, apex]
-  - {when: device == cpu, args: --cpu-for-cuda}
-  - {when: *on-local-layers, args: [--hide, transformer_engine]}
-  - {when: *emulated, args: --emulate}
-  - megatron.training
-
 keys:
+  checkout: {type: bool, default: on}
   seed: {type: int, default: 1234, min: 1}
   layers: {type: int, default: 2, min: 1, size: on, aliases: [num_layers]}
   vocab: {type: int, default: 500, min: 16, size: on, aliases: [vocab_size]}
@@ -116,20 +107,3 @@ invalid:
   - when: pad_vocab % tp != 0 or pad_vocab % max(resume_tp, 1) != 0
     reason: "a vocabulary padded to {pad_vocab}s cannot be split over {max(tp, resume_tp)} ranks"
     remedy: make pad_vocab a multiple of tp
-
-# Those of megatron-core, less that package: the checkout has its own.
-requires:
-  - {when: *on-te, packages: {transformer-engine: ">=2.8"}}
-  - when: numerics == native and device == cuda and fp8 != off
-    compute_capability: 8.9
-  - {when: numerics == native and device == cuda and fp8 == block, compute_capability: 9.0}
-  - when: numerics == native and device == cuda and fp8 in [mxfp8, nvfp4]
-    compute_capability: 10.0
-    reason: "only Blackwell has these kernels; `numerics: exact` emulates them"
-  - when: numerics == native and device == cuda and (te != 'off' or fp8 != off) and overlap has tp and sp and tp > 1
-    gpus: ranks
-    reason: "user buffers need a GPU for each rank; `numerics: exact` emulates them"
-  - when: numerics == native and device == cuda and te != 'off' and te != 'on'
-    refuse: "real kernels come from the TransformerEngine that is installed, whatever its version: set te to on"
-  - when: compile and numerics == exact
-    refuse: "compiled kernels cannot be widened: set numerics to native"

@@ -53,17 +53,6 @@ class Envelope {
   msghdr message_{};
 };
 
-bool send_parcel(int socket, const std::vector<int>& descriptors) {
-  const size_t bytes = descriptors.size() * sizeof(int);
-  Envelope envelope(bytes);
-  cmsghdr* header = CMSG_FIRSTHDR(envelope.message());
-  header->cmsg_level = SOL_SOCKET;
-  header->cmsg_type = SCM_RIGHTS;
-  header->cmsg_len = CMSG_LEN(bytes);
-  std::memcpy(CMSG_DATA(header), descriptors.data(), bytes);
-  return TEMP_FAILURE_RETRY(sendmsg(socket, envelope.message(), MSG_NOSIGNAL)) > 0;
-}
-
 // From here to `serve`, code runs in the child of a threaded process, and so cannot allocate.
 
 bool receive_parcel(int socket, Parcel& parcel) {
@@ -212,6 +201,17 @@ void allow_most_open_files() {
 
 }  // namespace
 
+bool send_descriptors(int socket, const std::vector<int>& descriptors) {
+  const size_t bytes = descriptors.size() * sizeof(int);
+  Envelope envelope(bytes);
+  cmsghdr* header = CMSG_FIRSTHDR(envelope.message());
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  header->cmsg_len = CMSG_LEN(bytes);
+  std::memcpy(CMSG_DATA(header), descriptors.data(), bytes);
+  return TEMP_FAILURE_RETRY(sendmsg(socket, envelope.message(), MSG_NOSIGNAL)) > 0;
+}
+
 ForkServer::~ForkServer() {
   socket_.close();
   if (pid_ > 0) TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
@@ -233,9 +233,9 @@ void ForkServer::start() {
 
 void ForkServer::send(const std::vector<int>& descriptors) {
   const std::lock_guard lock(mutex_);
-  if (socket_ && send_parcel(socket_.get(), descriptors)) return;
+  if (socket_ && send_descriptors(socket_.get(), descriptors)) return;
   start();
-  if (!send_parcel(socket_.get(), descriptors))
+  if (!send_descriptors(socket_.get(), descriptors))
     throw_errno("reach", "the process that starts ranks");
 }
 

@@ -26,6 +26,9 @@ struct KeeperRequest {
   int link = -1;
 };
 
+// One message of one byte, with at most four descriptors.
+bool send_descriptors(int socket, const std::vector<int>& descriptors);
+
 class ForkServer {
  public:
   // Sets the process aside. If it dies, the next keeper gets a new one.

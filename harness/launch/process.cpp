@@ -60,6 +60,14 @@ Process::Process(ForkServer& fork_server, const ProcessSpec& spec, bool with_cha
                             their_link.get()});
 }
 
+Process::Process(int worker_channel) {
+  Descriptor their_link, their_output;
+  std::tie(link_, their_link) = socket_pair(SOCK_STREAM);
+  std::tie(output_, their_output) = output_pipe();
+  // If the worker is dead, the link closes here, as that of a keeper that was killed.
+  send_descriptors(worker_channel, {their_output.get(), their_link.get()});
+}
+
 Process::~Process() {
   kill();
   KeeperReport unread;

@@ -29,6 +29,8 @@ class Process {
  public:
   // `with_channel` gives the command a socket to us as its descriptor 3.
   Process(ForkServer& fork_server, const ProcessSpec& spec, bool with_channel = false);
+  // Under a keeper that a forking worker makes, when it is sent the command's output and link.
+  explicit Process(int worker_channel);
   // Kills what still runs, and waits until it is gone.
   ~Process();
   Process(const Process&) = delete;
@@ -49,6 +51,7 @@ class Process {
   // The command and all that it started have ended, and their output has been pumped.
   bool gone() const { return !link_; }
   int channel() const { return channel_.get(); }
+  int link() const { return link_.get(); }
 
  private:
   bool read_output(const OutputSink& sink);

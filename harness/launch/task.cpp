@@ -37,9 +37,19 @@ Task::Task(const TaskSpec& spec, ForkServer& fork_server, WorkerPool* pool, cons
     process_ = std::make_unique<Process>(fork_server, spec.process);
     return;
   }
+  if (ForkingWorker::is_started_by(*spec.worker)) {
+    forked_by_ = pool_->share(*spec.worker, spec.rank.value_or(0));
+    process_ = forked_by_->fork();
+    send_request(process_->link(), spec.process);
+    return;
+  }
   process_ = pool_->take(*spec.worker);
   awaits_reply_ = !process_->gone();
   if (awaits_reply_) send_request(process_->channel(), spec.process);
+}
+
+Task::~Task() {
+  if (forked_by_ && !done()) forked_by_->end_unless_ready([](std::string_view) {});
 }
 
 void Task::add_events(std::vector<pollfd>& events) const {
@@ -60,16 +70,27 @@ void Task::read_reply() {
   }
 }
 
+<<<<<<< Updated upstream
 void Task::pass_on(std::string_view output) {
   log_.append(output);
   spec_.tap(output);
+=======
+void Task::print(std::string_view text) {
+  log_.append(text);
+  spec_.tap(text);
+>>>>>>> Stashed changes
 }
 
 void Task::pump() {
   if (done()) return;
+<<<<<<< Updated upstream
   const OutputSink sink = [this](std::string_view text) {
     spec_.is_srun ? pass_on(srun_lines_.feed(text)) : pass_on(text);
   };
+=======
+  const OutputSink sink = [this](std::string_view text) { print(text); };
+  if (forked_by_) forked_by_->pump(sink);
+>>>>>>> Stashed changes
   if (awaits_reply_) {
     read_reply();
     if (ending_) process_->drain(sink);
@@ -83,6 +104,8 @@ void Task::pump() {
   process_->pump(sink);
   if (!ending_) ending_ = process_->report();
   if (process_->gone()) {
+    if (const auto end = forked_by_ ? forked_by_->end_unless_ready(sink) : std::nullopt)
+      ending_ = end;
     process_.reset();
     pass_on(srun_lines_.finish());
     log_.finish();
@@ -92,6 +115,8 @@ void Task::pump() {
 void Task::stop(bool hard) {
   if (ending_ || done()) return;
   stopped_ = true;
+  if (hard && forked_by_)
+    forked_by_->end_unless_ready([this](std::string_view text) { print(text); });
   hard ? process_->kill() : process_->terminate();
 }
 

@@ -24,6 +24,9 @@ class Task {
  public:
   // With no pool, or no worker in the spec, it starts cold.
   Task(const TaskSpec& spec, ForkServer& fork_server, WorkerPool* pool, const Secrets& secrets);
+  ~Task();
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
 
   void add_events(std::vector<pollfd>& events) const;
   void pump();
@@ -40,12 +43,20 @@ class Task {
 
  private:
   void read_reply();
+<<<<<<< Updated upstream
   void pass_on(std::string_view output);
+=======
+  void print(std::string_view text);
+>>>>>>> Stashed changes
 
   const TaskSpec& spec_;
   WorkerPool* pool_;  // null for a cold task
   BoundedLog log_;
+<<<<<<< Updated upstream
   SrunLines srun_lines_;
+=======
+  std::shared_ptr<ForkingWorker> forked_by_;
+>>>>>>> Stashed changes
   std::unique_ptr<Process> process_;
   std::string reply_;
   bool awaits_reply_ = false;

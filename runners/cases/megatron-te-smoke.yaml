@@ -10,3 +10,5 @@ matrix:
   overlap: [off, on]
 cover: 3
 exclude: [ranks > 4]
+include:
+  - {tp: 2, pp: 1, dp: 1, fp8: mxfp8, overlap: on, seq: 256} # the least that user buffers carry in MXFP8

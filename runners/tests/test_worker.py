@@ -1,6 +1,7 @@
 """The warm worker for Python trainers, through the harness."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -13,15 +14,16 @@ config = json.load(open(os.environ["FP8CHECK_CONFIG"]))
 with open("seen", "a") as seen:
     fresh = not hasattr(torch, "left_behind")
     dtype = str(torch.ones(1).dtype)
-    print(json.dumps([os.getppid(), sys.argv, __name__, fresh, dtype]), file=seen)
+    print(json.dumps([hash("of one worker"), sys.argv, __name__, fresh, dtype]), file=seen)
 torch.left_behind = True
 with open("strays", "a+") as strays:
     strays.seek(0)
     assert not [pid for pid in strays.read().split() if os.path.exists(f"/proc/{pid}")]
     print(subprocess.Popen(["sleep", "600"], start_new_session=True).pid, file=strays)
-with open("draws", "a") as draws:
-    print(torch.initial_seed(), numpy.random.rand(), file=draws)
+torch.never_closed = open("draws", "a")
+print(torch.initial_seed(), numpy.random.rand(), file=torch.never_closed)
 if config["end"] == "killed":
+    torch.never_closed.flush()
     os.kill(os.getpid(), signal.SIGKILL)
 model = torch.nn.Linear(2, 2)
 optimizer = torch.optim.SGD(model.parameters())
@@ -41,13 +43,17 @@ matrix:
 """
 
 
-def test_runs_share_a_worker_and_nothing_else(harness):
+# The harness knows the first for a worker that forks at any time. The second serves in turn.
+@pytest.mark.parametrize("worker_arguments", ["-m, fp8check.worker", "own_worker.py"])
+def test_runs_share_a_worker_and_nothing_else(harness, worker_arguments):
     harness.write("train.py", SCRIPT)
-    cases = harness.run(harness.write("warm.yaml", CASES), "--jobs", "1", expect=1)
+    harness.write("own_worker.py", "from fp8check import worker\nworker.main()")
+    file = harness.write("warm.yaml", CASES.replace("-m, fp8check.worker", worker_arguments))
+    cases = harness.run(file, "--jobs", "1", expect=1)
     assert [case["outcome"] for case in cases.values()] == ["pass", "pass", "fail"]
     assert "SIGKILL" in cases["warm/run=c"]["failures"][0]["message"]
     seen = [json.loads(line) for line in (harness.folder / "seen").read_text().splitlines()]
-    assert len({parent for parent, *_ in seen}) < len(seen)
+    assert len({seed for seed, *_ in seen}) < len(seen)
     assert sorted(rest for _, *rest in seen) == [
         [["train.py", "exact"], "__main__", True, "torch.float64"],
         [["train.py", "exact"], "__main__", True, "torch.float64"],
@@ -55,6 +61,45 @@ def test_runs_share_a_worker_and_nothing_else(harness):
     ]
     draws = (harness.folder / "draws").read_text().split()
     assert len(set(draws)) == 6, "unseeded generators start at random, as in a cold run"
+
+
+RANKS = """
+import os, sys, time
+print("hash", hash("a name"), "pid", os.getpid())
+if sys.argv[1] == "crash":
+    time.sleep(600) if os.environ["RANK"] == "0" else sys.exit(3)
+print("step 1 loss 1.0")
+"""
+TWO_RANKS = r"""
+trainer:
+  command: ["{python}", train.py, "{end}"]
+  worker: ["{python}", -m, fp8check.worker, library]
+  metrics: {reader: regex, pattern: 'step (?<step>\d+) loss (?<loss>\S+)'}
+tier: L0
+compare: off
+config: {steps: 1, dp: 2}
+matrix: {end: [crash, well]}
+"""
+
+
+def test_a_crash_ends_the_other_ranks_and_not_their_workers(harness):
+    harness.env.pop("PYTHONHASHSEED", None)
+    harness.write("train.py", RANKS)
+    harness.write("library.py", "")
+    cases = harness.run(harness.write("ranks.yaml", TWO_RANKS), "--jobs", "1", expect=1)
+    assert [case["outcome"] for case in cases.values()] == ["fail", "pass"]
+    logs = [log.read_text().split() for log in (harness.folder / "out").rglob("rank-?.log")]
+    assert not [words for words in logs if Path("/proc", words[3]).exists()]
+    assert (len(logs), len({words[1] for words in logs})) == (4, 2), "one hash seed for each rank"
+
+
+def test_a_worker_that_cannot_start_gives_its_own_error(harness):
+    harness.write("train.py", RANKS)
+    cases = TWO_RANKS.replace("fp8check.worker, library", "fp8check.worker, --no-such-flag")
+    for case in harness.run(harness.write("ranks.yaml", cases), "--jobs", "1", expect=1).values():
+        assert "status 2" in case["failures"][0]["message"]
+    logs = "".join(log.read_text() for log in (harness.folder / "out").rglob("rank-?.log"))
+    assert "unrecognized arguments: --no-such-flag" in logs
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.abc
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -16,6 +18,9 @@ from fp8check.errors import UnsupportedError
 
 Function = Callable[..., Any]
 Arguments = Mapping[str, Any]
+
+# Inside `rebinding_once`: the newest wrapper of each function so far, by the function's id.
+_TO_REBIND: ContextVar[dict[int, object] | None] = ContextVar("to_rebind", default=None)
 
 
 def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
@@ -34,14 +39,19 @@ def before_import(names: Collection[str], callback: Callable[[], object]) -> Non
 def wrap(module: ModuleType, path: str, wrapper: Function) -> None:
     """Routes calls of `path` (`function` or `Class.method`) to `wrapper(original, *arguments)`."""
     owner, name = _resolve(module, path)
-    original = getattr(owner, name)
+    original, to_rebind = getattr(owner, name), _TO_REBIND.get()
+    if owner is module and to_rebind:
+        original = to_rebind.get(id(original), original)
 
     @functools.wraps(original)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
-    if owner is module:
+    if owner is module and to_rebind is None:
         rebind({id(original): wrapped})
+    elif owner is module and to_rebind is not None:
+        older = [key for key, newest in to_rebind.items() if newest is original]
+        to_rebind.update(dict.fromkeys([*older, id(original)], wrapped))
     is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
     setattr(owner, name, staticmethod(wrapped) if is_static else wrapped)
 
@@ -71,9 +81,22 @@ def rebind(replacements: Mapping[int, object], *, except_in: str = "") -> None:
     for name, module in list(sys.modules.items()):
         if issubclass(type(module), ModuleType) and name.partition(".")[0] != except_in:
             namespace = object.__getattribute__(module, "__dict__")  # wakes no lazy module
-            for key, value in list(namespace.items()):
-                if id(value) in replacements:
-                    namespace[key] = replacements[id(value)]
+            if not replacements.keys().isdisjoint(map(id, namespace.values())):
+                for key, value in list(namespace.items()):
+                    if id(value) in replacements:
+                        namespace[key] = replacements[id(value)]
+
+
+@contextlib.contextmanager
+def rebinding_once() -> Iterator[None]:
+    """Searches the modules once for many `wrap`s. Each search is slow in a warm worker's fork."""
+    to_rebind: dict[int, object] = {}
+    token = _TO_REBIND.set(to_rebind)
+    try:
+        yield
+    finally:
+        _TO_REBIND.reset(token)
+        rebind(to_rebind)
 
 
 def defines(module: ModuleType, path: str) -> bool:

@@ -3,23 +3,27 @@
     python -m fp8check.worker [--hide PACKAGE]... [--path FOLDER]... [--cpu-for-cuda] [--emulate]
         [MODULE]...
 
-The harness sends one JSON line for each run on descriptor 3, and reads back its exit status.
+The harness asks for each process on descriptor 3, which harness/launch/worker_pool.h describes.
 """
 
 from __future__ import annotations
 
 import argparse
+import atexit
+import contextlib
 import ctypes
 import gc
 import importlib
+import io
 import json
 import os
 import runpy
 import socket
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from fp8check import processes
 from fp8check.errors import ProbeError
@@ -92,12 +96,39 @@ def _cuda_has_started() -> bool:
 
 def fork_for_each_request() -> dict[str, Any]:
     """Returns only in a child, with the request that it is to run."""
+    with socket.socket(fileno=_CHANNEL) as channel:
+        sys.stdout.flush()
+        start, descriptors, *_ = socket.recv_fds(channel, 1, 2)
+        if descriptors:
+            return _serve_all_at_once(channel, descriptors)
+        return _serve_in_turn(channel, start)
+
+
+def _serve_all_at_once(channel: socket.socket, descriptors: list[int]) -> dict[str, Any]:
+    """Each message brings a process's output, and a link on which its request comes."""
+    channel.sendall(b"\n")  # from now on, closing a link ends its process
+    while descriptors:
+        if os.fork() == 0:
+            channel.close()
+            output, link = descriptors
+            for stream in (1, 2):
+                os.dup2(output, stream)
+            os.close(output)
+            return dict(json.loads(processes.keep_a_child(socket.socket(fileno=link))))
+        for descriptor in descriptors:
+            os.close(descriptor)
+        _, descriptors, *_ = socket.recv_fds(channel, 1, 2)
+        processes.reap_ended()
+    os._exit(0)
+
+
+def _serve_in_turn(channel: socket.socket, start: bytes) -> dict[str, Any]:
+    """As any worker does. The harness cannot tell this one if a script of the user's starts it."""
     processes.adopt_orphans()
     from_imports = processes.children()
-    with socket.socket(fileno=_CHANNEL) as channel, channel.makefile("rb") as requests:
-        for line in requests:
-            sys.stdout.flush()
-            child = os.fork()
+    with channel.makefile("rb") as requests:
+        while line := start + requests.readline():
+            child, start = os.fork(), b""
             if child == 0:
                 return dict(json.loads(line))
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -151,6 +182,23 @@ def _repeat_changes(
                 to[name] = after[name]
 
 
+def _exit_quickly(preloaded: set[str]) -> NoReturn:
+    """As Python exits, but without taking the preloaded libraries apart, which would copy all their
+    pages and take a third of a short run's time.
+    """
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    for name in sys.modules.keys() - preloaded:
+        del sys.modules[name]
+    gc.collect()
+    files = [each for each in gc.get_objects() if issubclass(type(each), io.IOBase)]
+    for file in (*files, sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            file.flush()
+    ctypes.CDLL(None).fflush(None)
+    os._exit(0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m fp8check.worker")
     parser.add_argument("--hide", action="append", default=[], metavar="PACKAGE")
@@ -165,7 +213,9 @@ def main() -> None:
     for reseed in reseeds:
         reseed()
     _repeat_changes(before, os.environ, request["variables"])
+    preloaded = set(sys.modules)
     run(request)
+    _exit_quickly(preloaded)
 
 
 if __name__ == "__main__":

@@ -38,6 +38,9 @@ def install() -> None:
         setattr(torch.cuda.nvtx, name, _constant(None))
     for name in ("init_process_group", "new_group"):
         wrap(dist.distributed_c10d, name, _over_gloo)
+    wrap(dist.distributed_c10d, "_coalescing_manager", _coalescing_in_python)
+    for name in ("send", "recv"):
+        wrap(dist, f"ProcessGroup.{name}", _Transfer)
     wrap(dist, "ProcessGroup.allgather_into_tensor_coalesced", _gather_bytes)
     setattr(torch.Tensor, "is_cuda", property(_believes_in_cuda))  # noqa: B010
     wrap(torch, "Tensor.record_stream", _constant(None))
@@ -137,6 +140,27 @@ def _over_gloo(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     if "nccl" in str(kwargs.get("backend")):
         kwargs["backend"] = "gloo"
     return original(*("gloo" if value == "nccl" else value for value in args), **kwargs)
+
+
+def _coalescing_in_python(
+    original: Function, /, group: object = None, device: object = None, async_ops: bool = False
+) -> Any:
+    """With a device, torch would ask the backend to coalesce, which Gloo cannot."""
+    return original(group, None, async_ops)
+
+
+class _Transfer:
+    """NCCL's send or receive may be awaited again. Gloo's would then wait for another one."""
+
+    def __init__(self, start: Function, /, *args: Any, **kwargs: Any) -> None:
+        self._work, self._is_done = start(*args, **kwargs), False
+
+    def wait(self, *args: Any, **kwargs: Any) -> bool:
+        self._is_done = self._is_done or self._work.wait(*args, **kwargs)
+        return self._is_done
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._work, name)
 
 
 def _gather_bytes(

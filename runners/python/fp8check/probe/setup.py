@@ -15,7 +15,7 @@ import torch
 from fp8check import exact
 from fp8check.adapters import LIBRARIES
 from fp8check.errors import ProbeError
-from fp8check.patching import Function
+from fp8check.patching import Function, rebinding_once
 from fp8check.probe import compiled, cpu_for_cuda
 from fp8check.probe.adapter import Adapter
 from fp8check.probe.layout import LayoutRule
@@ -39,7 +39,8 @@ def process_probe() -> Probe:
     settings = read_settings(os.environ)
     probe = Probe(settings, _describe_environment)
     if settings is not None:
-        _install(probe, settings)
+        with rebinding_once():
+            _install(probe, settings)
     return probe
 
 

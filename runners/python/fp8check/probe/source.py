@@ -97,6 +97,10 @@ class Source:
         ]
         return max(counts, default=0)
 
+    def gradient_factor(self) -> int:
+        """By which this layout multiplies the gradients in backward, until they are reduced."""
+        return 1
+
     def whole_values(self, parameter: torch.Tensor) -> torch.Tensor:
         """As much of a parameter as can be had. Seeding tells from it what the parameter means."""
         return local_tensor(self.read_values(parameter))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import multiprocessing
+from types import ModuleType
 from typing import Any
 
-from fp8check.patching import Function, wrap_when_imported
+from fp8check.patching import Function, defines, when_imported, wrap, wrap_when_imported
 
 
 def install() -> None:
@@ -13,6 +16,14 @@ def install() -> None:
         "HybridDeviceOptimizer._get_sub_optimizer_param_groups",
         _sorting_by_device,
     )
+    when_imported("megatron.core.dist_checkpointing.strategies.filesystem_async", _fork_the_queue)
+
+
+def _fork_the_queue(writer: ModuleType) -> None:
+    """For CUDA's sake Megatron spawns the process of this queue, which then imports torch anew."""
+    if defines(writer, "_get_write_results_queue"):
+        forked = functools.cache(lambda _: multiprocessing.get_context("fork").Manager().Queue())
+        wrap(writer, "_get_write_results_queue", forked)
 
 
 def _sorting_by_device(original: Function, /, *args: Any, **kwargs: Any) -> Any:

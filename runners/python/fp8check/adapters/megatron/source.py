@@ -71,6 +71,15 @@ class MegatronSource(Source):
         iteration = getattr(arguments, "iteration", None)
         return super().completed_steps() if iteration is None else int(iteration)
 
+    def gradient_factor(self) -> int:
+        """Each rank divides its loss by its own count of tokens, unless the loss is per token."""
+        from megatron.core import parallel_state
+
+        model: Any = self.modules[0]
+        if model.config.calculate_per_token_loss:
+            return 1
+        return int(parallel_state.get_data_parallel_world_size(with_context_parallel=True))
+
     def holders(self, parameter: torch.Tensor, masters: Sequence[Master]) -> Iterator[Piece]:
         # A quantized fragment is a view of the parameter.
         yield from super().holders(

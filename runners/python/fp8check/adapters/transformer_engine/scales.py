@@ -75,7 +75,12 @@ class Scales:
         # A line holds one entry of each quantizer, whose lines must keep their order.
         lines: dict[tuple[int, _LineFields], dict[str, ScaleEntry]] = {}
         turns: Counter[str] = Counter()
-        for slot, code_format, amax, scale in self._fetch():
+        factor = self._probe.source.gradient_factor() if self._probe.source else 1
+        for slot, code_format, found, used in self._fetch():
+            amax, scale = found, used
+            # So that layouts can be compared. Only a power of two leaves the numbers exact.
+            if code_format and slot.operand == "grad_output" and factor.bit_count() == 1:
+                amax, scale = amax / factor, scale and scale * factor
             for name in slot.names():
                 fields = _LineFields("decoded") if code_format else self._delayed_fields(slot, name)
                 # A delayed quantizer has no format if its GEMMs have all run in high precision.

@@ -8,13 +8,11 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from megatron.core import dist_checkpointing, parallel_state, tensor_parallel
+from megatron.core import parallel_state, tensor_parallel
 from megatron.core.distributed import DistributedDataParallel
 from megatron.core.distributed.fsdp.mcore_fsdp_adapter import FullyShardedDataParallel
 from megatron.core.enums import ModelType
@@ -29,6 +27,7 @@ from megatron.core.transformer.module import Float16Module
 
 from fp8check.trainers import megatron_inspect
 from fp8check.trainers.common import microbatches, run_case
+from fp8check.trainers.megatron_gpt import checkpoints
 from fp8check.trainers.megatron_gpt.config import (
     buffer_config,
     gathers_through_gradients,
@@ -74,36 +73,10 @@ class Trainer:
                     self._evaluate()
         if self._case.phase == "save":
             with self._whole_weights(has_updated):
-                self._save()
+                checkpoints.save(self._case, self._chunks, self._optimizer)
 
     def load(self) -> None:
-        state = dist_checkpointing.load(self._state(is_loading=True), self._checkpoint())
-        for number, chunk in enumerate(self._chunks):
-            chunk.load_state_dict(state[f"model{number}"])
-        self._optimizer.load_state_dict(state["optimizer"])
-
-    def _save(self) -> None:
-        Path(self._checkpoint()).mkdir(exist_ok=True)
-        dist.barrier()  # no rank may find another's files in it
-        dist_checkpointing.save(self._state(is_loading=False), self._checkpoint())
-
-    def _checkpoint(self) -> str:
-        return f"{self._case.scratch}/checkpoint"
-
-    def _state(self, *, is_loading: bool) -> dict[str, Any]:
-        reshards = self._case.resume_tp + self._case.resume_pp > 0
-        metadata = {
-            "distrib_optim_sharding_type": "fully_reshardable" if reshards else "dp_reshardable",
-            "chained_optim_avoid_prefix": True,
-            "singleton_local_shards": False,
-            "dp_cp_group": parallel_state.get_data_parallel_group(with_context_parallel=True),
-        }
-        state = {
-            f"model{number}": chunk.module.sharded_state_dict(metadata=metadata)
-            for number, chunk in enumerate(self._chunks)
-        }
-        optimizer = self._optimizer.sharded_state_dict(state, is_loading, metadata=metadata)
-        return {**state, "optimizer": optimizer}
+        checkpoints.load(self._case, self._chunks, self._optimizer)
 
     def _build_chunk(self, chunk: int) -> Any:
         case, config = self._case, self._config
@@ -203,7 +176,7 @@ def _start_user_buffers(case: SimpleNamespace) -> None:
     from transformer_engine.pytorch.module import base
 
     modes = base.UserBufferQuantizationMode
-    in_fp8 = case.fp8 not in ("off", "nvfp4")
+    in_fp8 = case.fp8 != "off"
     in_bf16 = not in_fp8 or case.bf16_first_layers + case.bf16_last_layers > 0
     base.initialize_ub(
         shape=[case.seq * case.micro_batch // case.cp, case.hidden],
@@ -222,7 +195,8 @@ def train(case: SimpleNamespace, device: torch.device) -> None:
         context_parallel_size=case.cp,
         expert_model_parallel_size=case.ep,
     )
-    tensor_parallel.model_parallel_cuda_manual_seed(case.seed + 1)
+    graphed = case.cuda_graphs != "off"
+    tensor_parallel.model_parallel_cuda_manual_seed(case.seed + 1, te_rng_tracker=graphed)
     torch.manual_seed(case.seed + 1)
     if overlaps(case, "tp"):
         _start_user_buffers(case)

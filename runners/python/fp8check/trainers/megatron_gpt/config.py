@@ -17,18 +17,22 @@ def uses_te(case: SimpleNamespace) -> bool:
     return bool(case.te != "off" or case.fp8 != "off")
 
 
+def is_gated(case: SimpleNamespace) -> bool:
+    return bool(case.swiglu or case.activation == "swiglu")
+
+
 def overlaps(case: SimpleNamespace, kind: str) -> bool:
     applies = {
         "grad": True,
         "param": case.dist_opt,
         "p2p": case.vpp > 1,
-        "tp": case.sp and case.tp > 1,
+        "tp": case.sp and case.tp > 1 and case.fp8 not in ("block", "nvfp4"),
     }[kind]
     return bool(applies) and _has(case.overlap, kind)
 
 
 def model_config(case: SimpleNamespace) -> Any:
-    gated = case.swiglu or case.activation == "swiglu"
+    gated = is_gated(case)
     config = MLATransformerConfig if case.mla else TransformerConfig
     return config(
         num_layers=case.layers,
@@ -42,6 +46,9 @@ def model_config(case: SimpleNamespace) -> Any:
         add_bias_linear=case.bias,
         qk_layernorm=case.qk_norm,
         mtp_num_layers=case.mtp or None,
+        calculate_per_token_loss=case.per_token_loss,
+        cuda_graph_impl="none" if case.cuda_graphs == "off" else case.cuda_graphs,
+        use_te_rng_tracker=case.cuda_graphs != "off",
         hidden_dropout=0.0,
         attention_dropout=0.0,
         pipeline_dtype=_precision(case)["params_dtype"],

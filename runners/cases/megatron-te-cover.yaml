@@ -1,0 +1,28 @@
+# Every pair of Megatron's and TransformerEngine's options, on the CPU. See docs/megatron.md.
+trainer: megatron-core
+tier: L2
+golden: off
+config: {layers: 2, ffn: 128, seq: 128, steps: 3, global_batch: 2, position: rope, bucket_size: 20000}
+matrix:
+  fp8: [off, delayed, current, block, mxfp8, nvfp4]
+  debug: {from: _megatron-options.yaml, only: [none, statistics, layer-off, gemm-off, per-tensor, fake]}
+  overlap: [off, grad, tp, p2p, on]
+  optimizer: {from: _megatron-options.yaml, only: [none, distributed, precision-aware, fsdp]}
+  context: {from: _megatron-options.yaml, only: [none, ring, all-gather, all-to-all]}
+  offload: [off, activations, optimizer, on]
+  te: [2.21.0, 2.20.2, 2.8.0]
+  tensor: {from: _megatron-options.yaml, only: [none, tp2, tp2-sp]}
+  pipeline: {from: _megatron-options.yaml, only: [none, pp2, interleaved]}
+  moe: {from: _megatron-options.yaml, only: [none, sequential, grouped]}
+  dispatch: {from: _megatron-options.yaml, only: [none, ep2, ep2-overlap]}
+  recompute: [off, selective, full]
+  dp: [1, 2]
+  fp8_param_gather: [off, on]
+  checkpoint: {from: _megatron-options.yaml, only: [none, resume]}
+  fp16: [off, on]
+  mla: [off, on]
+  mtp: [0, 1]
+cover: 2
+exclude:
+  - ranks > 4 # no pair needs more
+  - overlap == on and not dist_opt # so that `on` always overlaps the gather
