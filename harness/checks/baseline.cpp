@@ -67,7 +67,9 @@ CheckSummary check_baseline(const CheckInput& input) {
   const FinishedRun* evaluator = input.references.evaluator;
   if (const auto blocked = evaluator ? blocked_by(*evaluator, "baseline", input) : std::nullopt)
     return *blocked;
-  const Limits limits = limits_across_runs(input.references.band, input);
+  std::optional<Closeness> closeness;
+  if (needs_noise_band(input.spec)) closeness = closeness_of(input.spec, input.record, *baseline);
+  const Limits limits = limits_across_runs(input.references.band, input, closeness);
   Comparison comparison("baseline", limits, input.findings);
   comparison.records(input.record, *baseline->record);
   if (evaluator != nullptr) {
@@ -75,6 +77,7 @@ CheckSummary check_baseline(const CheckInput& input) {
                            Unmatched::kFails);
   }
   CheckSummary summary = comparison.conclude(input.verdict.evidence);
+  input.verdict.wants_noise |= comparison.wants_noise();
   explain_microbatch_size(*baseline, input);
   draw_beside("baseline", baseline->record->metrics, limits, input.verdict.evidence);
   return summary;

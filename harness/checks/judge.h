@@ -36,7 +36,7 @@ struct ReferenceRuns {
 // Before launch: InputError for a `metrics`, `features` or `checks` that makes no sense.
 void validate_expectations(const RunSpec& spec);
 
-// Whether comparing runs of this spec takes a measured band: `native`, where no `default` is
+// Whether comparing runs of this spec may take a measured band: `native`, where no `default` is
 // stated.
 bool needs_noise_band(const RunSpec& spec);
 

@@ -27,7 +27,11 @@ std::optional<CheckSummary> compare_phases(const CheckInput& input) {
                                     std::inserter(repeated, repeated.end()));
       if (repeated.empty()) continue;
       // The phases may differ in layout.
-      if (!limits) limits = limits_across_runs(input.references.band, input);
+      if (!limits) {
+        std::optional<Closeness> closeness;
+        if (needs_noise_band(input.spec)) closeness = closeness_of(input.record);
+        limits = limits_across_runs(input.references.band, input, closeness);
+      }
       if (!comparison) comparison.emplace("earlier phase", *limits, input.findings);
       comparison->metrics(metrics_at(repeated, *later), metrics_at(repeated, *earlier),
                           Unmatched::kAllPass);
@@ -35,6 +39,7 @@ std::optional<CheckSummary> compare_phases(const CheckInput& input) {
   }
   if (!comparison) return std::nullopt;
   CheckSummary summary = comparison->conclude(input.verdict.evidence);
+  input.verdict.wants_noise |= comparison->wants_noise();
   summary.note = "repeated steps against the earlier phase";
   if (!input.record.tensors.empty()) {
     summary.not_compared.emplace_back(

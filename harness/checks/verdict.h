@@ -42,6 +42,8 @@ struct Verdict {
   std::string blocked_by;
   // Why the trainer itself said that it cannot run this case. `completed` has then failed.
   std::string unsupported;
+  // A comparison passed the usual noise, and is to be repeated once the noise has been measured.
+  bool wants_noise = false;
   std::vector<std::string> notes;     // such as "mxfp8 GEMMs were emulated"
   Json environment = Json::object();  // versions, as the trainer recorded them
   Json evidence = Json::object();     // curves, divergence map and byte picture, for the page

@@ -64,7 +64,8 @@ class Planner {
     if (baseline) planned.baseline = use(*baseline, false);
     if (twin) planned.twin = use(*twin, false);
     if (evaluator) planned.evaluator = use(*evaluator, false);
-    if ((baseline || own.spec.golden_folder) && options_.needs_noise_band(own.spec)) {
+    const bool compares = baseline || own.spec.golden_folder || own.spec.phases.size() > 1;
+    if (compares && options_.needs_noise_band(own.spec)) {
       planned.noise = noise_runs(baseline.value_or(own));
     }
     for (int number = 2; number <= options_.repeat; ++number) {
@@ -182,8 +183,7 @@ void require_known_transport(const std::vector<Case>& cases, const std::string& 
 
 std::vector<size_t> PlannedCase::runs() const {
   if (!unsupported.empty()) return {};
-  std::set<size_t> all(noise.begin(), noise.end());
-  all.insert(own.run);
+  std::set<size_t> all{own.run};
   all.insert(repeats.begin(), repeats.end());
   if (baseline) all.insert(baseline->run);
   if (twin) all.insert(twin->run);

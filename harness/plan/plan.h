@@ -31,11 +31,11 @@ struct PlannedCase {
   std::optional<RunUse> baseline;  // absent where the case is its own
   std::optional<RunUse> twin;
   std::optional<RunUse> evaluator;  // the baseline with the case's evaluations, if neither is that
-  std::vector<size_t> noise;        // the baseline with moved weights
+  std::vector<size_t> noise;        // the baseline with moved weights; run only on demand
   std::vector<size_t> repeats;      // the case again
   ComparedKeys keys;
 
-  // With no run twice.
+  // With no run twice, and without `noise`.
   std::vector<size_t> runs() const;
 };
 

@@ -38,6 +38,12 @@ class TerminalProgress : public Progress {
     print(text, Ink::kPlain);
   }
 
+  void measuring_noise(size_t further_runs) override {
+    runs_ += further_runs;
+    print(fmt::format("Measuring the noise of `native` with {} more runs", further_runs),
+          Ink::kPlain);
+  }
+
   void run_started(const std::string& id) override { running_.push_back(id); }
 
   void run_finished(const std::string& id, double /*seconds*/) override {

@@ -14,6 +14,7 @@ class Progress {
   virtual ~Progress() = default;
   // `runs` counts launches: the cases that can run here, and their support.
   virtual void begin(const Results& /*results*/, size_t /*runs*/) {}
+  virtual void measuring_noise(size_t /*further_runs*/) {}
   virtual void run_started(const std::string& /*id*/) {}
   virtual void run_finished(const std::string& /*id*/, double /*seconds*/) {}
   virtual void case_judged(const CaseResult& /*result*/) {}

@@ -23,6 +23,18 @@ std::vector<Path> bulky_files(const RunOutcome& outcome, int64_t& bytes) {
   return files;
 }
 
+bool is_golden_check(const CheckResult& result) {
+  return traits_of(result.check).reference == Reference::kGolden;
+}
+
+// Whether no stored golden holds the run as closely as a new one would.
+bool lacks_golden(const FinishedRun& finished, const Verdict& verdict) {
+  const auto check = std::ranges::find_if(verdict.checks, is_golden_check);
+  return finished.spec.golden_folder && check != verdict.checks.end() &&
+         verdict.unsupported.empty() &&
+         (check->status != Status::kPass || check->basis == "band only");
+}
+
 }  // namespace
 
 FinishedRuns::FinishedRuns(const Plan& plan, const RunOptions& options, Json provenance)
@@ -51,11 +63,38 @@ void FinishedRuns::add(size_t run, FinishedRun finished,
     }
   }
   for (const size_t index : ready) {
-    Judgement judgement = judge_case(index);
-    const bool passed = judgement.verdict.passed();
-    on_judged(std::move(judgement));
-    release(plan_.cases[index], passed);
+    std::optional<Judgement> judgement = judge_case(index);
+    if (!judgement) {
+      await_noise(index);
+      continue;
+    }
+    const bool passed = judgement->verdict.passed();
+    on_judged(*std::move(judgement));
+    release(index, passed);
   }
+}
+
+void FinishedRuns::await_noise(size_t index) {
+  const std::lock_guard lock(mutex_);
+  noisy_.insert(index);
+  for (const size_t run : plan_.cases[index].noise) {
+    entries_[run].cases.push_back(index);
+    ++entries_[run].unjudged;
+    ++missing_[index];
+  }
+}
+
+bool FinishedRuns::has_noise(size_t index) {
+  const std::lock_guard lock(mutex_);
+  return noisy_.contains(index);
+}
+
+std::vector<size_t> FinishedRuns::wanted_noise_runs() {
+  const std::lock_guard lock(mutex_);
+  std::set<size_t> runs;
+  for (const size_t index : noisy_)
+    runs.insert(plan_.cases[index].noise.begin(), plan_.cases[index].noise.end());
+  return {runs.begin(), runs.end()};
 }
 
 FinishedRun FinishedRuns::run_for(const RunUse& use) const {
@@ -74,7 +113,7 @@ const NoiseBand* FinishedRuns::band_for(const PlannedCase& planned, const Finish
   return first.band.get();
 }
 
-Judgement FinishedRuns::judge_case(size_t index) {
+std::optional<Judgement> FinishedRuns::judge_case(size_t index) {
   const PlannedCase& planned = plan_.cases[index];
   Judgement judgement{index, run_for(planned.own)};
   std::optional<FinishedRun> baseline;
@@ -89,7 +128,8 @@ Judgement FinishedRuns::judge_case(size_t index) {
     return finished.own.passed() && finished.own.unsupported.empty();
   };
   const FinishedRun& plain = baseline ? *baseline : judgement.finished;
-  if (!planned.noise.empty() && is_sound(plain)) {
+  const bool is_measured = has_noise(index);
+  if (is_measured) {
     const auto broken = std::find_if(planned.noise.begin(), planned.noise.end(), [&](size_t run) {
       return !is_sound(*entries_[run].finished);
     });
@@ -104,21 +144,18 @@ Judgement FinishedRuns::judge_case(size_t index) {
   for (const size_t run : planned.repeats) repeats.push_back(entries_[run].finished.get());
   if (!repeats.empty())
     judgement.verdict.checks.push_back(check_repeats(judgement.finished, repeats));
+  const bool could_measure = !is_measured && !planned.noise.empty() && is_sound(plain);
+  // A golden keeps its band, for other machines.
+  const bool makes_golden = could_measure && lacks_golden(judgement.finished, judgement.verdict) &&
+                            golden_candidate(judgement.finished, references, judgement.verdict, {});
+  if (makes_golden || (could_measure && judgement.verdict.wants_noise)) return std::nullopt;
   judgement.golden = leave_candidate(judgement.finished, references, judgement.verdict);
   return judgement;
 }
 
 std::string FinishedRuns::leave_candidate(const FinishedRun& finished,
                                           const ReferenceRuns& references, Verdict& verdict) {
-  const auto check =
-      std::find_if(verdict.checks.begin(), verdict.checks.end(), [](const CheckResult& result) {
-        return traits_of(result.check).reference == Reference::kGolden;
-      });
-  if (!finished.spec.golden_folder || check == verdict.checks.end() ||
-      !verdict.unsupported.empty() ||
-      (check->status == Status::kPass && check->basis != "band only")) {
-    return "";
-  }
+  if (!lacks_golden(finished, verdict)) return "";
   const auto candidate = golden_candidate(finished, references, verdict, provenance_);
   if (!candidate) return "";
   if (const Path path = options_.out / "candidates" / candidate->path;
@@ -129,13 +166,17 @@ std::string FinishedRuns::leave_candidate(const FinishedRun& finished,
       !std::filesystem::exists(golden_place(*finished.spec.golden_folder, candidate->path));
   if (options_.goldens == GoldenMode::kAccept ||
       (options_.goldens == GoldenMode::kRecord && is_new)) {
+    const auto check = std::ranges::find_if(verdict.checks, is_golden_check);
     *check = {.check = check->check, .note = "this run makes the golden"};
   }
   return candidate->path.string();
 }
 
-void FinishedRuns::release(const PlannedCase& planned, bool passed) {
-  for (const size_t run : planned.runs()) {
+void FinishedRuns::release(size_t index, bool passed) {
+  const PlannedCase& planned = plan_.cases[index];
+  std::vector<size_t> runs = planned.runs();
+  if (has_noise(index)) runs.insert(runs.end(), planned.noise.begin(), planned.noise.end());
+  for (const size_t run : runs) {
     Entry& entry = entries_[run];
     std::unique_lock lock(mutex_);
     entry.keep_files = entry.keep_files || !passed;

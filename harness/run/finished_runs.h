@@ -5,6 +5,8 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <set>
 #include <vector>
 
 #include "harness/checks/judge.h"
@@ -26,6 +28,8 @@ class FinishedRuns {
 
   // Takes a finished run, and judges the cases for which it was the last one missing.
   void add(size_t run, FinishedRun finished, const std::function<void(Judgement)>& on_judged);
+  // Once all other runs have been added: the noise runs that cases still wait for.
+  std::vector<size_t> wanted_noise_runs();
 
  private:
   struct Entry {
@@ -38,12 +42,15 @@ class FinishedRuns {
     std::shared_ptr<const NoiseBand> band;
   };
 
-  Judgement judge_case(size_t index);
+  // Absent if that takes noise runs that have not been made.
+  std::optional<Judgement> judge_case(size_t index);
+  void await_noise(size_t index);
+  bool has_noise(size_t index);
   FinishedRun run_for(const RunUse& use) const;
   const NoiseBand* band_for(const PlannedCase& planned, const FinishedRun& baseline);
   std::string leave_candidate(const FinishedRun& finished, const ReferenceRuns& references,
                               Verdict& verdict);
-  void release(const PlannedCase& planned, bool passed);
+  void release(size_t index, bool passed);
 
   const Plan& plan_;
   const RunOptions& options_;
@@ -51,6 +58,7 @@ class FinishedRuns {
   std::mutex mutex_;
   std::vector<Entry> entries_;   // by run
   std::vector<size_t> missing_;  // by case: runs that have not finished
+  std::set<size_t> noisy_;       // the cases that have asked for their noise runs
   int64_t kept_bytes_ = 0;
 };
 

@@ -43,7 +43,8 @@ LiveResults::LiveResults(const Plan& plan, const RunOptions& options, const Host
   }
   write_results(results_, out_);
   write_report_files(results_, out_);
-  progress_.begin(results_, plan.runs.size());
+  const auto is_certain = [](const PlannedRun& run) { return run.spec.perturb == 0; };
+  progress_.begin(results_, std::ranges::count_if(plan.runs, is_certain));
 }
 
 double LiveResults::elapsed() const {
@@ -85,6 +86,11 @@ void LiveResults::case_judged(Judgement judgement) {
   scrub_entry(entry, secrets_);
   progress_.case_judged(entry);
   unsaved_ = true;
+}
+
+void LiveResults::measuring_noise(size_t runs) {
+  const std::lock_guard lock(mutex_);
+  progress_.measuring_noise(runs);
 }
 
 void LiveResults::notice(const std::string& text) {

@@ -19,6 +19,7 @@ class LiveResults {
   void run_started(size_t run);
   void run_finished(size_t run, const FinishedRun& finished);
   void case_judged(Judgement judgement);
+  void measuring_noise(size_t runs);
   void notice(const std::string& text);
   // Redraws, and saves the results if they changed and the last save is long enough ago.
   void tick();

@@ -118,20 +118,28 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
     finished_runs.add(run, std::move(*finished),
                       [&](Judgement next) { live_results.case_judged(std::move(next)); });
   };
-  std::vector<Job> jobs;
-  for (const size_t run : launch_order(plan, options.durations)) {
-    const RunSpec& spec = plan.runs[run].spec;
-    const Demand demand{spec.cores, host.machine.remote ? 0 : spec.gpus,
-                        spec.file->trainer.runs_per_gpu};
-    jobs.push_back({demand, std::bind_front(perform, run)});
-  }
   bool told = false;
   const auto starved = [&] {
     workers->clear();
     if (!std::exchange(told, true))
       live_results.notice("waiting for GPUs that another fp8check is using");
   };
-  run_jobs(jobs, resources, stop, {[&] { live_results.tick(); }, starved});
+  const auto perform_all = [&](const std::vector<size_t>& runs) {
+    std::vector<Job> jobs;
+    for (const size_t run : runs) {
+      const RunSpec& spec = plan.runs[run].spec;
+      const Demand demand{spec.cores, host.machine.remote ? 0 : spec.gpus,
+                          spec.file->trainer.runs_per_gpu};
+      jobs.push_back({demand, std::bind_front(perform, run)});
+    }
+    run_jobs(jobs, resources, stop, {[&] { live_results.tick(); }, starved});
+  };
+  perform_all(launch_order(plan, options.durations));
+  if (const std::vector<size_t> noise = finished_runs.wanted_noise_runs();
+      !noise.empty() && !stop.requested()) {
+    live_results.measuring_noise(noise.size());
+    perform_all(noise);
+  }
   // An idle worker holds memory on its GPU, whose lock ends here.
   if (!options.workers || !host.machine.gpus.empty()) workers->clear();
   return live_results.finish(stop.requested());

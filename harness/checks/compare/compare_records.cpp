@@ -53,6 +53,7 @@ void Comparison::tensors(const Record& ours, const Record& theirs) {
       captured_by_both_.insert(step);
   }
   const RoleSizes sizes = largest_by_role(theirs);
+  first_gradients(ours, theirs);
   pieces(ours, theirs, sizes);
   token_tensors(ours, theirs, sizes);
   optimizers(ours, theirs);
@@ -107,12 +108,12 @@ void Comparison::pieces(const Record& ours, const Record& theirs, const RoleSize
 void Comparison::values(const TensorKey& key, const Tensor& ours, const Tensor& theirs,
                         double size) {
   const std::optional<Limit> limit = limit_for(key);
-  if (!limit) return;
+  if (!limit || failed_gradients_.contains(key)) return;
   const double share = limit->share();
   const ValueDifference found = value_difference(ours, theirs, share * size + limit->absolute);
   const double error = found.largest == 0 ? 0 : found.largest / size;
   plot(key, error, share);
-  if (found.beyond == 0) return distance(key, ours, theirs);
+  if (found.beyond == 0) return;
   std::string message = fmt::format(
       "{} of {} `{}` values differ from the {}'s, by up to {:.2g} of the largest where {:.2g} is "
       "allowed\n"
@@ -123,22 +124,6 @@ void Comparison::values(const TensorKey& key, const Tensor& ours, const Tensor& 
     message += fmt::format("\nthe norm is {:.3g} times the {}'s", ratio, other_);
   }
   findings_.add(key, TensorReader(ours).rank_at(found.at), with_hint(key, message));
-}
-
-void Comparison::distance(const TensorKey& key, const Tensor& ours, const Tensor& theirs) {
-  if (key.role != Role::kGrad || key.step != first_update_) return;
-  const std::optional<double> allowed = limits_.for_first_gradient_distance(key.name);
-  if (!allowed) return;
-  const double found = distance_between(ours, theirs);
-  if (found <= *allowed) return;
-  const double size = std::max(theirs.norm, ours.norm);
-  divergence_.replace(key, found / size, *allowed / size);
-  findings_.add(
-      key, TensorReader(ours).rank_at(value_difference(ours, theirs, 0).at),
-      with_hint(fmt::format(
-          "`{}` is {:.2g} of its norm away from the {}'s, where {:.2g} is allowed\n"
-          "the norm is {:.3g} times the {}'s",
-          key.role, found / size, other_, *allowed / size, ours.norm / theirs.norm, other_)));
 }
 
 void Comparison::codes(const TensorKey& key, const Tensor& ours, const Tensor& theirs) {

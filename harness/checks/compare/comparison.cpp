@@ -266,6 +266,7 @@ CheckSummary Comparison::conclude(Json& evidence) {
   }
   CheckSummary summary{
       .basis = limits_.basis(), .note = limits_.description(), .compared = compared_text()};
+  if (!gradient_limits_.empty()) summary.note = gradient_limits_ + "; " + summary.note;
   for (auto [why, items] : left_out_) {
     // An evaluation that one baseline lacks may have been compared with another.
     std::erase_if(items, [&](const std::string& item) { return metric_steps_.contains(item); });

@@ -38,6 +38,10 @@ class Comparison {
   void summaries(const TensorSummaries& ours, const TensorSummaries& theirs);
 
   int64_t compared() const { return compared_; }
+  // Whether it failed, and might hold within limits from measured noise.
+  bool wants_noise() const {
+    return !findings_.empty() && limits_.is_provisional() && !is_certain_;
+  }
   // Fails a comparison that compared nothing; after any failure, draws the map of divergence.
   CheckSummary conclude(Json& evidence);
 
@@ -65,13 +69,17 @@ class Comparison {
   bool is_comparable(const TensorKey& key, const Record& ours, const Record& theirs);
   void pieces(const Record& ours, const Record& theirs, const RoleSizes& sizes);
   void values(const TensorKey& key, const Tensor& ours, const Tensor& theirs, double size);
-  void distance(const TensorKey& key, const Tensor& ours, const Tensor& theirs);
   void codes(const TensorKey& key, const Tensor& ours, const Tensor& theirs);
   void standstills(const Record& ours, const Record& theirs);
   void quantizers(const Record& ours, const Record& theirs);
   void statistics(const Record& ours, const Record& theirs);
   void statistic_values(const TensorKey& key, int rank, const std::map<std::string, double>& ours,
                         const std::map<std::string, double>& theirs);
+
+  // compare_gradients.cpp
+  void first_gradients(const Record& ours, const Record& theirs);
+  void fail_gradient(const TensorKey& key, int rank, double error, double limit,
+                     const std::string& message);
 
   // compare_tokens.cpp
   void token_tensors(const Record& ours, const Record& theirs, const RoleSizes& sizes);
@@ -92,6 +100,9 @@ class Comparison {
   int parted_at_ = INT32_MAX;  // where loss scaling skipped the update of only one side
   std::set<int> captured_by_both_;
   int64_t compared_ = 0;
+  bool is_certain_ = false;  // a failure was found that no noise can excuse
+  std::set<TensorKey> failed_gradients_;
+  std::string gradient_limits_;  // how closely the first gradients were compared
   DivergenceMap divergence_;
 
   // What was compared, and at which steps.

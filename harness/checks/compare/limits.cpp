@@ -9,7 +9,17 @@ namespace fp8check {
 namespace {
 
 constexpr double kExactLimit = 1e-9;
-constexpr double kBandFactor = 3;
+
+// What correct runs seldom pass, so that few of them need their noise measured.
+struct UsualNoise {
+  double loss;
+  double grad_norm;
+  double element;  // of a first gradient or activation, as a share of the largest
+};
+constexpr UsualNoise kWithoutCasts{2e-4, 4e-3, 0.03};
+constexpr UsualNoise kWithCasts{1.5e-3, 0.03, 0.3};
+constexpr double kReroutedElement = 0.6;
+constexpr double kOneBf16Rounding = 0x1p-8;
 
 std::string limit_text(const std::string& name, const Limit& limit) {
   const std::string text = fmt::format("{} {:.2g}", name, limit.share());
@@ -39,12 +49,14 @@ Limits Limits::exact(Tolerances tolerances) {
   return {Mode::kExact, std::move(tolerances)};
 }
 
-Limits Limits::native(Tolerances tolerances, const NoiseBand* band) {
-  const bool loose = band != nullptr || !tolerances.stated.empty();
+Limits Limits::native(Tolerances tolerances, const NoiseBand* band,
+                      std::optional<Closeness> closeness) {
+  const bool loose = band != nullptr || closeness || !tolerances.stated.empty();
   Limits limits(loose ? Mode::kNative : Mode::kBitwise, std::move(tolerances));
   if (limits.tolerances_.covers_all() && loose) return limits;
   if (band != nullptr) limits.band_ = *band;
-  if (band == nullptr || !band->moved()) {
+  limits.closeness_ = std::move(closeness);
+  if (band != nullptr ? !band->moved() : !limits.closeness_) {
     limits.hint_ = fmt::format("no noise could be measured{}: state a `tolerance` in the manifest",
                                band != nullptr ? ", since the trainer ignores `perturb`" : "");
   }
@@ -58,37 +70,52 @@ std::optional<Limit> Limits::stated(const std::string& name) const {
 
 std::optional<Limit> Limits::limit_of(const std::string& name,
                                       std::map<std::string, double> NoiseBand::*noise,
-                                      bool usual) const {
+                                      bool is_compared, double usual) const {
   if (const std::optional<Limit> own = stated(name)) return own;
-  if (ignores(name) || ignores_by_default() || !usual) return std::nullopt;
+  if (ignores(name) || ignores_by_default() || !is_compared) return std::nullopt;
   if (const std::optional<Limit> others = stated("default")) return others;
   if (is_strict()) return Limit{.of_largest = is_bitwise() ? 0 : kExactLimit};
-  if (!band_) return Limit{};
+  if (!band_) return Limit{.of_largest = closeness_ ? usual : 0};
   const std::map<std::string, double>& measured = *band_.*noise;
   if (!measured.contains(name)) return std::nullopt;
-  return Limit{.of_largest = std::max(kBandFactor * measured.at(name), kNarrowestBand)};
+  return Limit{.of_largest = std::max(kBandFactor * measured.at(name), usual)};
+}
+
+double Limits::usual_for_metric(const std::string& name) const {
+  if (!closeness_) return kNarrowestBand;
+  const UsualNoise& usual =
+      closeness_->has_casts || closeness_->has_experts ? kWithCasts : kWithoutCasts;
+  return name == "loss" ? usual.loss : name == "grad_norm" ? usual.grad_norm : kNarrowestBand;
+}
+
+double Limits::usual_for_tensor(const Role& role) const {
+  if (!closeness_) return kNarrowestBand;
+  if (role == Role::kMaster) return kOneBf16Rounding;
+  if (closeness_->kind != Closeness::Kind::kOtherOperands) return kWithoutCasts.element;
+  if (closeness_->has_experts) return kReroutedElement;
+  return (closeness_->has_casts ? kWithCasts : kWithoutCasts).element;
 }
 
 std::optional<Limit> Limits::for_metric(const std::string& name) const {
-  return limit_of(name, &NoiseBand::metrics, true);
+  return limit_of(name, &NoiseBand::metrics, true, usual_for_metric(name));
 }
 
 std::optional<Limit> Limits::for_evaluation(const std::string& name) const {
   const std::optional<Limit> of_steps = for_metric(name);
-  const std::optional<Limit> own = limit_of(name, &NoiseBand::evaluations, true);
+  const std::optional<Limit> own =
+      limit_of(name, &NoiseBand::evaluations, true, usual_for_metric(name));
   return !of_steps || (own && own->share() > of_steps->share()) ? own : of_steps;
 }
 
 std::optional<Limit> Limits::for_tensor(const Role& role, bool is_first) const {
   // No rounding touches an input.
   if (role == Role::kInput && !ignores(role)) return stated(role.name()).value_or(Limit{});
-  return limit_of(role.name(), &NoiseBand::roles,
-                  is_strict() || (is_first && has_noise_band(role)));
+  return limit_of(role.name(), &NoiseBand::roles, is_strict() || (is_first && has_noise_band(role)),
+                  usual_for_tensor(role));
 }
 
-std::optional<double> Limits::for_first_gradient_distance(const std::string& name) const {
-  if (!band_ || !band_->distances.contains(name) || stated("grad")) return std::nullopt;
-  return kBandFactor * band_->distances.at(name);
+const Closeness* Limits::for_first_gradients() const {
+  return closeness_ && !stated("grad") && !ignores("grad") ? &*closeness_ : nullptr;
 }
 
 std::string Limits::description() const {
@@ -99,21 +126,26 @@ std::string Limits::description() const {
     parts.emplace_back("all else 1e-9");
     return "FP8 weights and scales bit for bit; " + join(parts, ", ");
   }
-  const std::string own = parts.empty() ? "" : "stated: " + join(parts, ", ");
+  std::string own = parts.empty() ? "" : "stated: " + join(parts, ", ");
   if (tolerances_.covers_all()) return own;
   const std::string before = own.empty() ? "" : own + "; all else ";
-  if (!band_) return before + "must be equal";
-  if (!hint_.empty()) return before + "1e-5; " + hint_;
+  if (!band_ && !closeness_) return before + "must be equal";
+  if (!hint_.empty() && !closeness_) return before + "1e-5; " + hint_;
   parts.clear();
-  for (const auto& [name, noise] : band_->metrics) {
+  std::set<std::string> metrics{"loss", "grad_norm"};
+  if (band_) {
+    for (const auto& [name, noise] : band_->metrics) metrics.insert(name);
+  }
+  for (const std::string& name : metrics) {
     const auto limit = for_metric(name);
     if (limit && !tolerances_.stated.contains(name)) parts.push_back(limit_text(name, *limit));
   }
   if (const auto limit = for_tensor(Role::kGrad, true);
-      limit && !tolerances_.stated.contains("grad")) {
+      limit && !closeness_ && !tolerances_.stated.contains("grad")) {
     parts.push_back(limit_text("step-1 grad", *limit));
   }
-  return before + "3 times the measured noise: " + join(parts, ", ");
+  const char* source = band_ && band_->moved() ? "3 times the measured noise" : "the usual noise";
+  return fmt::format("{}{}: {}", before, source, join(parts, ", "));
 }
 
 }  // namespace fp8check

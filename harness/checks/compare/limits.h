@@ -1,4 +1,4 @@
-// How far two runs may differ: stated tolerances, measured noise, and the rules of `exact`.
+// How far two runs may differ: stated tolerances, the rules of `exact`, and the noise of `native`.
 #pragma once
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include <string>
 
 #include "harness/base/json.h"
+#include "harness/checks/compare/closeness.h"
 #include "harness/record/description.h"
 #include "harness/record/metrics.h"
 
@@ -15,17 +16,19 @@ namespace fp8check {
 
 // A band is never narrower than the noise of fp32 sums.
 constexpr double kNarrowestBand = 1e-5;
+constexpr double kBandFactor = 3;
 
 // The largest differences between a baseline and its perturbed runs, as shares of the largest
 // value.
 struct NoiseBand {
   std::map<std::string, double> metrics;  // pooled over steps
   std::map<std::string, double> roles;    // before the first update, pooled over tensors
-  // The L2 distance of each first gradient, absolute. It is steadier than the largest difference,
-  // so it gives a narrower band. Goldens do not keep it.
+  // Goldens do not keep the rest. By kind of tensor, the first gradients' L2 distance as a share of
+  // their size, which is steadier than the largest difference, and their gain.
   std::map<std::string, double> distances;
-
-  std::map<std::string, double> evaluations;  // nor these
+  std::map<std::string, double> gains;
+  double gain_spread = 1;  // of all gains, in units of their own standard errors
+  std::map<std::string, double> evaluations;
 
   // False for a trainer that ignores `perturb`.
   bool moved() const;
@@ -39,8 +42,10 @@ class Limits {
  public:
   static Limits bitwise(Tolerances tolerances);
   static Limits exact(Tolerances tolerances);
-  // Each name by its stated tolerance, else by the band; with neither, it must be equal.
-  static Limits native(Tolerances tolerances, const NoiseBand* band);
+  // Each name by its stated tolerance, else by the wider of the band and of the usual noise at this
+  // closeness; with none of them, it must be equal.
+  static Limits native(Tolerances tolerances, const NoiseBand* band,
+                       std::optional<Closeness> closeness = std::nullopt);
 
   std::optional<Limit> stated(const std::string& name) const;
   // Absent for what is not compared.
@@ -48,7 +53,11 @@ class Limits {
   std::optional<Limit> for_evaluation(const std::string& name) const;
   // `is_first`: no update has moved the weights yet.
   std::optional<Limit> for_tensor(const Role& role, bool is_first) const;
-  std::optional<double> for_first_gradient_distance(const std::string& name) const;
+  // Null where first gradients are held to something else than noise.
+  const Closeness* for_first_gradients() const;
+  const NoiseBand* band() const { return band_ ? &*band_ : nullptr; }
+  // Whether measuring the noise might widen these limits.
+  bool is_provisional() const { return closeness_ && !band_; }
   // Whether FP8 bytes, amaxes and statistics are compared.
   bool is_strict() const { return mode_ == Mode::kBitwise || mode_ == Mode::kExact; }
   bool ignores_by_default() const { return ignores("default"); }
@@ -66,11 +75,15 @@ class Limits {
 
   Limits(Mode mode, Tolerances tolerances) : mode_(mode), tolerances_(std::move(tolerances)) {}
   std::optional<Limit> limit_of(const std::string& name,
-                                std::map<std::string, double> NoiseBand::*noise, bool usual) const;
+                                std::map<std::string, double> NoiseBand::*noise, bool is_compared,
+                                double usual) const;
+  double usual_for_metric(const std::string& name) const;
+  double usual_for_tensor(const Role& role) const;
 
   Mode mode_;
   Tolerances tolerances_;
   std::optional<NoiseBand> band_;
+  std::optional<Closeness> closeness_;
   std::string hint_;
 };
 

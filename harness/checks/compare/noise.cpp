@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "harness/checks/compare/difference.h"
+#include "harness/checks/compare/gradient_fit.h"
 #include "harness/checks/compare/series.h"
 #include "harness/checks/judge.h"
 
@@ -10,7 +11,6 @@ namespace fp8check {
 namespace {
 
 constexpr double kEnoughSteps = 4;
-constexpr int64_t kEnoughElements = 32;
 
 void widen_by_metrics(const Metrics& moved, const Metrics& baseline, int until,
                       std::map<std::string, double>& band) {
@@ -41,37 +41,35 @@ void widen_by_tensors(const Record& moved, const Record& baseline, NoiseBand& ba
   }
 }
 
-// No gradient's band is narrower, as a share of its norm, than the median one: a gradient that
-// hardly depends on the weights still has the rounding noise of its own sums.
-std::map<std::string, double> noise_distances(const Record& baseline,
-                                              const std::vector<const FinishedRun*>& perturbed) {
-  std::vector<std::pair<TensorKey, const Tensor*>> gradients;
-  double largest_norm = 0;
-  for (const auto& [key, tensor] : baseline.tensors) {
-    if (key.step != baseline.first_update() || key.role != Role::kGrad || tensor.gap) continue;
-    largest_norm = std::max(largest_norm, tensor.norm);
-    if (tensor.count() >= kEnoughElements) gradients.emplace_back(key, &tensor);
-  }
-  if (gradients.empty() || largest_norm == 0) return {};
-  std::map<std::string, double> distances;
+// No gradient's band is narrower than the median one: a gradient that hardly depends on the weights
+// still has the rounding noise of its own sums.
+void measure_gradients(const Record& baseline, const std::vector<const FinishedRun*>& perturbed,
+                       NoiseBand& band) {
+  const FirstGradients gradients(baseline);
   std::vector<double> shares;
-  for (const auto& [key, tensor] : gradients) {
-    double& distance = distances[key.name];
+  std::vector<double> gains;  // in standard errors
+  for (const auto& [key, tensor] : gradients.all) {
+    if (tensor->count() < kEnoughElements || !(gradients.largest_norm > 0)) continue;
+    double& share = band.distances[kind_of(key.name)];
+    double& gain = band.gains[kind_of(key.name)];
     for (const FinishedRun* moved : perturbed) {
       const Tensor* other = moved->record->whole_tensor(key);
       if (other == nullptr || other->shape != tensor->shape || moved->record->overflowed(key))
         continue;
-      distance = std::max(distance, distance_between(*other, *tensor));
+      const GradientFit fit = fit_gradient(*other, *tensor, Region::whole(tensor->shape));
+      share = std::max(share, fit.distance / gradients.size_of(*tensor));
+      gain = std::max(gain, std::abs(fit.gain));
+      if (fit.gain_error > kNarrowestBand) gains.push_back(fit.gain / fit.gain_error);
     }
-    shares.push_back(distance / size_of(tensor->norm, largest_norm));
+    shares.push_back(share);
   }
-  std::sort(shares.begin(), shares.end());
+  if (shares.empty()) return;
+  std::ranges::sort(shares);
   const double least = std::max(shares[shares.size() / 2], kNarrowestBand);
-  for (const auto& [key, tensor] : gradients) {
-    distances[key.name] =
-        std::max(distances[key.name], least * size_of(tensor->norm, largest_norm));
-  }
-  return distances;
+  for (auto& [name, share] : band.distances) share = std::max(share, least);
+  if (gains.empty()) return;
+  const double squares = sum_of_squares(gains.data(), std::ssize(gains));
+  band.gain_spread = std::max(1.0, std::sqrt(squares / static_cast<double>(gains.size())));
 }
 
 }  // namespace
@@ -86,7 +84,7 @@ std::shared_ptr<const NoiseBand> measure_noise(const FinishedRun& baseline,
                      band->evaluations);
     widen_by_tensors(*moved->record, *baseline.record, *band);
   }
-  band->distances = noise_distances(*baseline.record, perturbed);
+  measure_gradients(*baseline.record, perturbed, *band);
   // A timing that the manifest ignores must not pass for a response to `perturb`.
   const Tolerances& tolerances = baseline.spec.tolerance;
   std::erase_if(band->metrics, [&](const auto& entry) { return tolerances.ignores(entry.first); });

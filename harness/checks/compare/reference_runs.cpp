@@ -45,10 +45,12 @@ std::optional<CheckSummary> blocked_by(const FinishedRun& relative, const char* 
   return std::nullopt;
 }
 
-Limits limits_across_runs(const NoiseBand* band, const CheckInput& input) {
+Limits limits_across_runs(const NoiseBand* band, const CheckInput& input,
+                          std::optional<Closeness> closeness) {
   const Tolerances& tolerances = input.spec.tolerance;
   refuse_misspelt_names(tolerances, input);
-  Limits limits = input.spec.exact ? Limits::exact(tolerances) : Limits::native(tolerances, band);
+  Limits limits = input.spec.exact ? Limits::exact(tolerances)
+                                   : Limits::native(tolerances, band, std::move(closeness));
   const std::optional<Limit> loss = limits.for_metric("loss");
   const auto readings = input.record.metrics.find("loss");
   if (!loss || readings == input.record.metrics.end()) return limits;

@@ -12,6 +12,7 @@ std::optional<CheckSummary> blocked_by(const FinishedRun& relative, const char* 
 
 // For comparing runs of this spec on different layouts or machines. A limit that is too wide to
 // tell anything is a finding.
-Limits limits_across_runs(const NoiseBand* band, const CheckInput& input);
+Limits limits_across_runs(const NoiseBand* band, const CheckInput& input,
+                          std::optional<Closeness> closeness = std::nullopt);
 
 }  // namespace fp8check

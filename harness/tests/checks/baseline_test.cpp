@@ -116,17 +116,6 @@ TEST(Baseline, DependantsOfAFailedBaselineAreNeitherGreenNorBlamed) {
   EXPECT_EQ(verdict.blocked_by, "toy/tp=1");
 }
 
-TEST(Baseline, NativeIsHeldToThreeTimesTheNoise) {
-  const auto band = band_of(0.01);
-  EXPECT_EQ(against(ToyRun(2, false, 0.029), ToyRun(1, false), band.get()), "pass");
-  EXPECT_THAT(against(ToyRun(2, false, 0.031), ToyRun(1, false), band.get()),
-              HasSubstr("where 0.03 is allowed"));
-  ToyRun halved(2, false);
-  scale_values(halved.tensor(1, 1, kFirstWeight, "grad"), 0.5);
-  EXPECT_THAT(against(halved, ToyRun(1, false), band.get()),
-              StartsWith("step 1, layers.2.fc.weight, rank 1"));
-}
-
 TEST(Baseline, NativeFindsAShardThatIsNeverUpdated) {
   ToyRun run(2, false);
   run.tensor(1, 3, kFirstWeight, "master").arrays = run.tensor(1, 1, kFirstWeight, "master").arrays;
@@ -135,28 +124,19 @@ TEST(Baseline, NativeFindsAShardThatIsNeverUpdated) {
       StartsWith("step 3, layers.2.fc.weight, rank 1: this piece of the weight was never updated"));
 }
 
-TEST(Baseline, OneNoisyElementDoesNotWidenEveryGradientsBand) {
-  ToyRun moved(1, false, 0.01);
-  edit<double>(moved.tensor(0, 1, kNormWeight, "grad"), 0,
-               [](double value) { return value + 0.15; });
-  const FinishedRun perturbed = moved.examined();
-  const auto band = measure_noise(ToyRun(1, false).examined(), {&perturbed});
-  ToyRun run(2, false);
-  scale_values(run.tensor(1, 1, kFirstWeight, "grad"), 0.5);
-  EXPECT_THAT(against(run, ToyRun(1, false), band.get()),
-              testing::AllOf(StartsWith("step 1, layers.2.fc.weight, rank 1"),
-                             HasSubstr("of its norm away")));
-}
-
 TEST(Baseline, AUselessBandIsNeverAnExcuse) {
-  EXPECT_THAT(against(ToyRun(2, false, 1e-3), ToyRun(1, false), band_of(0).get()),
+  EXPECT_THAT(against(ToyRun(2, false, 1e-2), ToyRun(1, false), band_of(0).get()),
               HasSubstr("the trainer ignores `perturb`"));
   EXPECT_THAT(against(ToyRun(2, false), ToyRun(1, false), band_of(0.5).get()),
               HasSubstr("too wide to tell anything"));
 }
 
 TEST(Baseline, EachMetricHasItsOwnStatedTolerance) {
-  ToyRun run(2, false, 0.02);
+  ToyRun run(2, false);
+  for (TestLine& line : run.lines) {
+    if (line.json["type"] != "step") continue;
+    for (Json& metric : line.json["metrics"]) metric = 1.02 * metric.get<double>();
+  }
   EXPECT_TRUE(needs_noise_band(run.examined().spec));
   run.tolerance = {{"loss", "5%"}, {"grad_norm", {{"atol", 0.1}}}};
   EXPECT_TRUE(needs_noise_band(run.examined().spec)) << "for the gradients";

@@ -1,0 +1,222 @@
+// The part of a Comparison for the first gradients of `native`, which no update has made noisier.
+// Each is held to a distance, and each of its shards to a gain.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "harness/checks/compare/comparison.h"
+#include "harness/checks/compare/gradient_fit.h"
+
+namespace fp8check {
+namespace {
+
+// Distances, as shares of a gradient's size.
+constexpr double kOrderOfSums = 5e-3;
+constexpr double kOrderOf16BitSums = 0.015;
+constexpr double kUsualWithoutCasts = 0.02;
+constexpr double kUsualWithCasts = 0.2;
+// No kind of tensor is this many times noisier than all others.
+constexpr double kStandsOut = 4;
+
+// A token that goes to another expert changes those two by a large share, and the router by less.
+constexpr double kReroutedExpert = 0.5;
+constexpr double kBesideExperts = 1.5;
+
+constexpr double kStandardErrors = 5;
+// Values that are nearly equal, such as the loss's gradients at the labels, all round one way.
+constexpr double kRoundedConstant = 0x1p-8;
+constexpr double kRoundedSum = 1e-3;
+
+struct Pair {
+  TensorKey key;
+  const Tensor* ours;
+  const Tensor* theirs;
+  std::string kind;
+  GradientFit fit;
+  double distance;  // as a share of its size
+  bool is_faint;    // it may be nothing but noise, as the key bias's is
+
+  bool is_matrix() const { return theirs->shape.size() > 1 && !is_faint; }
+  bool is_expert() const { return is_routed_expert(key.name); }
+  bool is_router() const { return kind.ends_with("router.weight"); }
+};
+
+class GradientLimits {
+ public:
+  GradientLimits(const Closeness& closeness, const NoiseBand* band, const std::vector<Pair>& pairs)
+      : closeness_(closeness), band_(band) {
+    for (const Pair& pair : pairs) {
+      if (pair.is_faint) continue;
+      if (pair.is_expert() && is(Closeness::Kind::kOtherOperands))
+        experts_.push_back(pair.distance);
+      Peak& peak = peaks_[pair.kind];
+      peak.distance = std::max(peak.distance, pair.distance);
+      if (noise_of(pair) > 0) peak.excess = std::max(peak.excess, pair.distance / noise_of(pair));
+    }
+    std::ranges::sort(experts_);
+  }
+
+  // Whether no measured noise would widen the distance.
+  bool is_final(const Pair& pair) const {
+    return is(Closeness::Kind::kSameOperands) || (pair.is_router() && !experts_.empty()) ||
+           (is(Closeness::Kind::kSameForward) && pair.is_matrix() && peaks_.size() > 1);
+  }
+
+  double distance(const Pair& pair) const {
+    const double sums = closeness_.sums_in_16_bits ? kOrderOf16BitSums : kOrderOfSums;
+    if (is(Closeness::Kind::kSameOperands)) return sums;
+    const Peak others = peak_beside(pair.kind);
+    const double by_others = std::max(kUsualWithoutCasts, kStandsOut * others.distance);
+    if (is_final(pair) && experts_.empty()) return by_others;
+    const double usual = closeness_.has_casts ? kUsualWithCasts : kUsualWithoutCasts;
+    const double unmeasured = std::max(std::min(usual, by_others), by_rerouting(pair));
+    if (is_final(pair) || noise_of(pair) == 0) return unmeasured;
+    return std::max(unmeasured, noise_of(pair) * std::min(kBandFactor, kStandsOut * others.excess));
+  }
+
+  // Noise on one side alone adds half its square to the norm. What underflows is lost from it, and
+  // so is a token that goes to another expert.
+  double gain(const Pair& pair, const GradientFit& fit) const {
+    const double spread = band_ != nullptr ? band_->gain_spread : 1;
+    const double lost = pair.is_expert() && !experts_.empty() ? 1
+                        : closeness_.underflows_apart         ? 0.5
+                                                              : fit.noise / 2;
+    const double least = is(Closeness::Kind::kSameOperands) ? kRoundedSum : kRoundedConstant;
+    const double own = std::hypot(least, kStandardErrors * spread * fit.gain_error);
+    if (noise_of(pair) == 0) return own + lost * fit.noise;
+    // Gains were measured at the noise of moved weights, which may be far more than this run has.
+    const double measured = band_->gains.at(pair.kind) * std::min(1.0, fit.noise / noise_of(pair));
+    return std::max(own, kBandFactor * measured) + lost * fit.noise;
+  }
+
+  std::string reason(const Pair& pair) const {
+    if (is_final(pair) && !experts_.empty())
+      return fmt::format(", since no expert's is further away than {:.2g}", experts_.back());
+    return is(Closeness::Kind::kOtherOperands) ? "" : ", since " + closeness_.why;
+  }
+
+  std::string title() const {
+    if (is(Closeness::Kind::kSameOperands)) return "the same operands";
+    return is(Closeness::Kind::kSameForward) ? "the same forward pass" : "other operands";
+  }
+
+ private:
+  struct Peak {
+    double distance = 0;
+    double excess = 0;  // distance over measured noise
+  };
+
+  bool is(Closeness::Kind kind) const { return closeness_.kind == kind; }
+
+  double noise_of(const Pair& pair) const {
+    if (band_ == nullptr) return 0;
+    const auto found = band_->distances.find(pair.kind);
+    return found != band_->distances.end() ? found->second : 0;
+  }
+
+  // Few tokens change their expert, so most experts stay much closer than those that they touch.
+  double by_rerouting(const Pair& pair) const {
+    if (experts_.empty()) return 0;
+    if (!pair.is_expert()) return kBesideExperts * std::min(experts_.back(), kReroutedExpert);
+    return pair.distance > 2 * experts_[experts_.size() / 4] ? kReroutedExpert : 0;
+  }
+
+  Peak peak_beside(const std::string& own) const {
+    if (peaks_.size() < 2) return {INFINITY, INFINITY};
+    Peak highest;
+    for (const auto& [kind, peak] : peaks_) {
+      if (kind == own) continue;
+      highest = {std::max(highest.distance, peak.distance), std::max(highest.excess, peak.excess)};
+    }
+    return highest;
+  }
+
+  const Closeness& closeness_;
+  const NoiseBand* band_;
+  std::map<std::string, Peak> peaks_;  // by kind
+  std::vector<double> experts_;        // their distances, ascending, where tokens may be rerouted
+};
+
+// The whole first, and then each shard of a tensor that has several.
+std::vector<std::pair<const Piece*, GradientFit>> fits_of(const Pair& pair) {
+  std::vector<std::pair<const Piece*, GradientFit>> fits{{nullptr, pair.fit}};
+  for (const size_t index : pair.ours->distinct) {
+    const Piece& piece = pair.ours->pieces[index];
+    if (piece.place.count < kEnoughElements || piece.place.count == pair.ours->count()) continue;
+    const GradientFit fit = fit_gradient(*pair.ours, *pair.theirs, piece.place);
+    if (fit.their_norm > 1e-3 * pair.fit.their_norm) fits.emplace_back(&piece, fit);
+  }
+  return fits;
+}
+
+int rank_of_worst(const Pair& pair) {
+  return TensorReader(*pair.ours).rank_at(value_difference(*pair.ours, *pair.theirs, 0).at);
+}
+
+}  // namespace
+
+void Comparison::first_gradients(const Record& ours, const Record& theirs) {
+  const Closeness* closeness = limits_.for_first_gradients();
+  if (closeness == nullptr) return;
+  const FirstGradients first(theirs);
+  std::vector<Pair> pairs;
+  for (const auto& [key, other] : first.all) {
+    const Tensor* own = ours.whole_tensor(key);
+    if (own == nullptr || own->shape != other->shape || other->count() < kEnoughElements ||
+        !std::isfinite(own->norm + other->norm) || !(first.largest_norm > 0) ||
+        !is_comparable(key, ours, theirs)) {
+      continue;
+    }
+    const GradientFit fit = fit_gradient(*own, *other, Region::whole(other->shape));
+    const double size = first.size_of(*other);
+    pairs.push_back(
+        {key, own, other, kind_of(key.name), fit, fit.distance / size, size > other->norm});
+  }
+  if (pairs.empty()) return;
+
+  const GradientLimits limits(*closeness, limits_.band(), pairs);
+  std::vector<double> distances;
+  std::vector<double> gains;
+  for (const Pair& pair : pairs) {
+    distances.push_back(limits.distance(pair));
+    if (pair.distance > distances.back()) {
+      is_certain_ |= limits.is_final(pair);
+      fail_gradient(
+          pair.key, rank_of_worst(pair), pair.distance, distances.back(),
+          fmt::format("`grad` is {:.2g} of its norm away from the {}'s, where {:.2g} is allowed{}\n"
+                      "the norm is {:.4g} times the {}'s",
+                      pair.distance, other_, distances.back(), limits.reason(pair),
+                      pair.fit.our_norm / pair.fit.their_norm, other_));
+      continue;
+    }
+    if (pair.is_faint) continue;
+    gains.push_back(limits.gain(pair, pair.fit));
+    for (const auto& [piece, fit] : fits_of(pair)) {
+      if (std::abs(fit.gain) <= limits.gain(pair, fit)) continue;
+      fail_gradient(
+          pair.key, piece != nullptr ? piece->rank : rank_of_worst(pair), std::abs(fit.gain),
+          limits.gain(pair, fit),
+          fmt::format("{}`grad` is {:.4g} times the {}'s, where noise could change it by {:.2g}\n"
+                      "what the factor leaves unexplained is {:.2g} of its norm",
+                      piece != nullptr ? "this rank's shard of " : "",
+                      fit.our_norm / fit.their_norm, other_, limits.gain(pair, fit), fit.noise));
+      break;
+    }
+  }
+  gradient_limits_ = fmt::format("{}: first gradients within {:.2g} of their norm", limits.title(),
+                                 std::ranges::max(distances));
+  if (gains.empty()) return;
+  std::ranges::sort(gains);
+  gradient_limits_ += fmt::format(", and their gains within {:.2g} (the median; at most {:.2g})",
+                                  gains[gains.size() / 2], gains.back());
+}
+
+void Comparison::fail_gradient(const TensorKey& key, int rank, double error, double limit,
+                               const std::string& message) {
+  failed_gradients_.insert(key);
+  plot(key, error, limit);
+  findings_.add(key, rank, is_certain_ ? message : with_hint(message));
+}
+
+}  // namespace fp8check
