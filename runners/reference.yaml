@@ -21,6 +21,8 @@ phases:
       pp: "{if(resume_pp > 0, resume_pp, pp)}"
       vpp: "{if(resume_pp > 0, 1, vpp)}"
       dp: "{if(resume_dp > 0, resume_dp, dp)}"
+      cp: "{if(resume_cp > 0, resume_cp, cp)}"
+      ep: "{if(resume_ep > 0, resume_ep, ep)}"
 
 evaluates: [eval_at, eval_first]
 
@@ -39,7 +41,7 @@ checks:
   - update
   - {when: fp8 != off and fp8_off_layers == 'off' and fp8_off_gemms == off and fake_quant == off, value: quantization}
 
-x-linear: &linear '\.(qkv|proj|fc1|fc2)\.(weight|input|grad_output)$'
+x-linear: &linear '\.(qkv|proj|fc1|fc2)(\.expert\d+|\.shared)?\.(weight|input|grad_output)$'
 x-overridden: &overridden ["{if(override_layers == 'on', 'layers', override_layers)}.*", "*.{override_layers}.*"]
 
 recipe:
@@ -59,7 +61,7 @@ recipe:
     format: E5M2
 
   - {when: fp8 != off and current_tensors has activation, names: *overridden, pattern: '\.input$', scaling: current}
-  - {when: fp8 != off and current_tensors has weight, names: *overridden, pattern: '\.(qkv|proj|fc1|fc2)\.weight$', scaling: current}
+  - {when: fp8 != off and current_tensors has weight, names: *overridden, pattern: '\.(qkv|proj|fc1|fc2)(\.expert\d+|\.shared)?\.weight$', scaling: current}
   - {when: fp8 != off and current_tensors has gradient, names: *overridden, pattern: '\.grad_output$', scaling: current}
   - {when: fp8 != off and fp8_off_gemms != off, names: *overridden, pattern: *linear, require: [fp8, fp8_columnwise]}
   - {when: fp8 != off and fp8_off_gemms has fprop, names: *overridden, forbid: [fp8]}
@@ -86,6 +88,7 @@ recipe:
 
   - {when: "fp8_scales != auto and fp8 in [current, rowwise, block]", power_of_two: "{fp8_scales == pow2}"}
   - {when: "te_scaling and fp8 in [delayed, current]", amax_over: piece}
+  - {when: te_scaling and fp8 == delayed and ep > 1, names: "*.expert*", local_experts: "{experts // ep}"}
   - {when: "fake_quant in [mxfp8_e4m3, mxfp8_e5m2]", names: *overridden, amax_over: tensor}
 
 # Generated from reference/config/options.toml by ci/generate-options
@@ -105,9 +108,21 @@ keys:
   tied: {type: bool, default: on, aliases: [share_embeddings_and_output_weights], help: "the output head uses the embedding's weight"}
   dropout: {type: float, default: 0.0, min: 0, aliases: [hidden_dropout, attention_dropout], help: "on the embedding, the attention probabilities and both residual branches"}
   label_smoothing: {type: float, default: 0.0, min: 0, help: "the share of each target that is spread over the vocabulary"}
+  experts: {type: int, default: 0, min: 0, max: 256, aliases: [num_experts, num_moe_experts], help: "experts in each layer, each an MLP of width ffn; 0 is a dense MLP"}
+  topk: {type: int, default: 2, min: 1, aliases: [moe_router_topk], help: "the experts that each token goes to"}
+  aux_loss: {type: float, default: 0.0, min: 0, aliases: [moe_aux_loss_coeff], help: "the weight of each sample's load-balancing loss, which is Megatron's seq_aux_loss"}
+  z_loss: {type: float, default: 0.0, min: 0, aliases: [moe_z_loss_coeff], help: "the weight of the router's z loss"}
+  expert_bias: {type: bool, default: off, aliases: [moe_router_enable_expert_bias], help: "sigmoid scores in place of softmax, and a buffer that shifts the choice toward idle experts"}
+  expert_bias_rate: {type: float, default: 0.001, min: 0, aliases: [moe_router_bias_update_rate], help: "how far that buffer moves in a step"}
+  shared_ffn: {type: int, default: 0, min: 0, aliases: [moe_shared_expert_intermediate_size], help: "the width of a shared expert, which every token goes through; 0 is none"}
+  ep: {type: int, default: 1, min: 1, max: 256, aliases: [expert_model_parallel_size], help: "expert parallelism; it takes its ranks from tp * cp * dp, and adds none"}
+  expert_tp: {type: int, default: 0, min: 0, max: 16384, aliases: [expert_tensor_parallel_size], help: "tensor parallelism within each expert; 0 is tp"}
+  dispatcher: {type: enum, values: [alltoall, allgather], default: alltoall, aliases: [moe_token_dispatcher_type], help: "a token is sent to its experts' ranks, or gathered by all"}
+  grouped_gemm: {type: bool, default: off, aliases: [moe_grouped_gemm], help: "a rank's experts run together on one buffer of tokens, and not one after another"}
   data: {type: path, default: "", aliases: [data_path], help: "a file of more than seq bytes, each of them a token; without one, tokens are synthetic"}
   masked: {type: bool, default: off, help: "each sample has its own number of tokens that count in the loss"}
   blank_every: {type: int, default: 0, min: 0, help: "one sample in so many has no token that counts; 0 is none"}
+  packed: {type: bool, default: off, aliases: [reset_attention_mask, reset_position_ids], help: "each sample is several documents: attention stays within one, and its positions start at 0"}
   seed: {type: int, default: 1, min: 0, help: "seeds the weights, the data and dropout"}
   steps: {type: int, default: 8, min: 1, aliases: [train_iters, max_steps], help: "optimizer steps"}
   micro_batch: {type: int, default: 1, min: 1, max: 1048576, size: on, aliases: [micro_batch_size], help: "samples in a microbatch"}
@@ -134,12 +149,14 @@ keys:
   tp: {type: int, default: 1, min: 1, max: 16384, aliases: [tensor_model_parallel_size], help: "tensor parallelism; the embedding and the loss are split by vocabulary"}
   pp: {type: int, default: 1, min: 1, max: 16384, aliases: [pipeline_model_parallel_size], help: "pipeline stages, on the 1F1B schedule"}
   dp: {type: int, default: 1, min: 1, max: 16384, aliases: [data_parallel_size], help: "data parallelism"}
+  cp: {type: int, default: 1, min: 1, max: 16384, aliases: [context_parallel_size], help: "context parallelism: each rank has an early and a late chunk of every sample"}
+  cp_comm: {type: enum, values: [p2p, all_gather, a2a], default: p2p, aliases: [cp_comm_type], help: "keys and values go round a ring, or are gathered; or ranks trade their tokens for heads"}
   vpp: {type: int, default: 1, min: 1, max: 16384, aliases: [virtual_pipeline_model_parallel_size], help: "interleaved chunks on each stage"}
   sp: {type: bool, default: off, aliases: [sequence_parallel], help: "sequence parallelism"}
   sp_fp8_gather: {type: bool, default: on, help: "sequence parallelism gathers FP8 codes, and not values that are then cast"}
-  overlap: {type: flags, values: [grad, param, tp, p2p], default: off, aliases: [overlap_grad_reduce, overlap_param_gather, tp_comm_overlap, overlap_p2p_comm], help: "communication that runs beside computation"}
+  overlap: {type: flags, values: [grad, param, tp, p2p, ep, cp], default: off, aliases: [overlap_grad_reduce, overlap_param_gather, tp_comm_overlap, overlap_p2p_comm, overlap_moe_expert_parallel_comm, moe_shared_expert_overlap], help: "communication that runs beside computation"}
   bucket_size: {type: int, default: 16384, min: 1, aliases: [ddp_bucket_size], help: "the elements after which a gradient bucket closes"}
-  dist_opt: {type: bool, default: off, aliases: [use_distributed_optimizer], help: "the distributed optimizer: each bucket is cut into dp equal shards, wherever its parameters end"}
+  dist_opt: {type: bool, default: off, aliases: [use_distributed_optimizer], help: "the distributed optimizer: each bucket is cut into a shard for each of its cp * dp replicas, wherever its parameters end"}
   fp8_param_gather: {type: bool, default: off, help: "each rank casts its shard of a master, and FP8 bytes are gathered; a weight that some GEMM needs in high precision is gathered as usual"}
   recompute: {type: enum, values: [off, selective, full], default: off, aliases: [recompute_granularity], help: "selective recomputes the attention probabilities; full each layer, with the scales of its first pass"}
   offload: {type: flags, values: [activations, optimizer], default: off, aliases: [cpu_offloading, optimizer_cpu_offload], help: "what is kept on the host; an offloaded optimizer also runs there"}
@@ -151,6 +168,9 @@ keys:
   resume_tp: {type: int, default: 0, min: 0, max: 16384, help: "tp after the resume; 0 keeps it"}
   resume_pp: {type: int, default: 0, min: 0, max: 16384, help: "pp after the resume, which ends interleaving; 0 keeps both"}
   resume_dp: {type: int, default: 0, min: 0, max: 16384, help: "dp after the resume; 0 keeps it"}
+  resume_cp: {type: int, default: 0, min: 0, max: 16384, help: "cp after the resume; 0 keeps it"}
+  resume_ep: {type: int, default: 0, min: 0, max: 256, help: "ep after the resume; 0 keeps it"}
+  resave: {type: bool, default: off, help: "straight after the load, save again, and train on from that checkpoint"}
   resume_optimizer: {type: bool, default: on, help: "off loads the weights and scales, and starts the optimizer afresh"}
   phase: {type: enum, values: [whole, save, resume], default: whole, help: "the manifest sets it for the two launches of a resume"}
   capture_activations: {type: bool, default: off, help: "record each linear layer's input and output gradient at the captured steps, in the baseline too, so that they are compared"}
@@ -184,6 +204,27 @@ invalid:
   - when: "label_smoothing >= 1"
     reason: "label_smoothing is a probability, and {label_smoothing} leaves no label"
     remedy: "set it below 1"
+  - when: "experts > 0 and seq % (cp * tp) != 0"
+    reason: "each of the cp * tp ranks routes an equal share of the {seq} tokens"
+    remedy: "make seq a multiple of cp * tp"
+  - when: "experts > 0 and topk > experts"
+    reason: "a token cannot go to {topk} of {experts} experts"
+    remedy: "lower topk, or raise experts"
+  - when: "experts > 0 and shared_ffn % tp != 0"
+    reason: "the shared expert is split over the tensor-parallel ranks"
+    remedy: "make shared_ffn a multiple of tp"
+  - when: "ep > 1 and (experts == 0 or experts % ep != 0)"
+    reason: "{experts} experts cannot be dealt to {ep} ranks"
+    remedy: "make experts a multiple of ep"
+  - when: "expert_tp == 0 and (cp * dp) % ep != 0"
+    reason: "ep takes its {ep} ranks from cp * dp, which is {cp * dp}"
+    remedy: "raise dp or cp, or set expert_tp below tp"
+  - when: "experts > 0 and expert_tp > 0 and (tp * cp * dp) % (expert_tp * ep) != 0"
+    reason: "expert_tp * ep takes its {expert_tp * ep} ranks from tp * cp * dp, which is {tp * cp * dp}"
+    remedy: "make the first divide the second"
+  - when: "experts > 0 and expert_tp > 0 and (ffn % expert_tp != 0 or ffn == 0 and (4 * hidden) % expert_tp != 0)"
+    reason: "each expert's width is split over {expert_tp} ranks"
+    remedy: "make ffn a multiple of expert_tp"
   - when: "data != '' and vocab < 256"
     reason: "text is read as bytes, and vocab is {vocab}"
     remedy: "set vocab to 256 or more"
@@ -224,15 +265,21 @@ invalid:
   - when: "layers % (pp * vpp) != 0"
     reason: "{layers} layers cannot be split evenly over the pipeline's stages and chunks"
     remedy: "make layers a multiple of pp * vpp"
+  - when: "cp > 1 and seq % (2 * cp) != 0"
+    reason: "{seq} tokens cannot be cut into two chunks for each of {cp} ranks"
+    remedy: "make seq a multiple of 2 * cp"
+  - when: "cp > 1 and cp_comm == a2a and (heads % (tp * cp) != 0 or kv_heads % (tp * cp) != 0)"
+    reason: "all-to-all context parallelism splits the heads over tp * cp ranks"
+    remedy: "make heads and kv_heads multiples of tp * cp, or choose another cp_comm"
   - when: "vpp > 1 and pp == 1"
     reason: "vpp interleaves pipeline stages, and there is only one"
     remedy: "set pp above 1, or vpp to 1"
   - when: "vpp > 1 and global_batch % (micro_batch * dp * pp) != 0"
     reason: "an interleaved pipeline takes its microbatches in groups of pp"
     remedy: "make global_batch a multiple of micro_batch * dp * pp"
-  - when: "sp and seq % tp != 0"
-    reason: "sequence parallelism cannot split {seq} tokens over tp ranks"
-    remedy: "make seq a multiple of tp, or turn sp off"
+  - when: "sp and seq % (cp * tp) != 0"
+    reason: "sequence parallelism cannot split {seq} tokens over cp * tp ranks"
+    remedy: "make seq a multiple of cp * tp, or turn sp off"
   - when: "fp8_param_gather and not dist_opt"
     reason: "only the distributed optimizer gathers parameters"
     remedy: "turn dist_opt on, or fp8_param_gather off"
@@ -242,9 +289,13 @@ invalid:
   - when: "eval_at > steps or save_at > steps or resume_at >= steps"
     reason: "the run ends at step {steps}, too early for eval_at, save_at or resume_at"
     remedy: "raise steps; a resume needs a step after it"
-  - when: "resume_at == 0 and (resume_tp > 0 or resume_pp > 0 or resume_dp > 0 or not resume_optimizer)"
-    reason: "resume_tp, resume_pp, resume_dp and resume_optimizer describe a resume, and there is none"
+  - when: "resume_at == 0 and (resume_tp + resume_pp + resume_dp + resume_cp + resume_ep > 0 or not resume_optimizer or
+      resave)"
+    reason: "resave and the other resume_ keys describe a resume, and there is none"
     remedy: "set resume_at"
+  - when: "te_scaling and fp8 == delayed and resume_ep > 0 and resume_ep != ep"
+    reason: "TransformerEngine shares delayed amaxes among experts by their place on a rank, which another ep changes"
+    remedy: "turn te_scaling off, or keep ep"
   - when: "phase != whole and resume_at == 0"
     reason: "phase names a launch of a resume, and there is none"
     remedy: "leave it out, and set resume_at"
@@ -268,42 +319,57 @@ invalid:
     remedy: "name a layer that the model has"
 
 baseline:
-  - set: {micro_batch: 1}
-    when: "fake_quant == off and (fp8 == off or current_tensors == off and (fp8 == delayed and not te_scaling or fp8 ==
-      block and seq % fp8_block == 0 or fp8 == mxfp8 and seq % 32 == 0))"
-    reason: "a scale covers several samples of a microbatch"
-  - set: {fp8_weight_cache: on, pp: 1, vpp: 1, sp: off, sp_fp8_gather: on, overlap: off, bucket_size: 16384, dist_opt:
-      off, fp8_param_gather: off, recompute: off, offload: off, stream_delay: 0.0, eval_at: 0, eval_first: off, save_at:
-      0, resume_pp: 0, inspect: off, inspect_layers: on, inspect_tensors: on, inspect_start: 1, inspect_end: 0,
-      inspect_freq: 1}
-  - set: {tp: 1, resume_tp: 0}
+  - set: {ep: 1, expert_tp: 0, tp: 1, cp: 1, resume_tp: 0, resume_cp: 0, resume_ep: 0}
     when: "not (te_scaling and fp8 in [delayed, current] and (fp8 == current or current_tensors != off or fake_quant !=
-      off))"
-    reason: "TransformerEngine's current scaling gives each TP shard its own scale"
+      off or experts > 0 and (max(ep, resume_ep) > 1 or expert_tp > 0)))"
+    reason: "TransformerEngine's current scaling gives each shard its own scale, and its experts' scales depend on their
+      ranks"
+  - set: {dispatcher: alltoall, grouped_gemm: off, fp8_weight_cache: on, pp: 1, cp_comm: p2p, vpp: 1, sp: off,
+      sp_fp8_gather: on, overlap: off, bucket_size: 16384, dist_opt: off, fp8_param_gather: off, recompute: off,
+      offload: off, stream_delay: 0.0, eval_at: 0, eval_first: off, save_at: 0, resume_pp: 0, resave: off, inspect: off,
+      inspect_layers: on, inspect_tensors: on, inspect_start: 1, inspect_end: 0, inspect_freq: 1}
+  - set: {micro_batch: 1}
+    when: "fake_quant == off and (fp8 == off or current_tensors == off and (fp8 == delayed and not te_scaling or experts
+      == 0 and (fp8 == block and seq % fp8_block == 0 or fp8 == mxfp8 and seq % 32 == 0)))"
+    reason: "a scale covers several samples of a microbatch"
   - set: {dp: 1, resume_dp: 0}
-    when: "not (te_scaling and fp8 == delayed)"
-    reason: "TransformerEngine updates delayed scales after each microbatch"
+    when: "not (te_scaling and fp8 in [delayed, current] and (fp8 == delayed or experts > 0 and (max(ep, resume_ep) > 1
+      or expert_tp > 0)))"
+    reason: "TransformerEngine updates delayed scales after each microbatch, and casts an expert's tokens from several
+      ranks as one"
   - set: {resume_at: 0}
-    when: "resume_optimizer and not (te_scaling and fp8 in [delayed, current] and resume_tp + resume_dp > 0)"
+    when: "resume_optimizer and not (te_scaling and fp8 in [delayed, current] and resume_tp + resume_dp + resume_cp +
+      resume_ep > 0)"
     reason: "the resume starts the optimizer afresh, or changes TransformerEngine's scales"
 
 # In exact numerics the baseline already holds these options to the byte.
 twin:
   - set: {fp8_weight_cache: on, sp_fp8_gather: on, overlap: off, recompute: off, offload: off, stream_delay: 0.0,
-      eval_at: 0, eval_first: off, save_at: 0, inspect: off, inspect_layers: on, inspect_tensors: on, inspect_start: 1,
-      inspect_end: 0, inspect_freq: 1}
+      eval_at: 0, eval_first: off, save_at: 0, resave: off, inspect: off, inspect_layers: on, inspect_tensors: on,
+      inspect_start: 1, inspect_end: 0, inspect_freq: 1}
     when: "numerics == native"
   - set: {bucket_size: 16384, dist_opt: off, fp8_param_gather: off}
-    when: "numerics == native and (transport == threads or max(tp, dp, resume_tp, resume_dp) <= 2)"
+    when: "numerics == native and (transport == threads or max(tp, resume_tp) <= 2 and max(dp, resume_dp) * max(cp,
+      resume_cp) * if(experts > 0 and expert_tp > 0, max(tp, resume_tp), 1) <= 2)"
     reason: "beyond two ranks, the order of NCCL's sums depends on the buckets"
   - set: {resume_at: 0}
-    when: "numerics == native and (resume_optimizer and resume_tp + resume_pp + resume_dp == 0)"
+    when: "numerics == native and (resume_optimizer and resume_tp + resume_pp + resume_dp + resume_cp + resume_ep == 0)"
     reason: "the resume starts the optimizer afresh, or changes the layout"
 
 features:
   shared_kv: "kv_heads > 0 and kv_heads < max(tp, resume_tp)"
   tied_embedding: "tied and max(pp, resume_pp) > 1"
   dropout: "dropout > 0"
+  experts: "experts > 0"
+  aux_loss: "experts > 0 and aux_loss > 0"
+  z_loss: "experts > 0 and z_loss > 0"
+  expert_bias: "experts > 0 and expert_bias"
+  shared_expert: "experts > 0 and shared_ffn > 0"
+  ep: "max(ep, resume_ep) > 1"
+  dispatch.alltoall: "experts > 0 and dispatcher == alltoall"
+  dispatch.allgather: "experts > 0 and dispatcher == allgather"
+  grouped_gemm: "experts > 0 and grouped_gemm"
+  packed: packed
   loss_scale: "loss_scale != 1"
   fp8:
     when: "fp8_off_layers == 'off' and fake_quant == off and fp8_off_gemms == off"
@@ -318,7 +384,8 @@ features:
     when: "fp8_off_layers == 'off' and fake_quant == off and (fp8_off_gemms == off or override_layers == 'layers')"
     ran: "fp8 != off and not fp8_off_gemms has wgrad"
   fp8_weight_cache:
-    when: "fp8_off_layers == 'off' and fake_quant == off and fp8_off_gemms == off and resume_dp == 0"
+    when: "fp8_off_layers == 'off' and fake_quant == off and fp8_off_gemms == off and resume_dp == 0 and not (experts >
+      0 and (max(ep, resume_ep) > 1 or expert_tp > 0))"
     ran: "fp8 != off and fp8_weight_cache and not fp8_param_gather and (global_batch > micro_batch * dp or recompute ==
       full)"
   fp8.emulated:
@@ -326,7 +393,11 @@ features:
     ran: "not expect_tensor_cores"
   tp: "max(tp, resume_tp) > 1"
   pp: "max(pp, resume_pp) > 1"
-  dp: "max(dp, resume_dp) > 1"
+  dp: "max(dp, resume_dp, cp, resume_cp) > 1"
+  cp: "max(cp, resume_cp) > 1"
+  cp.p2p: "max(cp, resume_cp) > 1 and cp_comm == p2p"
+  cp.all_gather: "max(cp, resume_cp) > 1 and cp_comm == all_gather"
+  cp.a2a: "max(cp, resume_cp) > 1 and cp_comm == a2a"
   vpp: "vpp > 1"
   sp: "sp and max(tp, resume_tp) > 1"
   sp.fp8_gather:
@@ -335,29 +406,37 @@ features:
   overlap.tp: "overlap has tp and max(tp, resume_tp) > 1"
   overlap.p2p: "overlap has p2p and max(pp, resume_pp) > 1"
   overlap.grad:
-    when: "not overlap has grad or fp8_param_gather and fp8_off_layers == 'off' and fake_quant == off and fp8_off_gemms
-      == off or bucket_size * max(tp, resume_tp) * max(pp, resume_pp) <= 2 * layers * hidden * (hidden + if(ffn > 0,
-      ffn, 4 * hidden))"
-    ran: "overlap has grad and max(dp, resume_dp) > 1"
+    when: "not overlap has grad or (experts == 0 or expert_tp == 0) and (fp8_param_gather and fp8_off_layers == 'off'
+      and fake_quant == off and fp8_off_gemms == off or bucket_size * max(tp, resume_tp) * max(pp, resume_pp) <= 2 *
+      layers * hidden * (hidden + if(experts > 0, 0, if(ffn > 0, ffn, 4 * hidden))))"
+    ran: "overlap has grad and max(dp, resume_dp, cp, resume_cp) > 1"
+  overlap.cp: "overlap has cp and max(cp, resume_cp) > 1 and cp_comm == p2p"
+  overlap.ep:
+    when: "not overlap has ep or experts == 0 or max(ep, resume_ep) > 1 and (shared_ffn > 0 or dispatcher == alltoall
+      and not grouped_gemm and experts > max(ep, resume_ep))"
+    ran: "overlap has ep and experts > 0"
   overlap.param:
-    when: "not overlap has param or fp8_param_gather and fp8_off_layers == 'off' and fake_quant == off and fp8_off_gemms
-      == off or bucket_size * max(tp, resume_tp) * max(pp, resume_pp) <= 2 * layers * hidden * (hidden + if(ffn > 0,
-      ffn, 4 * hidden))"
-    ran: "overlap has param and dist_opt and (resume_at > 0 and if(resume_dp > 0, resume_dp, dp) > 1 or dp > 1 and
-      if(resume_at > 0, resume_at, steps) > if(eval_first, 1, 0) + if(eval_at > 0 and eval_at < if(resume_at > 0,
-      resume_at, steps), 1, 0) + if(save_at > 0 and save_at < if(resume_at > 0, resume_at, steps) and save_at !=
-      eval_at, 1, 0))"
+    when: "not overlap has param or (experts == 0 or expert_tp == 0) and (fp8_param_gather and fp8_off_layers == 'off'
+      and fake_quant == off and fp8_off_gemms == off or bucket_size * max(tp, resume_tp) * max(pp, resume_pp) <= 2 *
+      layers * hidden * (hidden + if(experts > 0, 0, if(ffn > 0, ffn, 4 * hidden))))"
+    ran: "overlap has param and dist_opt and (resume_at > 0 and if(resume_dp > 0, resume_dp, dp) * if(resume_cp > 0,
+      resume_cp, cp) > 1 or dp * cp > 1 and if(resume_at > 0, resume_at, steps) > if(eval_first, 1, 0) + if(eval_at > 0
+      and eval_at < if(resume_at > 0, resume_at, steps), 1, 0) + if(save_at > 0 and save_at < if(resume_at > 0,
+      resume_at, steps) and save_at != eval_at, 1, 0))"
   dist_opt: dist_opt
   fp8_param_gather:
     when: "fp8_off_layers == 'off' and fake_quant == off and fp8_off_gemms == off"
     ran: fp8_param_gather
-  recompute.selective: "recompute == selective"
+  recompute.selective:
+    when: "cp == 1 or cp_comm != p2p"
+    ran: "recompute == selective"
   recompute.full: "recompute == full"
   offload.activations: "offload has activations"
   offload.optimizer: "offload has optimizer"
   eval: "eval_at > 0 or eval_first"
   checkpoint.save: "resume_at > 0 or save_at > 0"
   checkpoint.load: "resume_at > 0"
+  checkpoint.resave: resave
   capture_activations: capture_activations
   inspect: inspect
   fake_quant: "fake_quant != off and (fake_quant_tensors has activation and (fake_quant_gemms has fprop or

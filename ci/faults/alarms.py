@@ -12,14 +12,14 @@ from faults.core import Core, Json, failed_cases
 from faults.planted import Stopped
 
 BATCH = 100
-_DRAWS_FOR_ONE_VALID = 12
+_DRAWS_FOR_ONE_VALID = 24
 
 _CHOICES: dict[str, list[Any]] = {
     "layers": [2, 2, 4],
     "steps": [1, 2, 3, 3, 3, 4, 8],
     "global_batch": [4, 4, 6, 12],
     "hidden": [16, 24, 32],
-    "seq": [8, 12],
+    "seq": [8, 12, 16],
     "ffn": [0, 40],
     "kv_heads": [0, 1, 2],
     "norm": ["layernorm", "rmsnorm"],
@@ -42,7 +42,14 @@ _CHOICES: dict[str, list[Any]] = {
     "pp": [1, 2, 2, 4],
     "dp": [1, 2, 3],
     "vpp": [1, 2],
-    "overlap": ["off", "on", "grad", "param+tp", "grad+p2p"],
+    "overlap": ["off", "on", "grad", "param+tp+cp", "grad+p2p+ep"],
+    "topk": [1, 2, 2, 3],
+    "aux_loss": [0, 0.02],
+    "z_loss": [0, 0.01],
+    "shared_ffn": [0, 12],
+    "expert_tp": [0, 0, 1, 2],
+    "dispatcher": ["alltoall", "allgather"],
+    "cp_comm": ["p2p", "p2p", "all_gather", "a2a"],
     "bucket_size": [1, 700, 16384],
     "recompute": ["off", "selective", "full"],
     "offload": ["off", "activations", "optimizer", "on"],
@@ -53,7 +60,7 @@ _CHOICES: dict[str, list[Any]] = {
     "fake_quant_tensors": ["on", "weight", "activation+gradient"],
 }
 _SWITCHES = """bias qk_norm tied masked sp sp_fp8_gather dist_opt fp8_weight_cache eval_first
-inspect capture_activations"""
+inspect capture_activations packed expert_bias grouped_gemm"""
 # Each is on in one draw of three: it has preconditions, or hides other options.
 _EXTRAS: list[list[dict[str, Any]]] = [
     [{"dist_opt": "on", "fp8_param_gather": "on"}],
@@ -63,7 +70,12 @@ _EXTRAS: list[list[dict[str, Any]]] = [
         {"resume_at": 2, "resume_tp": 2, "resume_pp": 1},
         {"resume_at": 1, "resume_dp": 2, "resume_pp": 2},
         {"resume_at": 1, "resume_optimizer": "off"},
+        {"resume_at": 1, "resume_cp": 2, "resave": "on"},
+        {"resume_at": 1, "experts": 4, "resume_ep": 2, "resume_dp": 2},
     ],
+    [{"cp": 2}, {"cp": 2}, {"cp": 3, "seq": 12}, {"cp": 4}],
+    [{"experts": 3}, {"experts": 4, "ep": 2}, {"experts": 6, "ep": 3, "dp": 3}],
+    [{"experts": 4, "ep": 2, "cp": 2}, {"experts": 8, "ep": 4, "expert_tp": 1, "tp": 2, "dp": 2}],
     [
         {"fp8_off_layers": "fc1"},
         {"fp8_off_gemms": "fprop"},

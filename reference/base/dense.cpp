@@ -35,7 +35,7 @@ Tensor empty_like(const Tensor& tensor) {
 Tensor zeros(at::IntArrayRef sizes, at::ScalarType type, at::Device device) {
   Tensor tensor = empty(sizes, type, device);
   if (!device.is_cpu()) return tensor.zero_();
-  std::memset(tensor.data_ptr(), 0, tensor.nbytes());
+  if (tensor.numel() > 0) std::memset(tensor.data_ptr(), 0, tensor.nbytes());
   return tensor;
 }
 

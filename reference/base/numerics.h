@@ -45,6 +45,7 @@ inline Tensor bytes_of(const Tensor& tensor) {
 
 // All bits set is a NaN in every floating-point type, FP8 included.
 inline void poison(const Tensor& tensor) {
+  if (tensor.numel() == 0) return;
   if (tensor.is_cpu() && tensor.is_contiguous()) {
     std::memset(tensor.data_ptr(), 0xFF, tensor.nbytes());
   } else {

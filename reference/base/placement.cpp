@@ -19,6 +19,42 @@ Extent Extent::split(int64_t size, int64_t index, int64_t parts, int64_t section
   return extent;
 }
 
+int64_t Extent::local() const {
+  int64_t size = 0;
+  for (const Range& range : ranges) size += range.size;
+  return size;
+}
+
+Extent Extent::part(int64_t index, int64_t parts) const {
+  const int64_t size = divide_exactly(local(), parts, "a rank's share / the ranks that split it");
+  Extent extent{global, {}};
+  Range stored;
+  for (const Range& range : ranges) {
+    stored = {stored.end(), range.size};
+    const Range held = intersect(stored, {index * size, size});
+    extent.append({range.begin + held.begin - stored.begin, held.size});
+  }
+  return extent;
+}
+
+Extent Extent::by(const Extent& cols) const {
+  Extent extent{global * cols.global, {}};
+  for (const int64_t row : indices()) {
+    for (const Range& range : cols.ranges)
+      extent.append({row * cols.global + range.begin, range.size});
+  }
+  return extent;
+}
+
+void Extent::append(Range range) {
+  if (range.size == 0) return;
+  if (ranges.empty() || ranges.back().end() != range.begin) {
+    ranges.push_back(range);
+  } else {
+    ranges.back().size += range.size;
+  }
+}
+
 std::vector<int64_t> Extent::indices() const {
   std::vector<int64_t> all;
   for (const Range& range : ranges) {

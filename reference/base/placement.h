@@ -42,15 +42,24 @@ struct Extent {
   // Part `index` of `parts` of each of `sections` equal sections, such as SwiGLU's gate and up.
   static Extent split(int64_t size, int64_t index, int64_t parts, int64_t sections = 1);
 
-  int64_t local() const { return ranges.front().size * static_cast<int64_t>(ranges.size()); }
+  int64_t local() const;
   bool is_split() const { return local() < global; }
   std::vector<int64_t> indices() const;
 
   // The same elements, as if no other rank had any.
   Extent alone() const { return whole(local()); }
 
+  // Part `index` of `parts` equal runs of these indices.
+  Extent part(int64_t index, int64_t parts) const;
+
+  // The flattened matrix that has these rows and those columns.
+  Extent by(const Extent& cols) const;
+
+  // Joins it to the last range if it goes on from there.
+  void append(Range range);
+
   int64_t global = 0;
-  std::vector<Range> ranges;  // of equal size
+  std::vector<Range> ranges;
 };
 
 // A rectangle of a global matrix, and the run of its elements, in row-major order, that a rank has.

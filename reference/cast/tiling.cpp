@@ -12,7 +12,10 @@ std::vector<int64_t> tiles_along(const Extent& extent, int64_t tile) {
 }
 
 bool straddles(const Extent& extent, int64_t tile) {
-  return extent.is_split() && (tile == 0 || extent.ranges.front().size % tile != 0);
+  const auto cuts_a_tile = [&](Range range) {
+    return range.begin % tile != 0 || range.size % tile != 0;
+  };
+  return extent.is_split() && (tile == 0 || std::ranges::any_of(extent.ranges, cuts_a_tile));
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ class Tiling {
   const Tensor& row_tiles() const { return row_tiles_; }
   const Tensor& col_tiles() const { return col_tiles_; }
 
-  // Whether ranks have tiles in common. All holders of the matrix give the same answer.
+  // Whether ranks have tiles in common. Holders of equal shares give the same answer.
   bool straddles_ranks() const;
 
   // The grid's entry for each local element, in a shape that broadcasts to the local matrix.

@@ -1,6 +1,7 @@
 #include "comm/group.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace reference {
 namespace {
@@ -45,7 +46,8 @@ void Group::sum(const std::string& label, const Tensor& tensor) {
 }
 
 void Group::max(const std::string& label, const Tensor& tensor) {
-  if (size_ > 1) start(Collective{Collective::Kind::kMax, label, tensor, tensor}, tensor, nullptr);
+  if (size_ == 1 || tensor.numel() == 0) return;
+  start(Collective{Collective::Kind::kMax, label, tensor, tensor}, tensor, nullptr);
 }
 
 Pending Group::start_sum(const std::string& label, const Tensor& tensor, const char* overlap) {
@@ -71,6 +73,24 @@ Pending Group::start_reduce_scatter(const std::string& label, const Tensor& whol
 
 Pending Group::start_exchange(const std::vector<Message>& messages, const char* overlap) {
   return messages.empty() ? Pending() : start(messages, Tensor(), overlap);
+}
+
+Pending Group::start_all_to_all(const std::string& label, const Tensor& rows,
+                                const std::vector<int64_t>& sent,
+                                const std::vector<int64_t>& received, const char* overlap) {
+  if (size_ == 1) return Pending(rows);
+  const Tensor joined =
+      empty_with_rows(rows, std::accumulate(received.begin(), received.end(), int64_t{0}));
+  const std::vector<Tensor> outgoing = rows.split_with_sizes(sent);
+  const std::vector<Tensor> incoming = joined.split_with_sizes(received);
+  dense::copy(incoming[rank_], outgoing[rank_]);
+  std::vector<Message> messages;
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer == rank_) continue;
+    if (sent[peer] > 0) messages.push_back({true, peer, label, outgoing[peer]});
+    if (received[peer] > 0) messages.push_back({false, peer, label, incoming[peer]});
+  }
+  return messages.empty() ? Pending(joined) : start(messages, joined, overlap);
 }
 
 }  // namespace reference

@@ -80,6 +80,11 @@ class Group {
                                const char* overlap = nullptr, Tensor part = {});
   Pending start_exchange(const std::vector<Message>& messages, const char* overlap);
 
+  // Sends `sent[r]` consecutive rows to each rank r, and joins the `received[r]` rows from each.
+  Pending start_all_to_all(const std::string& label, const Tensor& rows,
+                           const std::vector<int64_t>& sent, const std::vector<int64_t>& received,
+                           const char* overlap = nullptr);
+
  private:
   template <typename Call>
   Pending start(const Call& call, Tensor output, const char* overlap);

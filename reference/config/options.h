@@ -17,6 +17,9 @@ constexpr auto spellings(Activation) { return std::array{"gelu", "swiglu"}; }
 enum class Position { kLearned, kRope };
 constexpr auto spellings(Position) { return std::array{"learned", "rope"}; }
 
+enum class DispatcherKind { kAlltoall, kAllgather };
+constexpr auto spellings(DispatcherKind) { return std::array{"alltoall", "allgather"}; }
+
 enum class OptimizerKind { kAdamw, kSgd };
 constexpr auto spellings(OptimizerKind) { return std::array{"adamw", "sgd"}; }
 
@@ -35,8 +38,11 @@ constexpr auto spellings(ScaleRounding) { return std::array{"auto", "fp32", "pow
 enum class AmaxAlgorithm { kMax, kMostRecent };
 constexpr auto spellings(AmaxAlgorithm) { return std::array{"max", "most_recent"}; }
 
-enum class Overlap { kGrad, kParam, kTp, kP2p };
-constexpr auto spellings(Overlap) { return std::array{"grad", "param", "tp", "p2p"}; }
+enum class ContextComm { kP2p, kAllGather, kA2a };
+constexpr auto spellings(ContextComm) { return std::array{"p2p", "all_gather", "a2a"}; }
+
+enum class Overlap { kGrad, kParam, kTp, kP2p, kEp, kCp };
+constexpr auto spellings(Overlap) { return std::array{"grad", "param", "tp", "p2p", "ep", "cp"}; }
 
 enum class Recompute { kOff, kSelective, kFull };
 constexpr auto spellings(Recompute) { return std::array{"off", "selective", "full"}; }
@@ -93,12 +99,36 @@ struct Options {
   double dropout = 0.0;
   // the share of each target that is spread over the vocabulary
   double label_smoothing = 0.0;
+  // experts in each layer, each an MLP of width ffn; 0 is a dense MLP
+  int64_t experts = 0;
+  // the experts that each token goes to
+  int64_t topk = 2;
+  // the weight of each sample's load-balancing loss, which is Megatron's seq_aux_loss
+  double aux_loss = 0.0;
+  // the weight of the router's z loss
+  double z_loss = 0.0;
+  // sigmoid scores in place of softmax, and a buffer that shifts the choice toward idle experts
+  bool expert_bias = false;
+  // how far that buffer moves in a step
+  double expert_bias_rate = 0.001;
+  // the width of a shared expert, which every token goes through; 0 is none
+  int64_t shared_ffn = 0;
+  // expert parallelism; it takes its ranks from tp * cp * dp, and adds none
+  int64_t ep = 1;
+  // tensor parallelism within each expert; 0 is tp
+  int64_t expert_tp = 0;
+  // a token is sent to its experts' ranks, or gathered by all
+  DispatcherKind dispatcher = DispatcherKind::kAlltoall;
+  // a rank's experts run together on one buffer of tokens, and not one after another
+  bool grouped_gemm = false;
   // a file of more than seq bytes, each of them a token; without one, tokens are synthetic
   std::string data;
   // each sample has its own number of tokens that count in the loss
   bool masked = false;
   // one sample in so many has no token that counts; 0 is none
   int64_t blank_every = 0;
+  // each sample is several documents: attention stays within one, and its positions start at 0
+  bool packed = false;
   // seeds the weights, the data and dropout
   int64_t seed = 1;
   // optimizer steps
@@ -151,6 +181,10 @@ struct Options {
   int64_t pp = 1;
   // data parallelism
   int64_t dp = 1;
+  // context parallelism: each rank has an early and a late chunk of every sample
+  int64_t cp = 1;
+  // keys and values go round a ring, or are gathered; or ranks trade their tokens for heads
+  ContextComm cp_comm = ContextComm::kP2p;
   // interleaved chunks on each stage
   int64_t vpp = 1;
   // sequence parallelism
@@ -161,7 +195,8 @@ struct Options {
   Flags<Overlap> overlap = Flags<Overlap>();
   // the elements after which a gradient bucket closes
   int64_t bucket_size = 16384;
-  // the distributed optimizer: each bucket is cut into dp equal shards, wherever its parameters end
+  // the distributed optimizer: each bucket is cut into a shard for each of its cp * dp replicas,
+  // wherever its parameters end
   bool dist_opt = false;
   // each rank casts its shard of a master, and FP8 bytes are gathered; a weight that some GEMM
   // needs in high precision is gathered as usual
@@ -188,6 +223,12 @@ struct Options {
   int64_t resume_pp = 0;
   // dp after the resume; 0 keeps it
   int64_t resume_dp = 0;
+  // cp after the resume; 0 keeps it
+  int64_t resume_cp = 0;
+  // ep after the resume; 0 keeps it
+  int64_t resume_ep = 0;
+  // straight after the load, save again, and train on from that checkpoint
+  bool resave = false;
   // off loads the weights and scales, and starts the optimizer afresh
   bool resume_optimizer = true;
   // the manifest sets it for the two launches of a resume
@@ -250,9 +291,21 @@ void for_each_option(AnyOptions& o, const Visitor& visit) {
   visit("tied", o.tied, Limits{});
   visit("dropout", o.dropout, Limits{.min = 0});
   visit("label_smoothing", o.label_smoothing, Limits{.min = 0});
+  visit("experts", o.experts, Limits{.min = 0, .max = 256});
+  visit("topk", o.topk, Limits{.min = 1});
+  visit("aux_loss", o.aux_loss, Limits{.min = 0});
+  visit("z_loss", o.z_loss, Limits{.min = 0});
+  visit("expert_bias", o.expert_bias, Limits{});
+  visit("expert_bias_rate", o.expert_bias_rate, Limits{.min = 0});
+  visit("shared_ffn", o.shared_ffn, Limits{.min = 0});
+  visit("ep", o.ep, Limits{.min = 1, .max = 256});
+  visit("expert_tp", o.expert_tp, Limits{.min = 0, .max = 16384});
+  visit("dispatcher", o.dispatcher, Limits{});
+  visit("grouped_gemm", o.grouped_gemm, Limits{});
   visit("data", o.data, Limits{});
   visit("masked", o.masked, Limits{});
   visit("blank_every", o.blank_every, Limits{.min = 0});
+  visit("packed", o.packed, Limits{});
   visit("seed", o.seed, Limits{.min = 0});
   visit("steps", o.steps, Limits{.min = 1});
   visit("micro_batch", o.micro_batch, Limits{.min = 1, .max = 1048576});
@@ -279,6 +332,8 @@ void for_each_option(AnyOptions& o, const Visitor& visit) {
   visit("tp", o.tp, Limits{.min = 1, .max = 16384});
   visit("pp", o.pp, Limits{.min = 1, .max = 16384});
   visit("dp", o.dp, Limits{.min = 1, .max = 16384});
+  visit("cp", o.cp, Limits{.min = 1, .max = 16384});
+  visit("cp_comm", o.cp_comm, Limits{});
   visit("vpp", o.vpp, Limits{.min = 1, .max = 16384});
   visit("sp", o.sp, Limits{});
   visit("sp_fp8_gather", o.sp_fp8_gather, Limits{});
@@ -296,6 +351,9 @@ void for_each_option(AnyOptions& o, const Visitor& visit) {
   visit("resume_tp", o.resume_tp, Limits{.min = 0, .max = 16384});
   visit("resume_pp", o.resume_pp, Limits{.min = 0, .max = 16384});
   visit("resume_dp", o.resume_dp, Limits{.min = 0, .max = 16384});
+  visit("resume_cp", o.resume_cp, Limits{.min = 0, .max = 16384});
+  visit("resume_ep", o.resume_ep, Limits{.min = 0, .max = 256});
+  visit("resave", o.resave, Limits{});
   visit("resume_optimizer", o.resume_optimizer, Limits{});
   visit("phase", o.phase, Limits{});
   visit("capture_activations", o.capture_activations, Limits{});

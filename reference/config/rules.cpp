@@ -16,6 +16,20 @@ void refuse_invalid(const Options& o) {
     fail("dropout is a probability, and ", o.dropout, " leaves nothing; set it below 1");
   if (o.label_smoothing >= 1)
     fail("label_smoothing is a probability, and ", o.label_smoothing, " leaves no label; set it below 1");
+  if ((o.experts > 0) && ((o.seq % (o.cp * o.tp)) != 0))
+    fail("each of the cp * tp ranks routes an equal share of the ", o.seq, " tokens; make seq a multiple of cp * tp");
+  if ((o.experts > 0) && (o.topk > o.experts))
+    fail("a token cannot go to ", o.topk, " of ", o.experts, " experts; lower topk, or raise experts");
+  if ((o.experts > 0) && ((o.shared_ffn % o.tp) != 0))
+    fail("the shared expert is split over the tensor-parallel ranks; make shared_ffn a multiple of tp");
+  if ((o.ep > 1) && ((o.experts == 0) || ((o.experts % o.ep) != 0)))
+    fail(o.experts, " experts cannot be dealt to ", o.ep, " ranks; make experts a multiple of ep");
+  if ((o.expert_tp == 0) && (((o.cp * o.dp) % o.ep) != 0))
+    fail("ep takes its ", o.ep, " ranks from cp * dp, which is ", o.cp * o.dp, "; raise dp or cp, or set expert_tp below tp");
+  if ((o.experts > 0) && (o.expert_tp > 0) && ((((o.tp * o.cp) * o.dp) % (o.expert_tp * o.ep)) != 0))
+    fail("expert_tp * ep takes its ", o.expert_tp * o.ep, " ranks from tp * cp * dp, which is ", (o.tp * o.cp) * o.dp, "; make the first divide the second");
+  if ((o.experts > 0) && (o.expert_tp > 0) && (((o.ffn % o.expert_tp) != 0) || ((o.ffn == 0) && (((4 * o.hidden) % o.expert_tp) != 0))))
+    fail("each expert's width is split over ", o.expert_tp, " ranks; make ffn a multiple of expert_tp");
   if ((!o.data.empty()) && (o.vocab < 256))
     fail("text is read as bytes, and vocab is ", o.vocab, "; set vocab to 256 or more");
   if ((o.blank_every == 1) || ((o.blank_every > 0) && (o.global_batch == 1)))
@@ -42,22 +56,28 @@ void refuse_invalid(const Options& o) {
     fail("ffn and vocab are split over the tensor-parallel ranks; make both multiples of tp");
   if ((o.layers % (o.pp * o.vpp)) != 0)
     fail(o.layers, " layers cannot be split evenly over the pipeline's stages and chunks; make layers a multiple of pp * vpp");
-  if (((o.tp * o.pp) * o.dp) > 16384)
-    fail("tp * pp * dp is ", (o.tp * o.pp) * o.dp, "; use at most 16384");
+  if ((((o.tp * o.cp) * o.pp) * o.dp) > 16384)
+    fail("tp * cp * pp * dp is ", ((o.tp * o.cp) * o.pp) * o.dp, "; use at most 16384");
+  if ((o.cp > 1) && ((o.seq % (2 * o.cp)) != 0))
+    fail(o.seq, " tokens cannot be cut into two chunks for each of ", o.cp, " ranks; make seq a multiple of 2 * cp");
+  if ((o.cp > 1) && (o.cp_comm == ContextComm::kA2a) && (((o.heads % (o.tp * o.cp)) != 0) || ((o.kv_heads % (o.tp * o.cp)) != 0)))
+    fail("all-to-all context parallelism splits the heads over tp * cp ranks; make heads and kv_heads multiples of tp * cp, or choose another cp_comm");
   if ((o.vpp > 1) && (o.pp == 1))
     fail("vpp interleaves pipeline stages, and there is only one; set pp above 1, or vpp to 1");
   if ((o.vpp > 1) && ((o.global_batch % ((o.micro_batch * o.dp) * o.pp)) != 0))
     fail("an interleaved pipeline takes its microbatches in groups of pp; make global_batch a multiple of micro_batch * dp * pp");
-  if (o.sp && ((o.seq % o.tp) != 0))
-    fail("sequence parallelism cannot split ", o.seq, " tokens over tp ranks; make seq a multiple of tp, or turn sp off");
+  if (o.sp && ((o.seq % (o.cp * o.tp)) != 0))
+    fail("sequence parallelism cannot split ", o.seq, " tokens over cp * tp ranks; make seq a multiple of cp * tp, or turn sp off");
   if (o.fp8_param_gather && !o.dist_opt)
     fail("only the distributed optimizer gathers parameters; turn dist_opt on, or fp8_param_gather off");
   if (o.fp8_param_gather && (o.fp8 == RecipeKind::kOff))
     fail("there are no FP8 parameters to gather without an FP8 recipe; choose a recipe with fp8, or turn fp8_param_gather off");
   if ((o.eval_at > o.steps) || (o.save_at > o.steps) || (o.resume_at >= o.steps))
     fail("the run ends at step ", o.steps, ", too early for eval_at, save_at or resume_at; raise steps; a resume needs a step after it");
-  if ((o.resume_at == 0) && ((o.resume_tp > 0) || (o.resume_pp > 0) || (o.resume_dp > 0) || !o.resume_optimizer))
-    fail("resume_tp, resume_pp, resume_dp and resume_optimizer describe a resume, and there is none; set resume_at");
+  if ((o.resume_at == 0) && ((((((o.resume_tp + o.resume_pp) + o.resume_dp) + o.resume_cp) + o.resume_ep) > 0) || !o.resume_optimizer || o.resave))
+    fail("resave and the other resume_ keys describe a resume, and there is none; set resume_at");
+  if (o.te_scaling && (o.fp8 == RecipeKind::kDelayed) && (o.resume_ep > 0) && (o.resume_ep != o.ep))
+    fail("TransformerEngine shares delayed amaxes among experts by their place on a rank, which another ep changes; turn te_scaling off, or keep ep");
   if ((o.phase != Phase::kWhole) && (o.resume_at == 0))
     fail("phase names a launch of a resume, and there is none; leave it out, and set resume_at");
   if ((o.phase == Phase::kWhole) && (o.resume_at > 0))
@@ -77,6 +97,15 @@ void refuse_invalid(const Options& o) {
 Options without_idle(const Options& o) {
   const Options defaults;
   Options result = o;
+  if (o.experts == 0) result.topk = defaults.topk;
+  if (o.experts == 0) result.aux_loss = defaults.aux_loss;
+  if (o.experts == 0) result.z_loss = defaults.z_loss;
+  if (o.experts == 0) result.expert_bias = defaults.expert_bias;
+  if ((o.experts == 0) || !o.expert_bias) result.expert_bias_rate = defaults.expert_bias_rate;
+  if (o.experts == 0) result.shared_ffn = defaults.shared_ffn;
+  if (o.experts == 0) result.expert_tp = defaults.expert_tp;
+  if (o.experts == 0) result.dispatcher = defaults.dispatcher;
+  if (o.experts == 0) result.grouped_gemm = defaults.grouped_gemm;
   if (o.optimizer != OptimizerKind::kSgd) result.momentum = defaults.momentum;
   if (o.fp8 == RecipeKind::kOff) result.fp8_format = defaults.fp8_format;
   if (o.fp8 != RecipeKind::kCurrent && o.fp8 != RecipeKind::kRowwise && o.fp8 != RecipeKind::kBlock) result.fp8_scales = defaults.fp8_scales;
@@ -88,6 +117,7 @@ Options without_idle(const Options& o) {
   if (o.fp8 == RecipeKind::kOff) result.bf16_last_layers = defaults.bf16_last_layers;
   if (o.fp8 != RecipeKind::kDelayed && o.fp8 != RecipeKind::kCurrent) result.te_scaling = defaults.te_scaling;
   if ((o.fp8 == RecipeKind::kOff) && (o.fake_quant == FakeQuant::kOff)) result.fp8_weight_cache = defaults.fp8_weight_cache;
+  if (o.cp == 1) result.cp_comm = defaults.cp_comm;
   if (o.tp == 1) result.sp = defaults.sp;
   if (!o.sp) result.sp_fp8_gather = defaults.sp_fp8_gather;
   if (!o.inspect) result.inspect_layers = defaults.inspect_layers;

@@ -43,6 +43,7 @@ struct Factor : Quantized {
   int64_t contraction() const { return codes.size(is_transposed ? 0 : 1); }
 
   bool is_transposed;
+  bool pads_rows = false;  // they are an expert's tokens, which tensor cores take with added zeros
 };
 
 // This class computes with ATen's operators, which run anywhere. A subclass replaces those for

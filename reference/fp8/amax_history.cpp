@@ -4,7 +4,8 @@
 
 namespace reference {
 
-int64_t AmaxHistory::add_slot(const std::string& name) {
+int64_t AmaxHistory::add_slot(const std::string& name, const ParameterGroups& groups) {
+  groups_.push_back(&groups);
   names_.push_back(name);
   return std::ssize(names_) - 1;
 }
@@ -15,15 +16,30 @@ void AmaxHistory::allocate() {
   amax_ = at::zeros({slots}, fp32);
   past_ = at::zeros({slots, rank_.config.fp8_history - 1}, fp32);
   scales_ = {at::ones({slots}, fp32), at::ones({slots}, fp32)};
+  // TransformerEngine reduces by place in its buffer, so that the ranks' first experts share a
+  // scale.
+  if (rank_.config.ep == 1 || rank_.config.te_scaling) return;
+  std::vector<int64_t> is_expert;
+  is_expert.reserve(slots);
+  for (const ParameterGroups* groups : groups_) is_expert.push_back(groups == &rank_.experts);
+  is_apart_ = rank_.numerics.upload(is_expert).to(at::kBool);
 }
 
 void AmaxHistory::observe(int64_t slot, const Tensor& amax) {
   dense::raise_to(dense::view(amax_, amax.sizes(), slot), amax);
 }
 
+void AmaxHistory::reduce() {
+  const Tensor of_experts = is_apart_.defined() ? dense::clone(amax_) : Tensor();
+  rank_.stage.max(label_ + " amax", amax_);
+  if (!is_apart_.defined()) return;
+  rank_.experts.all.max(label_ + " amax of experts", of_experts);
+  amax_ = at::where(is_apart_, of_experts, amax_);
+}
+
 Tensor AmaxHistory::update() {
   if (names_.empty()) return amax_;
-  rank_.stage.max(label_ + " amax", amax_);
+  reduce();
   const Tensor active = amax_ > 0;
   const Tensor window = at::cat({past_, amax_.unsqueeze(1)}, 1);
   const Tensor chosen = rank_.config.fp8_algorithm == AmaxAlgorithm::kMax ? window.amax(1) : amax_;

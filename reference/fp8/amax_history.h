@@ -19,12 +19,12 @@ class AmaxHistory {
       : rank_(rank), label_(std::move(label)), format_(format) {}
 
   // All slots are added before allocate().
-  int64_t add_slot(const std::string& name);
+  int64_t add_slot(const std::string& name, const ParameterGroups& groups);
   void allocate();
 
   void observe(int64_t slot, const Tensor& amax);
 
-  // Reduces the amaxes seen since the last update over the stage's ranks, and derives new scales.
+  // Reduces the amaxes seen since the last update over each slot's holders, and derives new scales.
   // A slot that saw nothing, or only zeros, is left as it is. Returns the reduced amaxes.
   Tensor update();
 
@@ -38,12 +38,17 @@ class AmaxHistory {
 
   const Format& format() const { return format_; }
   const std::vector<std::string>& names() const { return names_; }
+  const Group& holders(int64_t slot) const { return groups_[slot]->all; }
 
  private:
+  void reduce();
+
   Rank& rank_;
   std::string label_;
   const Format& format_;
   std::vector<std::string> names_;
+  std::vector<const ParameterGroups*> groups_;
+  Tensor is_apart_;  // by slot; undefined if all are reduced over the stage
   Tensor amax_;
   Tensor past_;
   Scales scales_;

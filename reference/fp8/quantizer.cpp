@@ -18,7 +18,7 @@ Cast::Cast(Rank& rank, const CastSource& source, CastRule rule, Tile tile)
       // TransformerEngine scales each rank's shard by itself, unless its codes are gathered.
       ignores_other_ranks_(rank.config.te_scaling && !source.will_be_gathered && tile == Tile{}),
       tilings_(tile, ignores_other_ranks_ ? source.cols.alone() : source.cols, rank.numerics),
-      slot_(rule.recipe->is_delayed ? source.history.add_slot(source.name) : -1) {}
+      slot_(rule.recipe->is_delayed ? source.history.add_slot(source.name, source.groups) : -1) {}
 
 const Tiling& Cast::tiling(const Extent& rows) const {
   return ignores_other_ranks_ ? tilings_.over(rows.alone()) : tilings_.over(rows);
@@ -36,11 +36,25 @@ Operand Cast::operator()(const Tensor& values, const Extent& rows, const CastCon
     return {codes, std::move(scales), this, &tiles, amax, transposed};
   }
   const Tensor amax = device().amax_of(values, tiles);
-  if (source_.will_be_gathered || tiles.straddles_ranks()) source_.tp.max(amax_label_, amax);
+  if (source_.will_be_gathered || tiles.straddles_ranks()) source_.groups.tp.max(amax_label_, amax);
+  if (spans_token_holders(tiles)) source_.groups.tokens.max(amax_label_, amax);
   Scales scales = choose_scales(amax, context);
   const Encoded encoded =
       device().encode(values, tiles, scales.scale, *rule_.format, {.transposed = with_transposed});
   return {encoded.codes, std::move(scales), this, &tiles, amax, encoded.transposed};
+}
+
+// It must not depend on which rows this rank has: all their holders have to agree.
+bool Cast::spans_token_holders(const Tiling& tiling) const {
+  if (source_.kind == TensorKind::kWeight) return false;
+  return tiling.is_per_tensor() ? !rank_.config.te_scaling : tiling.tile().rows != 1;
+}
+
+std::string Cast::amax_group(const Placement& original) const {
+  std::string group = scales_shard_alone(original) ? concat("tp", source_.groups.tp.rank()) : "all";
+  const Group& tokens = source_.groups.tokens;
+  if (source_.kind == TensorKind::kWeight || tokens.size() == 1) return group;
+  return concat(group, " of part ", tokens.rank());
 }
 
 Scales Cast::choose_scales(const Tensor& amax, const CastContext& context) const {
@@ -124,8 +138,8 @@ Tensor gemm(Rank& rank, GemmKind kind, const Operand& a, const Operand& b) {
 
   rank.features.count("fp8");
   rank.features.count(std::string("fp8.") + name_of(kind));
-  const Factor left{a.quantized(), turns_a};
-  const Factor right{b.quantized(), turns_b};
+  const Factor left{a.quantized(), turns_a, a.cast->has_routed_rows()};
+  const Factor right{b.quantized(), turns_b, b.cast->has_routed_rows()};
   if (!numerics.exact) {
     const bool fast = kind == GemmKind::kFprop && a.cast->rule().recipe->fast_accumulation;
     if (auto product = rank.device.multiply_on_tensor_cores(left, right, result, fast)) {
@@ -133,7 +147,8 @@ Tensor gemm(Rank& rank, GemmKind kind, const Operand& a, const Operand& b) {
       return *std::move(product);
     }
   }
-  rank.features.count("fp8.emulated");
+  // With no tokens there is nothing that a kernel could have multiplied.
+  if (a.data.numel() > 0) rank.features.count("fp8.emulated");
   return dense::as(rank.device.multiply(left, right, numerics.wide), result);
 }
 

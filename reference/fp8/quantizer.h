@@ -38,9 +38,9 @@ struct CastSource {
   std::string name;
   TensorKind kind;
   Extent cols;
-  Group& tp;              // the ranks that hold its other parts
-  bool will_be_gathered;  // as codes, so every rank needs the scales of the whole tensor
-  AmaxHistory& history;   // gets a slot for each delayed cast
+  const ParameterGroups& groups;  // `tp` and `tokens` hold its other parts
+  bool will_be_gathered;          // as codes, so every rank needs the scales of the whole tensor
+  AmaxHistory& history;           // gets a slot for each delayed cast
 };
 
 // What a cast needs to know of the pass that it is part of.
@@ -64,14 +64,21 @@ class Cast {
 
   const CastRule& rule() const { return rule_; }
   const Device& device() const { return rank_.device; }
+  bool has_routed_rows() const {
+    return &source_.groups == &rank_.experts && source_.kind != TensorKind::kWeight;
+  }
 
   // Whether it takes this rank's shard of `original` for a whole tensor, as te_scaling does.
   bool scales_shard_alone(const Placement& original) const {
     return ignores_other_ranks_ && original.is_split();
   }
 
+  // Under te_scaling, a name that the ranks with one amax have in common.
+  std::string amax_group(const Placement& original) const;
+
  private:
   Scales delayed_scales(const CastContext& context) const;
+  bool spans_token_holders(const Tiling& tiling) const;
   void count_use() const;
 
   Rank& rank_;

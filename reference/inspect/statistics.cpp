@@ -14,6 +14,11 @@ Tensor inverses(const Tensor& magnitudes) {
   return magnitudes.reciprocal().masked_fill_(magnitudes.eq(0), 0);
 }
 
+// A rank may have none of an expert's tokens.
+Tensor largest_of(const Tensor& values) {
+  return values.numel() > 0 ? dense::largest(values) : values.new_full({}, -INFINITY);
+}
+
 double log_ratio(double ratio) {
   return ratio > 1 ? std::log2(ratio) : 0;
 }
@@ -76,7 +81,7 @@ void Statistics::on_tensor(const Site& site, const Extent& rows, const Tensor& v
   if (!wants(rank_.config, site, step_)) return;
   rank_.features.count("inspect");
   Partials& partials =
-      entries_.try_emplace(site.name, Entry{&site, counts_here(site, rows)}).first->second.partials;
+      entries_.try_emplace(site.name, Entry{&site, counts_here(site)}).first->second.partials;
   const Tensor x = values.defined() ? dense::as(values, at::kDouble) : values;
   if (x.defined()) measure_values(site, rows, x, partials);
   measure_cast(x, operands.rowwise, "", partials);
@@ -91,16 +96,16 @@ void Statistics::measure_values(const Site& site, const Extent& rows, const Tens
   partials.add("sum", dense::total(x));
   partials.add("squares", dense::total(dense::multiply(x, x)));
   partials.add("magnitudes", dense::total(magnitudes));
-  partials.raise("max", dense::largest(x));
-  partials.raise("-min", dense::smallest(x).neg_());
+  partials.raise("max", largest_of(x));
+  partials.raise("-min", largest_of(x.neg()));
 
   const Tiling& blocks = blocks_.try_emplace(site.name, kRangeBlock, site.cols, rank_.numerics)
                              .first->second.over(rows);
   const Tensor extremes = at::stack({rank_.device.tile_max(magnitudes, blocks),
                                      rank_.device.tile_max(inverses(magnitudes), blocks)});
-  if (blocks.straddles_ranks()) rank_.tp.max(site.name + " block extremes", extremes);
-  partials.raise("1/smallest", dense::largest(extremes[1]));
-  partials.raise("block ratio", dense::largest(dense::multiply(extremes[0], extremes[1])));
+  if (blocks.straddles_ranks()) site.groups->tp.max(site.name + " block extremes", extremes);
+  partials.raise("1/smallest", largest_of(extremes[1]));
+  partials.raise("block ratio", largest_of(dense::multiply(extremes[0], extremes[1])));
 }
 
 void Statistics::measure_cast(const Tensor& x, const Operand& operand, const std::string& suffix,
@@ -108,7 +113,7 @@ void Statistics::measure_cast(const Tensor& x, const Operand& operand, const std
   if (!operand.cast) return;
   // Spreading leaves out the grid's entries for other ranks' tiles.
   const Tensor scale_inv = operand.tiling->spread(operand.scales.scale_inv).to(at::kDouble);
-  partials.raise("scale_inv" + suffix, dense::largest(scale_inv));
+  partials.raise("scale_inv" + suffix, largest_of(scale_inv));
   partials.raise("-scale_inv" + suffix, dense::smallest(scale_inv).neg_());
   if (!x.defined()) return;
   const CastRule& rule = operand.cast->rule();
@@ -123,36 +128,47 @@ void Statistics::measure_cast(const Tensor& x, const Operand& operand, const std
     partials.add("overflows" + suffix, x.abs().gt(scale_inv * rule.format->max).sum());
 }
 
-bool Statistics::counts_here(const Site& site, const Extent& rows) const {
-  return (rows.is_split() || site.cols.is_split() || rank_.tp.rank() == 0) &&
-         (site.kind != TensorKind::kWeight || rank_.dense.replicas.rank() == 0);
+bool Statistics::counts_here(const Site& site) const {
+  return (site.is_split_over_tp || site.groups->tp.rank() == 0) &&
+         (site.kind != TensorKind::kWeight || site.groups->replicas.rank() == 0);
 }
 
 std::vector<Statistics::Report> Statistics::finish_step() {
-  if (entries_.empty()) return {};
+  std::vector<Report> reports;
+  reduce(rank_.dense, reports);
+  reduce(rank_.experts, reports);
+  entries_.clear();
+  return reports;
+}
+
+void Statistics::reduce(const ParameterGroups& groups, std::vector<Report>& reports) {
+  std::vector<const Entry*> entries;
+  for (const auto& [tensor, entry] : entries_) {
+    if (entry.site->groups == &groups) entries.push_back(&entry);
+  }
+  if (entries.empty()) return;
   const Tensor zero = at::zeros({}, rank_.numerics.options(at::kDouble));
   std::vector<Tensor> sums{zero};  // never empty
   std::vector<Tensor> maxima;
-  for (const auto& [tensor, entry] : entries_) {
-    for (const auto& [name, sum] : entry.partials.sums)
-      sums.push_back(entry.counts_here ? sum : zero);
-    for (const auto& [name, largest] : entry.partials.maxima) maxima.push_back(largest);
+  for (const Entry* entry : entries) {
+    for (const auto& [name, sum] : entry->partials.sums)
+      sums.push_back(entry->counts_here ? sum : zero);
+    for (const auto& [name, largest] : entry->partials.maxima) maxima.push_back(largest);
   }
   std::vector<Tensor> packed{at::stack(sums), at::stack(maxima)};
-  rank_.stage.sum("statistics' sums", packed[0]);
-  rank_.stage.max("statistics' maxima", packed[1]);
+  groups.all.sum("statistics' sums", packed[0]);
+  groups.all.max("statistics' maxima", packed[1]);
   packed = to_host(std::move(packed));
 
   const double* next_sum = packed[0].const_data_ptr<double>() + 1;
   const double* next_largest = packed[1].const_data_ptr<double>();
-  std::vector<Report> reports;
-  for (const auto& [tensor, entry] : std::exchange(entries_, {})) {
+  for (const Entry* entry : entries) {
     Totals totals;
-    for (const auto& [name, sum] : entry.partials.sums) totals[name] = *next_sum++;
-    for (const auto& [name, largest] : entry.partials.maxima) totals[name] = *next_largest++;
-    reports.push_back({entry.site, derive_statistics(totals)});
+    for (const auto& [name, sum] : entry->partials.sums) totals[name] = *next_sum++;
+    for (const auto& [name, largest] : entry->partials.maxima) totals[name] = *next_largest++;
+    if (totals.contains("count") && totals.at("count") == 0) continue;
+    reports.push_back({entry->site, derive_statistics(totals)});
   }
-  return reports;
 }
 
 }  // namespace reference

@@ -26,7 +26,7 @@ class Statistics : public Observer {
   void on_tensor(const Site& site, const Extent& rows, const Tensor& values,
                  const Operands& operands, const Microbatch& batch) override;
 
-  // Reduces over the stage's ranks, which all call it.
+  // Reduces over each tensor's holders, which all call it. A tensor that stayed empty is left out.
   std::vector<Report> finish_step();
 
  private:
@@ -48,7 +48,8 @@ class Statistics : public Observer {
   void measure_values(const Site& site, const Extent& rows, const Tensor& x, Partials& partials);
   static void measure_cast(const Tensor& x, const Operand& operand, const std::string& suffix,
                            Partials& partials);
-  bool counts_here(const Site& site, const Extent& rows) const;
+  bool counts_here(const Site& site) const;
+  void reduce(const ParameterGroups& groups, std::vector<Report>& reports);
 
   Rank& rank_;
   int64_t step_ = 0;

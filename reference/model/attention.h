@@ -2,8 +2,7 @@
 
 #include <optional>
 
-#include "model/dropout.h"
-#include "model/heads.h"
+#include "model/core_attention.h"
 #include "model/linear.h"
 #include "model/norm.h"
 
@@ -18,20 +17,13 @@ class Attention {
   Tensor backward(const Tensor& dy, const Pass& pass);
 
  private:
-  Tensor attend(const Heads& heads, const Pass& pass);
-  Heads attend_backward(const Tensor& d_context, const Pass& pass);
-  Tensor probabilities(const Tensor& q, const Tensor& k) const;
-
   Rank& rank_;
   HeadLayout layout_;
-  double score_scale_;
-  bool keeps_probabilities_;
-  Tensor causal_mask_;  // [queries * seq, seq], flat
   Linear qkv_;
   std::optional<Norm> q_norm_;
   std::optional<Norm> k_norm_;
   std::optional<Rope> rope_;
-  Dropout dropout_;
+  std::unique_ptr<CoreAttention> core_;
   Linear proj_;
 };
 

@@ -14,19 +14,16 @@ class Dropout {
   // For activations between the layers, of which the rank holds its own tokens.
   static Dropout of_tokens(Rank& rank, const std::string& name);
 
-  // For attention probabilities, of which the rank holds its own heads of each sample.
-  static Dropout of_heads(Rank& rank, const std::string& name);
+  // `held` is the rank's among the elements of a microbatch.
+  Dropout(Rank& rank, const std::string& name, Extent held);
 
   // Serves the forward and the backward pass.
   Tensor operator()(const Tensor& x, const Pass& pass) const;
 
  private:
-  Dropout(Rank& rank, const std::string& name, int64_t per_sample, Extent held);
-
   Rank& rank_;
   Random random_;
-  int64_t per_sample_;  // elements of the global tensor
-  Extent held_;         // among a microbatch's elements
+  Extent held_;
 };
 
 }  // namespace reference

@@ -30,8 +30,6 @@ Embedding::Embedding(ModelState& state, Section section)
   if (config.position != Position::kLearned) return;
   positions_ = &state.add({section.next("position"), "weight",
                            Placement::whole(config.seq, config.hidden), rank_.dense});
-  own_positions_ =
-      rank_.numerics.upload(at::tensor(rank_.own_tokens().indices()).remainder(config.seq));
 }
 
 Tensor Embedding::forward(const Pass& pass) {
@@ -42,7 +40,11 @@ Tensor Embedding::forward(const Pass& pass) {
       state_.use(words_, pass).index_select(0, held).masked_fill_(held.ne(rows).unsqueeze(1), 0);
   const Tensor x = rank_.config.sp ? rank_.tp.start_reduce_scatter("embedding", partial).wait()
                                    : rank_.tp.start_sum("embedding", partial, nullptr).wait();
-  if (positions_) x.add_(state_.use(*positions_, pass).index_select(0, own_positions_));
+  if (positions_) {
+    const Tensor own_positions = pass.batch.own_positions.narrow(
+        0, rank_.config.sp ? rank_.tp.rank() * x.size(0) : 0, x.size(0));
+    x.add_(state_.use(*positions_, pass).index_select(0, own_positions));
+  }
   return state_.show(words_.module.name, Flow::kOutput, dropout_(x, pass), pass);
 }
 
@@ -51,13 +53,13 @@ void Embedding::backward(const Tensor& dy, const Pass& pass) {
   Tensor dx = dropout_(state_.show(words_.module.name, Flow::kGradOutput, dy, pass), pass);
   if (config.sp) dx = rank_.tp.start_gather("embedding gradient", dx).wait();
   dx = dx.to(rank_.numerics.wide);
-  if (positions_) {
-    state_.accumulate(*positions_, dx.view({config.micro_batch, config.seq, config.hidden}).sum(0),
-                      pass);
-  }
-  const Tensor marks = own_one_hot(rank_, words_, pass.batch.inputs);
   // A product, because index_add_ on a GPU sums in no fixed order.
-  state_.accumulate(words_, dense::product({marks, /*is_transposed=*/true}, {dx}), pass);
+  const auto add_to_rows = [&](const Parameter& table, const Tensor& rows) {
+    const Tensor marks = own_one_hot(rank_, table, rows);
+    state_.accumulate(table, dense::product({marks, /*is_transposed=*/true}, {dx}), pass);
+  };
+  if (positions_) add_to_rows(*positions_, pass.batch.own_positions);
+  add_to_rows(words_, pass.batch.inputs);
 }
 
 }  // namespace reference

@@ -29,7 +29,6 @@ class Embedding {
   Rank& rank_;
   Parameter& words_;
   Parameter* positions_ = nullptr;
-  Tensor own_positions_;  // of the rank's own tokens, in their samples
   Dropout dropout_;
 };
 

@@ -46,40 +46,41 @@ Tensor HeadLayout::pack(const Heads& gradients) const {
 
 Tensor HeadLayout::to_tokens(const Tensor& by_head) const {
   const Config& config = rank_.config;
-  const int64_t features = by_head.numel() / config.tokens();
+  const int64_t tokens = config.micro_batch * config.own_seq();
+  const int64_t features = by_head.numel() / tokens;
   const Tensor heads = dense::view(dense::as(by_head, rank_.numerics.model),
-                                   {config.micro_batch, features / size_, config.seq, size_});
-  return dense::view(dense::contiguous(heads.transpose(1, 2)), {config.tokens(), features});
+                                   {config.micro_batch, features / size_, config.own_seq(), size_});
+  return dense::view(dense::contiguous(heads.transpose(1, 2)), {tokens, features});
 }
 
 Tensor HeadLayout::to_heads(const Tensor& by_token) const {
   const Config& config = rank_.config;
   const int64_t heads = by_token.size(1) / size_;
-  const Tensor tokens =
-      dense::view(dense::contiguous(by_token), {config.micro_batch, config.seq, heads, size_});
+  const Tensor tokens = dense::view(dense::contiguous(by_token),
+                                    {config.micro_batch, config.own_seq(), heads, size_});
   return dense::view(dense::as(dense::contiguous(tokens.transpose(1, 2)), rank_.numerics.wide),
-                     {config.micro_batch, groups_, heads / groups_, config.seq, size_});
+                     {config.micro_batch, groups_, heads / groups_, config.own_seq(), size_});
 }
 
-Rope::Rope(const Numerics& numerics, int64_t seq, int64_t size) {
+Rope::Rope(const Rank& rank, int64_t size) {
   constexpr double kBase = 10000;
   const int64_t half = divide_exactly(size, 2, "with rope, hidden / heads / 2");
   const Tensor frequencies = at::pow(kBase, at::arange(half, at::kDouble) / -half);
-  const Tensor angles = at::outer(at::arange(seq, at::kDouble), frequencies);
-  cos_ = numerics.upload(angles.cos().repeat({1, 2}).to(numerics.wide));
-  signed_sin_ = numerics.upload(at::cat({-angles.sin(), angles.sin()}, 1).to(numerics.wide));
+  const Tensor angles = at::outer(at::arange(rank.config.seq, at::kDouble), frequencies);
+  const Tensor table =
+      at::stack({angles.cos().repeat({1, 2}), at::cat({-angles.sin(), angles.sin()}, 1)});
+  table_ = rank.numerics.upload(table.to(rank.numerics.wide));
 }
 
-Tensor Rope::forward(const Tensor& x) const {
-  return rotate(x, 1);
-}
-
-Tensor Rope::backward(const Tensor& dy) const {
-  return rotate(dy, -1);
-}
-
-Tensor Rope::rotate(const Tensor& x, int direction) const {
-  return (x * cos_).addcmul_(x.roll(x.size(-1) / 2, -1), signed_sin_, direction);
+Heads Rope::rotate(const Heads& heads, const Microbatch& batch, int direction) const {
+  const Tensor& q = heads.q;
+  const auto factors = table_.index_select(1, batch.own_positions)
+                           .view({2, q.size(0), 1, 1, q.size(3), q.size(4)})
+                           .unbind();
+  const auto turn = [&](const Tensor& x) {
+    return (x * factors[0]).addcmul_(x.roll(x.size(-1) / 2, -1), factors[1], direction);
+  };
+  return {turn(q), turn(heads.k), heads.v};
 }
 
 }  // namespace reference

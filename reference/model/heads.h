@@ -1,6 +1,6 @@
 #pragma once
 
-#include "parallel/rank.h"
+#include "model/pass.h"
 
 namespace reference {
 
@@ -39,19 +39,23 @@ class HeadLayout {
   Tensor own_features_;  // only if groups are shared between ranks
 };
 
-// Rotary positions, in the form that pairs feature i with i + size / 2. Tensors end in [seq, size].
+// Rotary positions, in the form that pairs feature i with i + size / 2. It turns queries
+// and keys.
 class Rope {
  public:
-  Rope(const Numerics& numerics, int64_t seq, int64_t size);
+  Rope(const Rank& rank, int64_t size);
 
-  Tensor forward(const Tensor& x) const;
-  Tensor backward(const Tensor& dy) const;
+  Heads forward(const Heads& heads, const Microbatch& batch) const {
+    return rotate(heads, batch, 1);
+  }
+  Heads backward(const Heads& gradients, const Microbatch& batch) const {
+    return rotate(gradients, batch, -1);
+  }
 
  private:
-  Tensor rotate(const Tensor& x, int direction) const;
+  Heads rotate(const Heads& heads, const Microbatch& batch, int direction) const;
 
-  Tensor cos_;
-  Tensor signed_sin_;  // negative in the first half
+  Tensor table_;  // [2, seq, size]: cosines, and sines that are negative in the first half
 };
 
 }  // namespace reference

@@ -20,7 +20,7 @@ class Layer {
   Attention attention_;
   Dropout dropout1_;
   Norm norm2_;
-  Mlp mlp_;
+  std::unique_ptr<FeedForward> mlp_;
   Dropout dropout2_;
 };
 

@@ -23,6 +23,7 @@ Linear::Linear(ModelState& state, const LinearSpec& spec)
     : state_(state),
       rank_(state.rank),
       tp_(spec.groups.tp),
+      is_expert_(&spec.groups == &rank_.experts),
       module_(spec.module),
       split_(spec.split),
       weight_(spec.head ? *spec.head
@@ -33,7 +34,7 @@ Linear::Linear(ModelState& state, const LinearSpec& spec)
   if (rank_.config.fp8_param_gather && weight_port_.quantizer.replaces_values()) {
     weight_.stored_by = &weight_port_.quantizer;
   }
-  if (rank_.config.bias && !spec.head) {
+  if (rank_.config.bias && !spec.head && !(is_expert_ && split_ == Split::kRow)) {
     bias_ = &state.add({module_, "bias", Placement::vector(weight_.placement.rows), spec.groups});
     bias_->sums_over_tp = split_ == Split::kRow && rank_.config.sp;
   }
@@ -42,28 +43,31 @@ Linear::Linear(ModelState& state, const LinearSpec& spec)
 Linear::Port Linear::make_port(TensorKind kind, const char* suffix) const {
   const Config& config = rank_.config;
   const bool is_gradient = kind == TensorKind::kGradient;
-  const Site site{module_.name + suffix, kind, module_,
-                  is_gradient ? weight_.placement.rows : weight_.placement.cols};
   const TensorKind split_by_token =
       split_ == Split::kColumn ? TensorKind::kActivation : TensorKind::kGradient;
-  const bool has_own_tokens = config.sp && kind == split_by_token;
+  const bool has_own_tokens = config.sp && !is_expert_ && kind == split_by_token;
   const bool gathers_after_cast = has_own_tokens && config.sp_fp8_gather;
+  const Extent& cols = is_gradient ? weight_.placement.rows : weight_.placement.cols;
+  const bool is_split = kind == TensorKind::kWeight ? weight_.placement.is_split()
+                                                    : cols.is_split() || gathers_after_cast;
+  const Site site{module_.name + suffix, kind, module_, cols, weight_.groups, is_split};
   AmaxHistory& history = is_gradient ? state_.backward_history : state_.forward_history;
   return {site, has_own_tokens && !gathers_after_cast, gathers_after_cast,
-          Quantizer(rank_, {site.name, kind, site.cols, tp_, gathers_after_cast, history},
+          Quantizer(rank_, {site.name, kind, cols, *site.groups, gathers_after_cast, history},
                     rules_for(config, module_, kind))};
 }
 
-Extent Linear::rows_of(const Port& port, const Tensor& local) const {
+Extent Linear::rows_of(const Port& port, const Tensor& local, const Pass& pass) const {
   if (port.site.kind == TensorKind::kWeight) return weight_.placement.rows;
-  const int64_t rows = local.size(0);
-  return port.gathers_after_cast ? tp_.share(rows * tp_.size()) : Extent::whole(rows);
+  const int64_t parts = port.gathers_after_cast ? tp_.size() : 1;
+  const Extent rows = pass.batch.rows_or(local.size(0) * parts);
+  return parts == 1 ? rows : rows.part(tp_.rank(), parts);
 }
 
 Tensor Linear::forward(const Tensor& x, const Pass& pass) {
   state_.show(module_.name, Flow::kInput, x, pass);
   const Operands inputs = cast(input_port_, x, pass.forward_scales, pass);
-  Arriving input = gather(input_port_, inputs.rowwise, /*overlapped=*/true);
+  Arriving input = gather(input_port_, inputs.rowwise, /*overlapped=*/true, pass);
   refresh_weight(pass);
   Tensor y = multiply(GemmKind::kFprop, input.wait(), weight_operands_.rowwise, pass);
   if (split_ == Split::kRow) y = reduce(module_.name + " output", y, /*overlapped=*/false).wait();
@@ -71,7 +75,7 @@ Tensor Linear::forward(const Tensor& x, const Pass& pass) {
 
   pass.save(inputs.columnwise.data);
   if (inputs.columnwise.cast) pass.save(inputs.columnwise.scales.scale_inv);
-  return state_.show(module_.name, Flow::kOutput, y, pass);
+  return is_partial(Split::kRow) ? y : state_.show(module_.name, Flow::kOutput, y, pass);
 }
 
 // With overlap, what wgrad needs is gathered beside dgrad, and dgrad is reduced beside wgrad.
@@ -79,11 +83,13 @@ Tensor Linear::backward(const Tensor& dy, const Pass& pass) {
   state_.show(module_.name, Flow::kGradOutput, dy, pass);
   if (bias_) state_.accumulate(*bias_, dense::column_sums(dy, rank_.numerics.wide), pass);
   const Operands gradients = cast(gradient_port_, dy, state_.backward_history.scales(), pass);
-  const Operand for_dgrad = gather(gradient_port_, gradients.rowwise, /*overlapped=*/false).wait();
-  Arriving for_wgrad = gradients.columnwise.data.is_same(gradients.rowwise.data)
-                           ? Arriving{for_dgrad, Pending(for_dgrad.data)}
-                           : gather(gradient_port_, gradients.columnwise, /*overlapped=*/true);
-  Arriving input = gather(input_port_, take_input(pass), /*overlapped=*/true);
+  const Operand for_dgrad =
+      gather(gradient_port_, gradients.rowwise, /*overlapped=*/false, pass).wait();
+  Arriving for_wgrad =
+      gradients.columnwise.data.is_same(gradients.rowwise.data)
+          ? Arriving{for_dgrad, Pending(for_dgrad.data)}
+          : gather(gradient_port_, gradients.columnwise, /*overlapped=*/true, pass);
+  Arriving input = gather(input_port_, take_input(pass), /*overlapped=*/true, pass);
 
   const Tensor partial = multiply(GemmKind::kDgrad, for_dgrad, weight_operands_.columnwise, pass);
   Pending dx = split_ == Split::kColumn
@@ -91,12 +97,13 @@ Tensor Linear::backward(const Tensor& dy, const Pass& pass) {
                    : Pending(partial);
   state_.accumulate(weight_, multiply(GemmKind::kWgrad, for_wgrad.wait(), input.wait(), pass),
                     pass);
+  if (is_partial(Split::kColumn)) return dx.wait();
   return state_.show(module_.name, Flow::kGradInput, dx.wait(), pass);
 }
 
 Operands Linear::cast(const Port& port, Tensor values, const Scales& delayed, const Pass& pass) {
   if (port.gathers_before_cast) values = tp_.start_gather(port.site.name, values).wait();
-  const Extent rows = rows_of(port, values);
+  const Extent rows = rows_of(port, values, pass);
   Operands operands = port.quantizer(values, rows, {delayed, pass.mode == PassMode::kTrain},
                                      /*with_columnwise=*/pass.mode != PassMode::kEvaluate);
   if (module_.layer && port.site.kind != TensorKind::kWeight) {
@@ -107,14 +114,15 @@ Operands Linear::cast(const Port& port, Tensor values, const Scales& delayed, co
   return operands;
 }
 
-Linear::Arriving Linear::gather(const Port& port, Operand operand, bool overlapped) {
+Linear::Arriving Linear::gather(const Port& port, Operand operand, bool overlapped,
+                                const Pass& pass) {
   Pending data(operand.data);
   if (port.gathers_after_cast) {
     data = tp_.start_gather(port.site.name, operand.data,
                             overlapped ? rank_.overlap(Overlap::kTp) : nullptr);
     if (operand.cast) {
       rank_.features.count("sp.fp8_gather");
-      operand.tiling = &operand.cast->tiling(Extent::whole(operand.data.size(0) * tp_.size()));
+      operand.tiling = &operand.cast->tiling(pass.batch.rows_or(operand.data.size(0) * tp_.size()));
     }
   }
   return {std::move(operand), std::move(data)};
@@ -144,6 +152,7 @@ void Linear::refresh_weight(const Pass& pass) {
 }
 
 Pending Linear::reduce(const std::string& label, const Tensor& partial, bool overlapped) {
+  if (is_expert_) return Pending(partial);
   const char* overlap = overlapped ? rank_.overlap(Overlap::kTp) : nullptr;
   if (!rank_.config.sp) return tp_.start_sum(label, partial, overlap);
   rank_.features.count("sp");
@@ -161,7 +170,7 @@ Operand Linear::take_input(const Pass& pass) const {
   input.cast = input_port_.quantizer.columnwise();
   if (input.cast) input.scales.scale_inv = pass.take();
   input.data = pass.take();
-  if (input.cast) input.tiling = &input.cast->tiling(rows_of(input_port_, input.data));
+  if (input.cast) input.tiling = &input.cast->tiling(rows_of(input_port_, input.data, pass));
   return input;
 }
 

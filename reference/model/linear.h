@@ -24,6 +24,9 @@ struct LinearSpec {
 
 // y = x w' + b. Under sequence parallelism, the side that is not split by feature is split by
 // token. Each call may have another number of tokens, and none.
+//
+// An expert's layer gets its tokens on all of its shards and leaves their results partial, so the
+// bias of one that is split by input is its caller's.
 class Linear {
  public:
   Linear(ModelState& state, const LinearSpec& spec);
@@ -50,10 +53,13 @@ class Linear {
     Pending data;
   };
 
+  // Whether the result that such a split sums over TP is left to the caller to sum.
+  bool is_partial(Split split) const { return is_expert_ && split_ == split && tp_.size() > 1; }
+
   Port make_port(TensorKind kind, const char* suffix) const;
-  Extent rows_of(const Port& port, const Tensor& local) const;
+  Extent rows_of(const Port& port, const Tensor& local, const Pass& pass) const;
   Operands cast(const Port& port, Tensor values, const Scales& delayed, const Pass& pass);
-  Arriving gather(const Port& port, Operand operand, bool overlapped);
+  Arriving gather(const Port& port, Operand operand, bool overlapped, const Pass& pass);
   void refresh_weight(const Pass& pass);
   Pending reduce(const std::string& label, const Tensor& partial, bool overlapped);
   Tensor multiply(GemmKind kind, const Operand& a, const Operand& b, const Pass& pass);
@@ -62,6 +68,7 @@ class Linear {
   ModelState& state_;
   Rank& rank_;
   Group& tp_;
+  bool is_expert_;
   Module module_;
   Split split_;
   Parameter& weight_;

@@ -4,17 +4,37 @@
 
 namespace reference {
 
-// fc2(gelu(fc1(x))), or with SwiGLU fc2(silu(gate) * up), where fc1 gives [gate, up].
-class Mlp {
- public:
-  Mlp(ModelState& state, Section& section, const ParameterGroups& groups);
+// gelu(x), or with SwiGLU silu(gate) * up, where x is [gate, up].
+Tensor activate(const Config& config, const Tensor& x);
+Tensor activate_backward(const Config& config, const Tensor& dy, const Tensor& x);
 
-  Tensor forward(const Tensor& x, const Pass& pass);
-  Tensor backward(const Tensor& dy, const Pass& pass);
+// The two layers of an MLP of that `width`.
+LinearSpec fc1_spec(const Config& config, Module module, const ParameterGroups& groups,
+                    int64_t width);
+LinearSpec fc2_spec(const Config& config, Module module, const ParameterGroups& groups,
+                    int64_t width);
+
+// What follows attention in a layer.
+class FeedForward {
+ public:
+  virtual ~FeedForward() = default;
+
+  virtual Tensor forward(const Tensor& x, const Pass& pass) = 0;
+  virtual Tensor backward(const Tensor& dy, const Pass& pass) = 0;
+};
+
+// fc2(activate(fc1(x)))
+class Mlp final : public FeedForward {
+ public:
+  // `suffix` follows the layers' names.
+  Mlp(ModelState& state, Section& section, int64_t width, const std::string& suffix = "");
+
+  Tensor forward(const Tensor& x, const Pass& pass) override;
+  Tensor backward(const Tensor& dy, const Pass& pass) override;
 
  private:
+  const Config& config_;
   const Numerics& numerics_;
-  bool is_gated_;
   Linear fc1_;
   Linear fc2_;
 };

@@ -6,11 +6,11 @@
 
 namespace reference {
 
-std::string Section::name_of(const char* part) const {
+std::string Section::name_of(const std::string& part) const {
   return layer_ ? concat("layers.", *layer_, ".", part) : part;
 }
 
-Module Section::next(const char* part) {
+Module Section::next(const std::string& part) {
   constexpr int64_t kMostModules = 1000;
   if (modules_ == kMostModules) fail(name_of(part), " is past the most modules of a section");
   return {name_of(part), position_ * kMostModules + modules_++, layer_};

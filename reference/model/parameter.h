@@ -24,8 +24,8 @@ class Section {
   static Section head(const Config& config) { return {config.layers + 1, std::nullopt}; }
 
   std::string name() const { return layer_ ? concat("layers.", *layer_) : ""; }
-  std::string name_of(const char* part) const;
-  Module next(const char* part);
+  std::string name_of(const std::string& part) const;
+  Module next(const std::string& part);
 
  private:
   Section(int64_t position, std::optional<int64_t> index) : position_(position), layer_(index) {}

@@ -15,6 +15,16 @@ struct Site {
   TensorKind kind;
   Module module;
   Extent cols;  // its rows may differ from call to call
+  const ParameterGroups* groups;
+  bool is_split_over_tp;
+};
+
+// State that no gradient moves. All ranks of the stage have the whole of it.
+struct Buffer {
+  std::string name;
+  Module module;
+  Tensor value;                  // a vector
+  std::function<void()> update;  // once a step, after the optimizer
 };
 
 // Where a tensor enters or leaves a module.
@@ -84,8 +94,9 @@ struct ModelState {
 
   Rank& rank;
   std::deque<Parameter> parameters;  // in the order of use
-  AmaxHistory forward_history;       // activations and weights
-  AmaxHistory backward_history;      // gradients
+  std::deque<Buffer> buffers;
+  AmaxHistory forward_history;   // activations and weights
+  AmaxHistory backward_history;  // gradients
   std::function<void(const Parameter&)> before_use = [](const Parameter&) {};
   std::function<void(const Parameter&)> after_last_gradient = [](const Parameter&) {};
   std::vector<Observer*> observers;

@@ -66,8 +66,10 @@ void Weights::require(const Parameter& parameter) {
   if (slots_[parameter.bucket].status == Status::kInstalled) return;
   start(parameter.bucket, overlap_);
   install(parameter.bucket);
-  const auto next = std::ranges::find(order_, Status::kStaged,
-                                      [&](size_t bucket) { return slots_[bucket].status; });
+  const auto next = std::ranges::find_if(order_, [&](size_t bucket) {
+    return slots_[bucket].status == Status::kStaged &&
+           layout_.buckets()[bucket].parameters.front()->groups == parameter.groups;
+  });
   if (next != order_.end()) start(*next, overlap_);
 }
 

@@ -14,7 +14,7 @@ class Weights {
   // Stages new masters. With overlap, the gathers are left to the next forward pass.
   void publish(const Tensor& masters);
 
-  // Waits for the parameter's bucket, and with overlap starts on the one that is needed next.
+  // Waits for the parameter's bucket, and with overlap starts on the next of the same groups.
   void require(const Parameter& parameter);
 
   // Leaves nothing staged or in flight.

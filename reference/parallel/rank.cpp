@@ -18,7 +18,20 @@ std::vector<int> embedding_ranks(const Config& config, const std::vector<int>& s
   return {stages.front(), stages.back()};
 }
 
+// Those of `ranks` that share this rank's routing group.
+std::vector<int> routing_together(std::vector<int> ranks, const Layout& layout, int rank) {
+  const int64_t size = layout.routing_ranks();
+  std::erase_if(ranks, [&](int other) { return other / size != rank / size; });
+  return ranks;
+}
+
 }  // namespace
+
+Extent context_share(int64_t seq, int64_t rank, int64_t cp) {
+  if (cp == 1) return Extent::whole(seq);
+  const int64_t chunk = divide_exactly(seq, 2 * cp, "seq / (2 * cp)");
+  return {seq, {{rank * chunk, chunk}, {seq - (rank + 1) * chunk, chunk}}};
+}
 
 int64_t RankGrid::index_of(int rank, Axis axis) const {
   const auto* size = sizes_.begin() + static_cast<int>(axis);
@@ -57,15 +70,19 @@ Rank::Rank(const Config& case_config, Transport& transport, const Device& own_de
                                 {Axis::kTensor, Axis::kContext, Axis::kData, Axis::kPipeline}),
                     transport)),
       tp(connect("tp", dense_ranks(layout, transport, {Axis::kTensor}), transport)),
-      dense{tp, connect("dp", dense_ranks(layout, transport, {Axis::kContext, Axis::kData}),
-                        transport)},
-      experts(connect_experts(layout, transport)),
-      dp(layout.cp == 1
-             ? dense.replicas
-             : connect("samples", dense_ranks(layout, transport, {Axis::kData}), transport)),
+      cp(connect("cp", dense_ranks(layout, transport, {Axis::kContext}), transport)),
       stage(connect("stage",
                     dense_ranks(layout, transport, {Axis::kTensor, Axis::kContext, Axis::kData}),
                     transport)),
+      dense{tp,
+            connect("dp", dense_ranks(layout, transport, {Axis::kContext, Axis::kData}), transport),
+            stage, cp},
+      experts(connect_experts(layout, transport)),
+      dispatch(connect_dispatch(layout, transport)),
+      routing(connect_routing(layout, transport)),
+      dp(layout.cp == 1
+             ? dense.replicas
+             : connect("samples", dense_ranks(layout, transport, {Axis::kData}), transport)),
       pp(connect("pp", dense_ranks(layout, transport, {Axis::kPipeline}), transport)),
       pp_return(connect("pp_return",
                         overlap(Overlap::kP2p) ? dense_ranks(layout, transport, {Axis::kPipeline})
@@ -84,8 +101,26 @@ Group& Rank::connect(const char* name, const std::vector<int>& ranks, Transport&
 ParameterGroups Rank::connect_experts(const Layout& layout, Transport& transport) {
   if (layout.ep == 1 && layout.expert_tp == layout.tp) return dense;
   const RankGrid grid = layout.expert_grid(transport.rank());
-  return {connect("expert_tp", grid.ranks_along({Axis::kTensor}), transport),
-          connect("expert_dp", grid.ranks_along({Axis::kData}), transport)};
+  const std::vector<int> replicas = grid.ranks_along({Axis::kData});
+  return {
+      connect("expert_tp", grid.ranks_along({Axis::kTensor}), transport),
+      connect("expert_dp", replicas, transport),
+      connect("expert_holders", grid.ranks_along({Axis::kTensor, Axis::kData}), transport),
+      connect("expert_tokens", routing_together(replicas, layout, transport.rank()), transport)};
+}
+
+Group& Rank::connect_dispatch(const Layout& layout, Transport& transport) {
+  if (layout.ep == 1) return experts.tp;
+  const RankGrid grid = layout.expert_grid(transport.rank());
+  return connect("ep", grid.ranks_along({Axis::kTensor, Axis::kExpert}), transport);
+}
+
+Group& Rank::connect_routing(const Layout& layout, Transport& transport) {
+  if (config.experts == 0 || layout.routing_ranks() == dispatch.size()) return dispatch;
+  if (layout.routing_ranks() == stage.size()) return stage;
+  const std::vector<int> ranks =
+      dense_ranks(layout, transport, {Axis::kTensor, Axis::kContext, Axis::kData});
+  return connect("routing", routing_together(ranks, layout, transport.rank()), transport);
 }
 
 const char* Rank::overlap(Overlap kind) const {
@@ -99,6 +134,10 @@ const char* Rank::overlap(Overlap kind) const {
       return "overlap.tp";
     case Overlap::kP2p:
       return "overlap.p2p";
+    case Overlap::kEp:
+      return "overlap.ep";
+    case Overlap::kCp:
+      return "overlap.cp";
   }
   return nullptr;
 }

@@ -185,8 +185,8 @@ TEST_P(FusedCast, MultipliesCodesAsAFloat64ProductDoes) {
                   /*with_transposed=*/false);
     };
     const auto source_of = [&](const Tensor& values) {
-      return CastSource{"",     TensorKind::kWeight, Extent::whole(values.size(1)), rank.tp, false,
-                        history};
+      return CastSource{
+          "", TensorKind::kWeight, Extent::whole(values.size(1)), rank.dense, false, history};
     };
     const CastRule e4m3{&find_recipe(RecipeKind::kCurrent), &kE4M3};
     const CastRule e5m2{&find_recipe(RecipeKind::kCurrent), &kE5M2};

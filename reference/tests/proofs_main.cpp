@@ -69,16 +69,20 @@ NamedTensors run_linear(Rank& rank, SafetensorsReader& input) {
   return log.tensors;
 }
 
-// Every sample of a run, and how many of its targets count.
+// Every sample of a run, how many of its targets count, and its tokens' positions.
 NamedTensors run_data(const Config& config) {
   const Dataset data(config, "training");
   std::vector<Tensor> samples;
   std::vector<int64_t> lengths;
+  std::vector<Tensor> positions;
   for (int64_t number = 0; number < config.steps * config.global_batch; ++number) {
     samples.push_back(at::tensor(data.sample(number)));
     lengths.push_back(data.length(number));
+    positions.push_back(at::tensor(data.positions(number)));
   }
-  return {{"tokens", at::stack(samples)}, {"lengths", at::tensor(lengths)}};
+  return {{"tokens", at::stack(samples)},
+          {"lengths", at::tensor(lengths)},
+          {"positions", at::stack(positions)}};
 }
 
 void run_part(const std::vector<std::string>& arguments) {

@@ -26,7 +26,7 @@ void expect_scales(Options config, const std::vector<float>& amaxes,
   config.dp = 2;
   on_ranks(config, [&](Rank& rank) {
     AmaxHistory history(rank, "forward", kE4M3);
-    const int64_t slot = history.add_slot("x");
+    const int64_t slot = history.add_slot("x", rank.dense);
     history.allocate();
     std::vector<double> seen;
     for (const float amax : amaxes) {

@@ -1,5 +1,7 @@
 """With FP8 off, the core equals a plain float64 PyTorch model, with autograd and torch.optim."""
 
+import collections
+
 import numpy as np
 import pytest
 import torch
@@ -44,6 +46,39 @@ SHARDED = {
     "bucket_size": 2000,
 }
 
+EXPERTS = {"layers": 2, "experts": 4, "ffn": 24, "aux_loss": 0.05, "z_loss": 0.01}
+SIGMOID = EXPERTS | LLAMA | {"expert_bias": True, "expert_bias_rate": 0.02, "shared_ffn": 16}
+SPARSE = EXPERTS | NOISY | {"experts": 24, "topk": 1, "ffn": 8, "loss_scale": 8.0}
+PACKED = {"layers": 2, "seq": 12, "packed": True, "dropout": 0.2, "micro_batch": 2}
+MODELS_AND_LAYOUTS = {
+    f"{name}-{place}": (model, layout)
+    for name, model in {
+        "gpt": {},
+        "llama": LLAMA,
+        "noisy": NOISY,
+        "both": LLAMA | NOISY,
+        "sgd": SGD,
+    }.items()
+    for place, layout in {"alone": {}, "sharded": SHARDED | {"recompute": "full"}}.items()
+} | {
+    "experts-alone": (EXPERTS, {}),
+    "experts-ep2-tp2": (EXPERTS, {"tp": 2, "dp": 2, "ep": 2, "overlap": "on"}),
+    "sigmoid-folded": (
+        SIGMOID,
+        {"tp": 2, "sp": True, "cp": 2, "ep": 4, "expert_tp": 1, "grouped_gemm": True},
+    ),
+    "sigmoid-gathered": (
+        SIGMOID,
+        {"dp": 4, "ep": 2, "expert_tp": 2, "dispatcher": "allgather", "recompute": "full"},
+    ),
+    "sparse-ep3-across-cp2": (SPARSE, {"cp": 2, "dp": 3, "ep": 3, "dist_opt": True}),
+    "packed-alone": (PACKED, {}),
+    "packed-ring3": (PACKED | LLAMA, {"cp": 3, "overlap": "on"}),
+    "packed-gathered": (PACKED | NOISY, {"cp": 2, "cp_comm": "all_gather", "tp": 2, "sp": True}),
+    "packed-a2a": (PACKED, {"cp": 2, "cp_comm": "a2a", "tp": 2, "recompute": "selective"}),
+    "ring4": ({"layers": 2}, {"cp": 4, "pp": 2}),
+}
+
 
 def splitmix(words):
     words = words + np.uint64(0x9E3779B97F4A7C15)
@@ -59,6 +94,9 @@ class PlainGpt:
         self.option = config.get
         self.weights = {name: weight.requires_grad_() for name, weight in weights.items()}
         self.step = 0
+        self.positions = None  # [batch, seq], in each token's document
+        self.expert_biases = collections.defaultdict(float)
+        self.router_losses = []
 
     def dropout(self, name, x):
         probability = self.option("dropout", 0)
@@ -80,10 +118,9 @@ class PlainGpt:
             return F.rms_norm(x, weight.shape, weight, 1e-5)
         return F.layer_norm(x, weight.shape, weight, self.weights.get(f"{name}.bias"), 1e-5)
 
-    @staticmethod
-    def rope(x):
+    def rope(self, x):
         half = x.shape[-1] // 2
-        angles = torch.arange(x.shape[-2])[:, None] / 10000 ** (torch.arange(half).double() / half)
+        angles = self.positions[:, None, :, None] / 10000 ** (torch.arange(half).double() / half)
         turned = torch.complex(x[..., :half], x[..., half:]) * torch.exp(1j * angles)
         return torch.cat([turned.real, turned.imag], -1)
 
@@ -101,30 +138,65 @@ class PlainGpt:
             q, k = self.rope(q), self.rope(k)
         # With the identity for values, PyTorch's attention returns its probabilities.
         identity = torch.eye(seq, dtype=x.dtype).expand(batch, groups, seq, seq)
-        p = F.scaled_dot_product_attention(q, k, identity, is_causal=True, enable_gqa=True)
+        documents = (self.positions == 0).cumsum(1)
+        is_seen = (documents[:, None, :, None] == documents[:, None, None, :]).tril()
+        p = F.scaled_dot_product_attention(q, k, identity, is_seen, enable_gqa=True)
         context = self.dropout(f"{prefix}.attention_dropout", p) @ v.repeat_interleave(
             heads // groups, 1
         )
         return self.linear(f"{prefix}.proj", context.transpose(1, 2).flatten(2))
 
-    def mlp(self, prefix, x):
-        inner = self.linear(f"{prefix}.fc1", x)
+    def mlp(self, prefix, x, suffix=""):
+        inner = self.linear(f"{prefix}.fc1{suffix}", x)
         gate, up = inner.chunk(2, -1)
         return self.linear(
-            f"{prefix}.fc2",
+            f"{prefix}.fc2{suffix}",
             F.silu(gate) * up if self.option("activation") == "swiglu" else F.gelu(inner),
         )
 
+    def route(self, name, x):
+        """Each token's weight for each expert, by Megatron's formulas."""
+        logits, topk = self.linear(name, x), self.option("topk", 2)
+        experts, is_biased = logits.shape[-1], self.option("expert_bias")
+        scores = logits.sigmoid() if is_biased else logits.softmax(-1)
+
+        def marks(values):
+            return F.one_hot(values.topk(topk).indices, experts).sum(-2).double()
+
+        shares = scores / scores.sum(-1, keepdim=True)
+        balance = (marks(shares).mean(1) * shares.mean(1)).sum(-1).mean() * experts / topk
+        self.router_losses.append(self.option("aux_loss") * balance)
+        self.router_losses.append(self.option("z_loss") * logits.logsumexp(-1).square().mean())
+        if is_biased:
+            chosen = marks(scores + self.expert_biases[f"{name}.expert_bias"])
+            load = chosen.sum((0, 1))
+            moves = self.option("expert_bias_rate") * (load.mean() - load).sign()
+            self.expert_biases[f"{name}.expert_bias"] += moves
+        else:
+            chosen = marks(scores)
+        return F.normalize(scores * chosen, p=1, dim=-1) if topk > 1 else scores * chosen
+
+    def feed_forward(self, prefix, x):
+        """Every expert takes every token."""
+        if not self.option("experts"):
+            return self.mlp(prefix, x)
+        weights = self.route(f"{prefix}.router", x).split(1, -1)
+        y = sum(w * self.mlp(prefix, x, f".expert{expert}") for expert, w in enumerate(weights))
+        return y + self.mlp(prefix, x, ".shared") if self.option("shared_ffn") else y
+
     def loss(self, tokens, lengths):
         embedding = self.weights["embedding.weight"]
-        x = F.embedding(tokens[:, :-1], embedding) + self.weights.get("position.weight", 0)
+        x = F.embedding(tokens[:, :-1], embedding)
+        if "position.weight" in self.weights:
+            x = x + F.embedding(self.positions, self.weights["position.weight"])
+        self.router_losses = []
         x = self.dropout("embedding_dropout", x)
         for prefix in (f"layers.{index}" for index in range(self.option("layers"))):
             x = x + self.dropout(
                 f"{prefix}.dropout1", self.attention(prefix, self.norm(f"{prefix}.norm1", x))
             )
             x = x + self.dropout(
-                f"{prefix}.dropout2", self.mlp(prefix, self.norm(f"{prefix}.norm2", x))
+                f"{prefix}.dropout2", self.feed_forward(prefix, self.norm(f"{prefix}.norm2", x))
             )
         logits = F.linear(self.norm("final_norm", x), self.weights.get("head.weight", embedding))
         targets = tokens[:, 1:].masked_fill(torch.arange(x.shape[1]) >= lengths[:, None], -100)
@@ -143,20 +215,18 @@ def assert_close(ours, theirs):
         assert (ours[name] - tensor).abs().max() <= TOLERANCE * max(tensor.abs().max(), floor), name
 
 
-@pytest.mark.parametrize("layout", [{}, SHARDED | {"recompute": "full"}], ids=["alone", "sharded"])
-@pytest.mark.parametrize(
-    "model", [{}, LLAMA, NOISY, LLAMA | NOISY, SGD], ids=["gpt", "llama", "noisy", "both", "sgd"]
-)
+@pytest.mark.parametrize(("model", "layout"), MODELS_AND_LAYOUTS.values(), ids=MODELS_AND_LAYOUTS)
 def test_losses_gradients_and_updates(train, run_part, model, layout):
     config = SMALL | model
     run = train(**config, **layout, capture=[1, 2, 3])
     data = run_part("data", config)
     tokens, lengths = data["tokens"].chunk(3), data["lengths"].chunk(3)
     assert (len(data["lengths"].unique()) > 1) == config.get("masked", False)
+    assert bool((data["positions"][:, 1:] == 0).any()) == config.get("packed", False)
     gpt = PlainGpt(config, run.tensors(1, "master"))
     assert ("head.weight" not in gpt.weights) == config.get("tied", True)
     assert ("position.weight" not in gpt.weights) == (config.get("position") == "rope")
-    assert ("layers.0.fc1.bias" in gpt.weights) == config.get("bias", True)
+    assert ("layers.0.qkv.bias" in gpt.weights) == config.get("bias", True)
     groups = [
         {"params": [weight], "weight_decay": 0.1 * (weight.dim() == 2)}
         for weight in gpt.weights.values()
@@ -170,8 +240,13 @@ def test_losses_gradients_and_updates(train, run_part, model, layout):
     for gpt.step in range(3):
         assert_close(run.tensors(gpt.step + 1, "master"), gpt.weights)
         optimizer.zero_grad()
+        gpt.positions = data["positions"].chunk(3)[gpt.step]
         loss = gpt.loss(tokens[gpt.step], lengths[gpt.step])
-        loss.backward()
+        sum(gpt.router_losses, loss).backward()
+        if config.get("expert_bias"):
+            assert_close(run.tensors(gpt.step + 1, "buffer"), gpt.expert_biases)
+        if model is SPARSE:
+            assert any(not weight.grad.any() for weight in gpt.weights.values())  # an idle expert
         assert run.metric("loss")[gpt.step] == pytest.approx(loss.item(), rel=TOLERANCE)
         assert_close(
             run.tensors(gpt.step + 1, "grad"), {name: w.grad for name, w in gpt.weights.items()}

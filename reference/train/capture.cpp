@@ -51,8 +51,8 @@ void Capture::begin_step(int64_t step, const std::vector<Microbatch>& batches) {
   if (!is_active_ || rank_.tp.rank() != 0) return;
   for (const Microbatch& batch : batches) {
     const auto take = [&](const char* name, const Tensor& values) {
-      add({{"name", name}, {"role", "input"}}, Placement::whole(values.numel(), 1), {values},
-          &batch);
+      add({{"name", name}, {"role", "input"}}, {batch.rows_or(values.numel()), Extent::whole(1)},
+          {values}, &batch);
     };
     if (rank_.pp.rank() == 0) take("tokens", batch.inputs);
     if (rank_.pp.rank() != rank_.pp.size() - 1) continue;
@@ -71,10 +71,14 @@ void Capture::before_update(const Masters& masters, const Tensor& gradients) {
     add_fragments({{"role", name}, {"kind", "state"}}, values);
 }
 
-// Unless the next step's masters show it.
-void Capture::after_update(const Masters& masters) {
-  const Config& config = rank_.config;
-  if (is_active_ && (step_ == config.last_step() || !config.captures(step_ + 1)))
+// The masters are left out if the next step's show them.
+void Capture::after_update(const Masters& masters, const std::deque<Buffer>& buffers) {
+  if (!is_active_) return;
+  for (const Buffer& buffer : buffers) {
+    add(tensor_line(buffer.name, "buffer", buffer.module),
+        Placement::vector(Extent::whole(buffer.value.numel())), {buffer.value});
+  }
+  if (step_ == rank_.config.last_step() || !rank_.config.captures(step_ + 1))
     add_fragments({{"role", "updated"}}, masters.values());
 }
 
@@ -94,16 +98,16 @@ void Capture::add_fragments(const nlohmann::json& description, const Tensor& fla
 void Capture::add(nlohmann::json line, const Placement& placement, const Operand& operand,
                   const Microbatch* rows_of) {
   std::optional<int64_t> first_sample;
+  std::vector<int64_t> routed;
   if (rows_of) {
     line["microbatch"] = rows_of->index;
     first_sample = rows_of->first_sample;
+    routed = rows_of->routed;
   }
   Operand copy = operand;
   if (operand.cast) {
     copy.scales = {dense::clone(operand.scales.scale), dense::clone(operand.scales.scale_inv)};
-    if (rank_.config.te_scaling)
-      line["group"] =
-          operand.cast->scales_shard_alone(placement) ? concat("tp", rank_.tp.rank()) : "all";
+    if (rank_.config.te_scaling) line["group"] = operand.cast->amax_group(placement);
   }
   const int64_t count = std::ssize(placement.cols.ranges);
   const std::vector<Tensor> sections =
@@ -112,7 +116,7 @@ void Capture::add(nlohmann::json line, const Placement& placement, const Operand
     Placement part = placement;
     part.cols.ranges = {placement.cols.ranges[section]};
     copy.data = dense::flat(dense::clone(sections[section]));
-    items_.push_back({line, std::move(part), {0, copy.data.numel()}, copy, first_sample});
+    items_.push_back({line, std::move(part), {0, copy.data.numel()}, copy, first_sample, routed});
   }
 }
 
@@ -179,14 +183,16 @@ bool Capture::repeats_earlier(size_t index) const {
 }
 
 // The sample, counted over the whole run, and the token of each of those rows of a microbatch.
-const std::string& Capture::rows_key(int64_t first_sample, Range rows) {
-  std::string& key = rows_keys_[{first_sample, rows.begin, rows.size}];
-  if (!key.empty()) return key;
+const std::string& Capture::rows_key(const Item& item, Range rows) {
   const int64_t seq = rank_.config.seq;
   std::vector<int64_t> pairs;
-  for (int64_t row = rows.begin; row < rows.end(); ++row)
-    pairs.insert(pairs.end(), {first_sample + row / seq, row % seq});
-  return key = record_.store(dense::view(at::tensor(pairs), {rows.size, 2}));
+  for (int64_t row = rows.begin; row < rows.end(); ++row) {
+    const int64_t token = item.routed.empty() ? row : item.routed[row];
+    pairs.insert(pairs.end(), {item.first_sample.value_or(0) + token / seq, token % seq});
+  }
+  std::string& key = rows_keys_[pairs];
+  if (key.empty()) key = record_.store(dense::view(at::tensor(pairs), {rows.size, 2}));
+  return key;
 }
 
 void Capture::write(const Item& item) {
@@ -202,7 +208,7 @@ void Capture::write(const Item& item) {
       line["size"] = box;
       line["flat_offset"] = piece.run.begin;
     }
-    if (item.first_sample) line["rows"] = rows_key(*item.first_sample, piece.rows);
+    if (item.first_sample) line["rows"] = rows_key(item, piece.rows);
     if (item.operand.cast) {
       data = data.view(scalar_type(*item.operand.cast->rule().format));
       describe_scales(item.operand, piece, line, record_);

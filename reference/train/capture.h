@@ -18,7 +18,7 @@ class Capture : public Observer {
 
   void begin_step(int64_t step, const std::vector<Microbatch>& batches);
   void before_update(const Masters& masters, const Tensor& gradients);
-  void after_update(const Masters& masters);
+  void after_update(const Masters& masters, const std::deque<Buffer>& buffers);
   void finish_step();
 
   void on_tensor(const Site& site, const Extent& rows, const Tensor& values,
@@ -35,6 +35,7 @@ class Capture : public Observer {
     Range elements;
     Operand operand;
     std::optional<int64_t> first_sample;  // of its microbatch, if its rows are tokens
+    std::vector<int64_t> routed;          // as in Microbatch
   };
 
   void add(nlohmann::json line, const Placement& placement, const Operand& operand,
@@ -42,7 +43,7 @@ class Capture : public Observer {
   void add_fragments(const nlohmann::json& description, const Tensor& flat_state);
   void move_to_host();
   bool repeats_earlier(size_t index) const;
-  const std::string& rows_key(int64_t first_sample, Range rows);
+  const std::string& rows_key(const Item& item, Range rows);
   void write(const Item& item);
 
   Rank& rank_;
@@ -51,7 +52,7 @@ class Capture : public Observer {
   int64_t step_ = 0;
   bool is_active_ = false;
   std::vector<Item> items_;
-  std::map<std::array<int64_t, 3>, std::string> rows_keys_;  // in the step's file
+  std::map<std::vector<int64_t>, std::string> rows_keys_;  // in the step's file
 };
 
 }  // namespace reference

@@ -25,12 +25,21 @@ std::string read_text(const Config& config) {
   return text;
 }
 
+template <typename Value>
+Tensor own_rows(const Rank& rank, const Extent& rows, const std::vector<Value>& all) {
+  std::vector<Value> own;
+  for (const Range& range : rows.ranges)
+    own.insert(own.end(), all.begin() + range.begin, all.begin() + range.end());
+  return rank.numerics.upload(own);
+}
+
 }  // namespace
 
 Dataset::Dataset(const Config& config, const std::string& split)
     : config_(config),
       tokens_(config.seed, split + " tokens"),
       lengths_(config.seed, split + " lengths"),
+      documents_(config.seed, split + " documents"),
       text_(config.data.empty() ? "" : read_text(config)) {}
 
 std::vector<int64_t> Dataset::sample(int64_t number) const {
@@ -55,6 +64,18 @@ int64_t Dataset::length(int64_t number) const {
   return config_.masked ? 1 + lengths_.below(config_.seq, number) : config_.seq;
 }
 
+// A packed sample has about four documents.
+std::vector<int64_t> Dataset::positions(int64_t number) const {
+  const int64_t mean_length = std::max<int64_t>(2, config_.seq / 3);
+  std::vector<int64_t> places(config_.seq);
+  for (int64_t i = 1; i < config_.seq; ++i) {
+    const bool is_start =
+        config_.packed && documents_.below(mean_length, number * config_.seq + i) == 0;
+    places[i] = is_start ? 0 : places[i - 1] + 1;
+  }
+  return places;
+}
+
 std::vector<Microbatch> Dataset::microbatches(Rank& rank, int64_t step) const {
   const int64_t origin = (step - 1) * config_.global_batch;
   int64_t counted = 0;
@@ -67,17 +88,20 @@ std::vector<Microbatch> Dataset::microbatches(Rank& rank, int64_t step) const {
     std::vector<int64_t> inputs;
     std::vector<int64_t> targets;
     std::vector<double> weights;
+    std::vector<int64_t> places;
     for (int64_t number = first_sample; number < first_sample + config_.micro_batch; ++number) {
       const std::vector<int64_t> tokens = sample(number);
       inputs.insert(inputs.end(), tokens.begin(), tokens.end() - 1);
       targets.insert(targets.end(), tokens.begin() + 1, tokens.end());
       weights.insert(weights.end(), length(number), 1 / static_cast<double>(counted));
       weights.resize(targets.size(), 0);
+      std::ranges::copy(positions(number), std::back_inserter(places));
     }
-    const Numerics& numerics = rank.numerics;
+    const Extent rows = rank.tokens_of(rank.cp.rank());
     batches.push_back({index, first_sample, own == 0, own == config_.microbatches() - 1,
-                       numerics.upload(inputs), numerics.upload(targets),
-                       numerics.upload(weights).to(numerics.wide).unsqueeze(1)});
+                       own_rows(rank, rows, inputs), own_rows(rank, rows, targets),
+                       own_rows(rank, rows, weights).to(rank.numerics.wide).unsqueeze(1),
+                       own_rows(rank, rows, places), places, rows});
   }
   return batches;
 }

@@ -25,10 +25,14 @@ class Dataset {
   // How many of the sample's targets, from the first, are not masked.
   int64_t length(int64_t number) const;
 
+  // Of each of the sample's inputs, in its document.
+  std::vector<int64_t> positions(int64_t number) const;
+
  private:
   const Config& config_;
   Random tokens_;
   Random lengths_;
+  Random documents_;
   std::string text_;
 };
 

@@ -43,8 +43,8 @@ Rendezvous read_rendezvous(int64_t ranks) {
   if (rendezvous.port > UINT16_MAX)
     fail("MASTER_PORT is ", rendezvous.port, "; use at most ", UINT16_MAX);
   if (rendezvous.world_size != ranks || rendezvous.rank >= ranks) {
-    fail("this is rank ", rendezvous.rank, " of ", rendezvous.world_size, ", but tp * pp * dp is ",
-         ranks, "; start that many processes");
+    fail("this is rank ", rendezvous.rank, " of ", rendezvous.world_size,
+         ", but tp * cp * pp * dp is ", ranks, "; start that many processes");
   }
   return rendezvous;
 }

@@ -25,8 +25,7 @@ std::vector<StatePart> parameter_parts(const Config& config, const BucketLayout&
 }
 
 // A row for each quantizer: its scale, its inverse scale and its past amaxes.
-Tensor add_history_parts(const Rank& rank, const AmaxHistory& history,
-                         std::vector<StatePart>& parts) {
+Tensor add_history_parts(const AmaxHistory& history, std::vector<StatePart>& parts) {
   const Scales& scales = history.scales();
   Tensor rows =
       at::cat({scales.scale.unsqueeze(1), scales.scale_inv.unsqueeze(1), history.past()}, 1).cpu();
@@ -35,9 +34,20 @@ Tensor add_history_parts(const Rank& rank, const AmaxHistory& history,
                      Placement::whole(1, rows.size(1)),
                      {0, rows.size(1)},
                      rows[slot],
-                     rank.stage.rank() != 0});
+                     history.holders(slot).rank() != 0});
   }
   return rows;
+}
+
+void add_buffer_parts(const ModelState& model, std::vector<StatePart>& parts) {
+  for (const Buffer& buffer : model.buffers) {
+    const int64_t size = buffer.value.numel();
+    parts.push_back({buffer.name + ":buffer",
+                     Placement::whole(size, 1),
+                     {0, size},
+                     buffer.value,
+                     model.rank.stage.rank() != 0});
+  }
 }
 
 void restore_history(const Rank& rank, AmaxHistory& history, const Tensor& rows) {
@@ -54,8 +64,9 @@ void save_state(ModelState& model, const BucketLayout& layout, const Masters& ma
   Rank& rank = model.rank;
   std::vector<StatePart> parts =
       parameter_parts(rank.config, layout, masters, /*with_optimizer=*/true);
-  add_history_parts(rank, model.forward_history, parts);
-  add_history_parts(rank, model.backward_history, parts);
+  add_history_parts(model.forward_history, parts);
+  add_history_parts(model.backward_history, parts);
+  add_buffer_parts(model, parts);
   save_checkpoint(rank, checkpoint_folder(rank.config), {step, masters.updates()}, parts);
 }
 
@@ -63,8 +74,9 @@ int64_t load_state(ModelState& model, const BucketLayout& layout, Masters& maste
   Rank& rank = model.rank;
   const bool with_optimizer = rank.config.resume_optimizer;
   std::vector<StatePart> parts = parameter_parts(rank.config, layout, masters, with_optimizer);
-  const Tensor forward = add_history_parts(rank, model.forward_history, parts);
-  const Tensor backward = add_history_parts(rank, model.backward_history, parts);
+  const Tensor forward = add_history_parts(model.forward_history, parts);
+  const Tensor backward = add_history_parts(model.backward_history, parts);
+  add_buffer_parts(model, parts);
   const Progress progress = load_checkpoint(checkpoint_folder(rank.config), parts);
   masters.restored(with_optimizer ? progress.optimizer_updates : 0);
   restore_history(rank, model.forward_history, forward);

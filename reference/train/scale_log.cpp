@@ -1,6 +1,7 @@
 #include "train/scale_log.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/error.h"
 
@@ -30,11 +31,13 @@ nlohmann::json ScaleLog::entry(const Casts& casts) const {
   float amax = -1;
   float scale = 0;
   for (const size_t index : casts.amaxes) {
-    const auto* grid = numbers_[index].const_data_ptr<float>();
-    const float largest = *std::max_element(grid, grid + numbers_[index].numel());
+    float largest = 0;  // an expert with no tokens may have no tile
+    for (const float of_tile :
+         std::span(numbers_[index].const_data_ptr<float>(), numbers_[index].numel()))
+      largest = std::max(largest, of_tile);
     if (largest <= amax) continue;
     amax = largest;
-    scale = *numbers_[index + 1].const_data_ptr<float>();
+    if (casts.is_per_tensor) scale = *numbers_[index + 1].const_data_ptr<float>();
   }
   return {casts.cast->rule().format->name, record_number(amax),
           casts.is_per_tensor ? record_number(scale) : nullptr};

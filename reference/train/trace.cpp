@@ -31,13 +31,17 @@ Trace::Trace(Rank& rank, Record& record)
       wanted_step_(traced_step()),
       every_(token_stride(rank.config)) {}
 
-// Each row's place in its microbatch. Empty where rows are heads, or the tokens of one expert.
-std::vector<int64_t> Trace::tokens_of(const std::string& module, const Tensor& values) const {
-  if (values.dim() != 2 || module.find("expert") != std::string::npos) return {};
-  for (const Extent& tokens : {rank_.own_tokens(), Extent::whole(rank_.config.tokens())}) {
-    if (tokens.local() == values.size(0)) return tokens.indices();
-  }
-  return {};
+// Each row's place in its microbatch. Empty where rows are heads.
+std::vector<int64_t> Trace::tokens_of(const Tensor& values, const Microbatch& batch) const {
+  if (values.dim() != 2) return {};
+  const Extent rows = batch.rows_or(values.size(0));
+  // Otherwise TP splits them: under sequence parallelism, and in a router.
+  const bool has_all = rows.local() == values.size(0);
+  std::vector<int64_t> tokens =
+      (has_all ? rows : rows.part(rank_.tp.rank(), rank_.tp.size())).indices();
+  if (batch.routed.empty()) return tokens;
+  for (int64_t& token : tokens) token = batch.routed[token];
+  return tokens;
 }
 
 void Trace::on_flow(const std::string& module, Flow flow, const Tensor& values, const Pass& pass) {
@@ -51,7 +55,7 @@ void Trace::on_flow(const std::string& module, Flow flow, const Tensor& values, 
                       {"time", std::chrono::nanoseconds(now).count()},
                       {"every", every_}};
   Tensor rows = values.cpu().reshape({-1, values.size(-1)});
-  const std::vector<int64_t> tokens = tokens_of(module, values);
+  const std::vector<int64_t> tokens = tokens_of(values, pass.batch);
   if (tokens.empty() && every_ > 1) return;
   if (!tokens.empty()) {
     const int64_t seq = rank_.config.seq;

@@ -22,7 +22,7 @@ class Trace : public Observer {
   void on_gradient(const Parameter& parameter, const Tensor& gradient) override;
 
  private:
-  std::vector<int64_t> tokens_of(const std::string& module, const Tensor& values) const;
+  std::vector<int64_t> tokens_of(const Tensor& values, const Microbatch& batch) const;
 
   Rank& rank_;
   Record& record_;

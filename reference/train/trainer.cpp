@@ -47,14 +47,7 @@ Trainer::Trainer(Rank& rank, Transport& transport, Record& record)
 }
 
 void Trainer::run() {
-  int64_t done = 0;
-  if (config_.phase == Phase::kResume) {
-    done = load_state(model_, layout_, masters_);
-    if (done != config_.resume_at) {
-      fail("the checkpoint is of step ", done, ", but resume_at is ", config_.resume_at,
-           "; make them agree");
-    }
-  }
+  const int64_t done = config_.phase == Phase::kResume ? resume() : 0;
   weights_.publish(masters_.values());
   if (config_.eval_first && done == 0) evaluate(0);
 
@@ -65,6 +58,22 @@ void Trainer::run() {
     if (step == config_.save_at || (step == last && config_.phase == Phase::kSave)) save(step);
   }
   weights_.synchronize();
+}
+
+int64_t Trainer::resume() {
+  const int64_t step = load_state(model_, layout_, masters_);
+  if (step != config_.resume_at) {
+    fail("the checkpoint is of step ", step, ", but resume_at is ", config_.resume_at,
+         "; make them agree");
+  }
+  if (!config_.resave) return step;
+  weights_.publish(masters_.values());
+  save(step);
+  rank_.features.count("checkpoint.resave");
+  const Tensor saved = at::ones({1}, rank_.numerics.options(at::kFloat));
+  rank_.world.sum("checkpoint complete", saved);
+  saved.item<float>();  // reading it is the barrier
+  return load_state(model_, layout_, masters_);
 }
 
 // As in Megatron, gathers that overlap would have left to the next step are forced first.
@@ -113,7 +122,8 @@ void Trainer::update(double norm) {
   update_log_.before_step(gradients);
   masters_.step(gradients, norm);
   update_log_.after_step(gradients);
-  capture_.after_update(masters_);
+  for (const Buffer& buffer : model_.buffers) buffer.update();
+  capture_.after_update(masters_, model_.buffers);
 }
 
 void Trainer::evaluate(int64_t step) {
@@ -147,7 +157,7 @@ Tensor Trainer::run_microbatches(Pipeline& pipeline, const std::vector<Microbatc
 
 void Trainer::write_statistics(int64_t step) {
   for (const auto& [site, values] : statistics_.finish_step()) {
-    if (rank_.stage.rank() != 0) continue;
+    if (site->groups->all.rank() != 0) continue;
     const bool is_weight = site->kind == TensorKind::kWeight;
     nlohmann::json line{
         {"step", step}, {"name", site->name}, {"role", is_weight ? "master" : name_of(site->kind)}};

@@ -28,6 +28,7 @@ class Trainer {
   void update(double norm);
   void evaluate(int64_t step);
   void save(int64_t step);
+  int64_t resume();  // returns the step that was saved
 
   // Returns this rank's share of the loss, as a float64 scalar.
   Tensor run_microbatches(Pipeline& pipeline, const std::vector<Microbatch>& batches,
