@@ -97,6 +97,7 @@ Finished run_chosen(const Chosen& chosen, const RunFlags& flags, RunOptions opti
   const Plan plan = plan_cases(flags.resume ? undone : chosen.listing.cases, options, host);
   const OutFolder out(wanted, flags.resume);
   options.out = out.path();
+  options.workers = make_worker_pool(options, host);  // they stay warm for the runs after a failure
   const auto progress = terminal_progress(invocation.out, invocation.environment);
   results = run_plan(plan, options, host, *progress, std::move(results));
   if (!flags.no_pinpoint)

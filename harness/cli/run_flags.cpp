@@ -90,7 +90,8 @@ void RunFlags::declare_verdict(CLI::App& app) {
                "Fail on unsupported cases; the default where CI is set");
   declare_no_golden(app);
   declare_repeat(app);
-  app.add_flag("--no-pinpoint", no_pinpoint, "Do not rerun a failure to find its first bad step");
+  app.add_flag("--no-pinpoint", no_pinpoint,
+               "Do not run a failure again to find its condition, first step and first operator");
   app.add_flag("--continue", resume, "Run only what the last run left undone, in its folder");
 }
 

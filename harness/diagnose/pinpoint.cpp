@@ -6,7 +6,10 @@
 
 #include "harness/checks/traits.h"
 #include "harness/diagnose/experiment.h"
+#include "harness/diagnose/settle.h"
+#include "harness/diagnose/trace_failure.h"
 #include "harness/report/blame.h"
+#include "harness/report/blame/symptom.h"
 #include "harness/report/findings.h"
 #include "harness/report/reports.h"
 
@@ -16,27 +19,34 @@ namespace {
 constexpr int kStepsOfOneRerun = 8;
 constexpr int kMostReruns = 4;
 constexpr size_t kMostGroupsPinpointed = 8;
+constexpr size_t kMostGroupsTraced = 4;
 
 // A trainer that records no tensors would show nothing new.
-bool can_be_pinpointed(const CaseResult& result) {
+bool records_tensors(const CaseResult& result) {
   const auto saw_tensors = [](const CheckResult& check) {
     return traits_of(check.check).needs_tensors && check.status != Status::kNotApplicable;
   };
   const std::vector<CheckResult>& checks = result.verdict.checks;
+  return result.verdict.evidence.contains("divergence") ||
+         std::any_of(checks.begin(), checks.end(), saw_tensors);
+}
+
+bool can_be_pinpointed(const CaseResult& result) {
   const Failure failure = leading_failure(result);
-  return finds_numbers(failure) && failure.step &&
-         (result.verdict.evidence.contains("divergence") ||
-          std::any_of(checks.begin(), checks.end(), saw_tensors));
+  return finds_numbers(failure) && failure.step && records_tensors(result);
 }
 
 // Takes over what the rerun found at an earlier step, or in a tensor.
 void adopt(CaseResult& result, const CaseResult& rerun, const std::string& capture) {
+  const Symptom first_seen = symptom_of(result);
   for (const CheckResult* found : failed_checks(rerun)) {
     for (CheckResult& check : result.verdict.checks) {
       if (check.check == found->check) check = *found;
     }
   }
-  result.verdict.evidence = rerun.verdict.evidence;
+  result.verdict.evidence.erase("bytes");
+  result.verdict.evidence.update(rerun.verdict.evidence);
+  remember_symptom(first_seen, result);
   result.verdict.evidence["capture"] = capture;
   result.reproduce = rerun.reproduce;
 }
@@ -88,16 +98,23 @@ std::vector<int> steps_to_capture(const std::set<int>& captured, int failing) {
 void pinpoint_failures(Results& results, const std::vector<Case>& cases, const RunOptions& options,
                        const Host& host, Progress& progress) {
   if (!results.complete) return;
-  std::vector<Group> groups = blame(results);
-  groups.resize(std::min(groups.size(), kMostGroupsPinpointed));
   bool changed = false;
+  size_t traced = 0;
   try {
+    changed = settle_conditions(results, cases, options, host, progress);
+    std::vector<Group> groups = blame(results);
+    groups.resize(std::min(groups.size(), kMostGroupsPinpointed));
     for (const Group& group : groups) {
       CaseResult& example = results.cases[group.example];
       const auto subject = std::find_if(cases.begin(), cases.end(),
                                         [&](const Case& each) { return each.id == example.id; });
-      if (subject == cases.end() || !can_be_pinpointed(example)) continue;
-      changed = pinpoint(example, *subject, options, host, progress) || changed;
+      if (subject == cases.end()) continue;
+      if (can_be_pinpointed(example))
+        changed = pinpoint(example, *subject, options, host, progress) || changed;
+      if (traced < kMostGroupsTraced && records_tensors(example)) {
+        ++traced;
+        changed = trace_failure(example, *subject, options, host, progress) || changed;
+      }
     }
   } catch (const Interrupted&) {
     changed = true;

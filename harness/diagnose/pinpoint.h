@@ -1,4 +1,5 @@
-// Finding the first divergence at a step whose tensors were not captured, by running again.
+// A closer look at each cause of failure, by running again: its condition, its first step and its
+// first operator.
 #pragma once
 
 #include <vector>

@@ -7,10 +7,13 @@
 
 #include "harness/checks/traits.h"
 #include "harness/report/blame/rules.h"
+#include "harness/report/blame/symptom.h"
 #include "harness/report/findings.h"
 
 namespace fp8check {
 namespace {
+
+constexpr std::string_view kWrongNumbers = "numbers";
 
 bool is_blamed(const CaseResult& result) {
   return result.outcome == Outcome::kFail && !is_blocked(result);
@@ -44,8 +47,11 @@ size_t smallest_case(const std::vector<CaseResult>& cases, const CaseSet& among)
       return value == false || value == "off" || value == 0;
     });
     // One whose first divergence was already sought stays the example, also after a merge.
-    const bool pinpointed = cases[index].verdict.evidence.contains("capture");
-    return std::tuple(!pinpointed, cases[index].ranks, -switched_off, cases[index].id);
+    const Json& evidence = cases[index].verdict.evidence;
+    const bool was_examined = evidence.contains("capture") || evidence.contains("first_operator") ||
+                              evidence.contains("neighbours");
+    return std::tuple(cases[index].id.empty(), !was_examined, cases[index].ranks, -switched_off,
+                      cases[index].id);
   };
   const std::vector<size_t> indices = among.indices();
   return *std::min_element(indices.begin(), indices.end(),
@@ -67,16 +73,14 @@ bool overlap_by_half(const Rule& a, const Rule& b) {
 
 // Whether one check finds both first in the same tensor, of any layer.
 bool start_alike(const CaseResult& a, const CaseResult& b) {
-  const auto start = [](const CaseResult& result) {
-    const Failure failure = leading_failure(result);
-    Strings parts = split(failure.tensor, '.');
-    std::erase_if(parts, [](const std::string& part) { return parse_integer(part).has_value(); });
-    return std::tuple(failure.check, failure.role, parts);
-  };
-  return !leading_failure(a).tensor.empty() && start(a) == start(b);
+  const Symptom one = symptom_of(a);
+  const Symptom other = symptom_of(b);
+  return !leading_failure(a).tensor.empty() && one.check == other.check && one.place == other.place;
 }
 
-Group group_for(const Cause& cause, const std::vector<Atom>& atoms, const Examples& examples) {
+// `passed` are the selected cases among the passing examples.
+Group group_for(const Cause& cause, const std::vector<Atom>& atoms, const Examples& examples,
+                const CaseSet& passed) {
   CaseSet selected = cause.rules[0].cases;
   std::vector<std::vector<size_t>> ways;
   for (const Rule& rule : cause.rules) {
@@ -86,8 +90,8 @@ Group group_for(const Cause& cause, const std::vector<Atom>& atoms, const Exampl
   Group group{.when = either_text(atoms, ways),
               .cases = (selected & examples.failing).indices(),
               .example = cause.example,
-              .passing = selected.common(examples.passing)};
-  group.other_passing = examples.passing.count() - group.passing;
+              .passing = selected.common(passed)};
+  group.other_passing = passed.count() - group.passing;
   for (size_t i = 0; i < ways.size(); ++i) {
     std::vector<std::vector<size_t>> changed = ways;
     for (const std::vector<size_t>& rival : cause.rules[i].rivals) {
@@ -122,12 +126,155 @@ std::vector<Group> groups_of(const std::vector<CaseResult>& cases, const std::ve
     (same != causes.end() ? *same : causes.emplace_back(Cause{.example = example}))
         .rules.push_back(rules[i]);
   }
+  CaseSet passed(cases.size());
+  for (const size_t index : examples.passing.indices()) {
+    if (!cases[index].id.empty()) passed.insert(index);
+  }
   std::vector<Group> groups;
   for (const Cause& cause : causes) {
-    groups.push_back(group_for(cause, atoms, examples));
+    groups.push_back(group_for(cause, atoms, examples, passed));
     groups.back().signature = leading_failure(cases[cause.example]).signature;
   }
   return groups;
+}
+
+// Failures that are taken to have one cause, with the rules that tell them from the passes.
+struct Cluster {
+  CaseSet failing;
+  size_t first = 0;  // a case with the symptom that it started from
+  std::vector<Rule> rules;
+  CaseSet explained;
+  int cost = 0;
+
+  Cluster(CaseSet cases, const CaseSet& passing, const std::vector<Atom>& atoms)
+      : failing(std::move(cases)),
+        first(failing.indices().front()),
+        rules(find_rules(atoms, {failing, passing})),
+        explained(failing - failing) {
+    for (const Rule& rule : rules) {
+      explained = explained | rule.cases;
+      cost += rule.cost;
+    }
+  }
+
+  bool explains(const CaseSet& cases) const { return (cases - explained).empty(); }
+};
+
+// Errors that are thousands of times apart, in different places, are two faults even where one
+// condition holds for both.
+bool are_unlike(const Symptom& a, const Symptom& b) {
+  return a.place != b.place && a.size && b.size && std::abs(*a.size - *b.size) > 1;
+}
+
+// Each symptom is a cause of its own, unless the cases show otherwise: the condition of another
+// holds for all of its cases too, or one condition for both is no longer than one of theirs.
+std::vector<CaseSet> split_by_symptom(const std::vector<CaseResult>& cases,
+                                      const std::vector<Atom>& atoms, const CaseSet& failing) {
+  constexpr int kSameLength = kAtomCost / 10;
+  std::map<Symptom, CaseSet> by_symptom;
+  for (const size_t i : failing.indices())
+    by_symptom.try_emplace(symptom_of(cases[i]), cases.size()).first->second.insert(i);
+  if (by_symptom.size() == 1) return {failing};
+  std::vector<CaseSet> sets;
+  sets.reserve(by_symptom.size());
+  for (auto& [symptom, own] : by_symptom) sets.push_back(std::move(own));
+  std::ranges::stable_sort(sets, std::greater(), &CaseSet::count);
+
+  const CaseSet passing = examples_of(cases, failing).passing;
+  std::vector<Cluster> clusters;
+  for (const CaseSet& own : sets) {
+    const CaseResult& sample = cases[own.indices().front()];
+    const auto may_join = [&](const Cluster& cluster) {
+      return !are_unlike(symptom_of(cases[cluster.first]), symptom_of(sample));
+    };
+    const auto foretold = std::ranges::find_if(clusters, [&](const Cluster& cluster) {
+      return cluster.explains(own) && may_join(cluster);
+    });
+    if (foretold != clusters.end()) {
+      foretold->failing = foretold->failing | own;
+      continue;
+    }
+    Cluster next(own, passing, atoms);
+    for (auto other = clusters.begin(); other != clusters.end();) {
+      std::optional<Cluster> both;
+      if (may_join(*other) && !other->rules.empty() && !next.rules.empty())
+        both.emplace(other->failing | next.failing, passing, atoms);
+      if (both && both->explains(both->failing) &&
+          (both->cost <= std::max(other->cost, next.cost) + kSameLength ||
+           (start_alike(cases[other->first], sample) &&
+            overlap_by_half(other->rules[0], next.rules[0])))) {
+        both->first = other->first;
+        next = std::move(*both);
+        other = clusters.erase(other);
+      } else {
+        ++other;
+      }
+    }
+    clusters.push_back(std::move(next));
+  }
+  sets.clear();
+  for (Cluster& cluster : clusters) sets.push_back(std::move(cluster.failing));
+  return sets;
+}
+
+std::vector<Group> all_groups(const std::vector<CaseResult>& cases) {
+  std::map<std::string, CaseSet> kinds;
+  for (size_t i = 0; i < cases.size(); ++i) {
+    if (!is_blamed(cases[i])) continue;
+    kinds.try_emplace(failure_kind(leading_failure(cases[i])), cases.size())
+        .first->second.insert(i);
+  }
+  if (kinds.empty()) return {};
+
+  const std::vector<Atom> atoms = atoms_of(cases);
+  std::vector<CaseSet> causes;
+  CaseSet failed(cases.size());
+  for (const auto& [kind, failing] : kinds) {
+    failed = failed | failing;
+    if (kind == kWrongNumbers) {
+      std::ranges::move(split_by_symptom(cases, atoms, failing), std::back_inserter(causes));
+    } else {
+      causes.push_back(failing);
+    }
+  }
+  std::vector<std::vector<Group>> by_cause;
+  std::multiset<std::string> conditions;
+  for (const CaseSet& failing : causes) {
+    by_cause.push_back(groups_of(cases, atoms, examples_of(cases, failing)));
+    for (const Group& group : by_cause.back()) conditions.insert(group.when);
+  }
+  std::vector<Group> groups;
+  for (size_t i = 0; i < causes.size(); ++i) {
+    // One failure may hide another, so it is no evidence against it. But where two then get the
+    // same condition, what tells them apart says more.
+    const auto is_shared = [&](const Group& group) { return conditions.count(group.when) > 1; };
+    if (std::ranges::any_of(by_cause[i], is_shared)) {
+      Examples examples = examples_of(cases, causes[i]);
+      examples.passing = examples.passing | (failed - causes[i]);
+      by_cause[i] = groups_of(cases, atoms, examples);
+    }
+    groups.insert(groups.end(), by_cause[i].begin(), by_cause[i].end());
+  }
+  return groups;
+}
+
+// What add_neighbour() noted, as cases with no id.
+std::vector<CaseResult> neighbours_of(const CaseResult& example) {
+  std::vector<CaseResult> neighbours;
+  const Json& evidence = example.verdict.evidence;
+  if (!evidence.contains("neighbours")) return neighbours;
+  for (const Json& noted : evidence["neighbours"]) {
+    if (!noted.is_object() || !noted.value("set", Json()).is_object() ||
+        !noted.value("ranks", Json()).is_number_integer()) {
+      continue;
+    }
+    CaseResult& neighbour = neighbours.emplace_back(example);
+    neighbour.id.clear();
+    neighbour.config.update(noted["set"]);
+    neighbour.ranks = noted["ranks"];
+    if (noted.value("fails", Json()) != true) neighbour.outcome = Outcome::kPass;
+  }
+  return neighbours;
 }
 
 }  // namespace
@@ -140,40 +287,33 @@ std::string failure_kind(const Failure& failure) {
   if (lacks_golden(failure)) return "no golden";
   if (!failure.outside.empty()) return failure.outside + " " + failure.signature;
   if (!failure.signature.empty()) return "crash " + failure.signature;
-  return finds_numbers(failure) ? "numbers" : failure.check;
+  return finds_numbers(failure) ? std::string(kWrongNumbers) : failure.check;
+}
+
+void add_neighbour(CaseResult& example, const CaseResult& neighbour, bool fails) {
+  Json changes = Json::object();
+  for (const auto& [key, value] : neighbour.config.items()) {
+    if (example.config.value(key, Json()) != value) changes[key] = value;
+  }
+  example.verdict.evidence["neighbours"].push_back(
+      {{"set", changes}, {"ranks", neighbour.ranks}, {"fails", fails}});
 }
 
 std::vector<Group> blame(const Results& results) {
-  const std::vector<CaseResult>& cases = results.cases;
-  std::map<std::string, CaseSet> kinds;
-  for (size_t i = 0; i < cases.size(); ++i) {
-    if (!is_blamed(cases[i])) continue;
-    kinds.try_emplace(failure_kind(leading_failure(cases[i])), cases.size())
-        .first->second.insert(i);
-  }
-  std::vector<Group> groups;
-  if (kinds.empty()) return groups;
+  std::vector<CaseResult> with_neighbours;
+  for (const CaseResult& result : results.cases)
+    std::ranges::move(neighbours_of(result), std::back_inserter(with_neighbours));
+  if (!with_neighbours.empty())
+    with_neighbours.insert(with_neighbours.begin(), results.cases.begin(), results.cases.end());
+  const std::vector<CaseResult>& cases = with_neighbours.empty() ? results.cases : with_neighbours;
 
-  const std::vector<Atom> atoms = atoms_of(cases);
-  std::map<std::string, std::vector<Group>> by_kind;
-  std::multiset<std::string> conditions;
-  for (const auto& [kind, failing] : kinds) {
-    by_kind[kind] = groups_of(cases, atoms, examples_of(cases, failing));
-    for (const Group& group : by_kind[kind]) conditions.insert(group.when);
+  std::vector<Group> groups = all_groups(cases);
+  for (Group& group : groups) {
+    std::erase_if(group.cases, [&](size_t index) { return cases[index].id.empty(); });
+    if (!group.cases.empty() && cases[group.example].id.empty()) group.example = group.cases[0];
+    for (const size_t index : group.cases) group.neighbours += neighbours_of(cases[index]).size();
   }
-  for (auto& [kind, own] : by_kind) {
-    // One failure may hide another, so it is no evidence against it. But where two then get the
-    // same condition, what tells them apart says more.
-    const auto is_shared = [&](const Group& group) { return conditions.count(group.when) > 1; };
-    if (std::any_of(own.begin(), own.end(), is_shared)) {
-      Examples examples = examples_of(cases, kinds[kind]);
-      for (const auto& [other, failing] : kinds) {
-        if (other != kind) examples.passing = examples.passing | failing;
-      }
-      own = groups_of(cases, atoms, examples);
-    }
-    groups.insert(groups.end(), own.begin(), own.end());
-  }
+  std::erase_if(groups, [](const Group& group) { return group.cases.empty(); });
   std::stable_sort(groups.begin(), groups.end(),
                    [](const Group& a, const Group& b) { return a.cases.size() > b.cases.size(); });
   return groups;

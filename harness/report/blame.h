@@ -1,4 +1,5 @@
-// Groups failures by the smallest condition that separates them from the passes.
+// Groups failures by how they show, and then by the smallest condition that separates them from the
+// passes.
 #pragma once
 
 #include <string>
@@ -16,12 +17,17 @@ struct Group {
   size_t other_passing = 0;   // those for which it does not hold
   Strings alternatives;       // conditions as short, that the cases cannot tell from `when`
   std::string signature;      // of a crash
+  size_t neighbours = 0;      // cases that were run only to settle the condition
 
   bool has_condition() const { return when != "true"; }
 };
 
 // Largest first. Cases that fail only because their baseline or twin did are in no group.
 std::vector<Group> blame(const Results& results);
+
+// Notes in the evidence of `example` that a further case near it did or did not fail like it. That
+// counts for the condition, but not as a case.
+void add_neighbour(CaseResult& example, const CaseResult& neighbour, bool fails);
 
 // Whether it is a wrong number, which can show in any of several checks first.
 bool finds_numbers(const Failure& failure);

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "harness/checks/traits.h"
+#include "harness/report/first_operator.h"
 
 namespace fp8check {
 
@@ -111,6 +112,10 @@ std::string case_details(const CaseResult& result) {
   constexpr size_t kFailuresOfCheck = 3;
   Strings lines;
   if (result.outcome != Outcome::kFail || is_blocked(result)) lines.push_back(case_summary(result));
+  if (std::string first = first_operator_text(result); !first.empty()) {
+    replace_all(first, "\n", "\n  ");
+    lines.push_back("first wrong: " + first);
+  }
   for (const CheckResult* check : failed_checks(result)) {
     std::vector<Failure> failures = check->failures;
     failures.resize(std::clamp<size_t>(failures.size(), 1, kFailuresOfCheck));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "harness/report/blame/symptom.h"
 #include "harness/report/compared.h"
 #include "harness/report/findings.h"
 
@@ -138,8 +139,12 @@ std::string group_counts(const Overview& overview, const Group& group) {
                              : single ? "the one such case fails"
                                       : fmt::format("all {} such cases fail", failing);
   const std::string others = number_text(group.other_passing);
-  return overview.groups.size() == 1 ? fmt::format("{}, none of the other {}", inside, others)
-                                     : fmt::format("{}; {} others are free of it", inside, others);
+  const std::string counts = overview.groups.size() == 1
+                                 ? fmt::format("{}, none of the other {}", inside, others)
+                                 : fmt::format("{}; {} others are free of it", inside, others);
+  if (group.neighbours == 0) return counts;
+  return fmt::format("{}; {} to settle that", counts,
+                     counted(static_cast<int64_t>(group.neighbours), "more case") + " ran");
 }
 
 Strings other_symptoms(const Overview& overview, const Group& group) {
@@ -147,17 +152,21 @@ Strings other_symptoms(const Overview& overview, const Group& group) {
   for (const Group& each : overview.groups) {
     for (const size_t index : each.cases) ++memberships[index];
   }
-  std::map<std::string, std::vector<Failure>> by_check;
+  const auto without_size = [&](size_t index) {
+    Symptom symptom = symptom_of(overview.results.cases[index]);
+    symptom.size.reset();
+    return symptom;
+  };
+  std::map<Symptom, std::vector<size_t>> by_symptom;
   for (const size_t index : group.cases) {
-    const Failure failure = leading_failure(overview.results.cases[index]);
-    if (memberships[index] == 1) by_check[failure.check].push_back(failure);
+    if (memberships[index] == 1) by_symptom[without_size(index)].push_back(index);
   }
-  by_check.erase(leading_failure(overview.results.cases[group.example]).check);
+  by_symptom.erase(without_size(group.example));
   Strings symptoms;
-  for (const auto& [check, failures] : by_check) {
-    const std::string place = place_of(failures[0]);
-    symptoms.push_back(fmt::format("{} first in {}{}", counted(std::ssize(failures), "case"), check,
-                                   place.empty() ? "" : ", such as at " + place));
+  for (const auto& [symptom, alike] : by_symptom) {
+    const std::string place = place_of(leading_failure(overview.results.cases[alike[0]]));
+    symptoms.push_back(fmt::format("{} first in {}{}", counted(std::ssize(alike), "case"),
+                                   symptom.check, place.empty() ? "" : ", such as at " + place));
   }
   return symptoms;
 }

@@ -4,12 +4,13 @@
 #include <algorithm>
 
 #include "harness/report/findings.h"
+#include "harness/report/first_operator.h"
 #include "harness/report/formats.h"
 
 namespace fp8check {
 namespace {
 
-constexpr size_t kGroupsPrinted = 12;
+constexpr size_t kGroupsPrinted = 12;  // in full; the others get a line each
 constexpr size_t kItemsPrinted = 6;
 constexpr size_t kFactsPrinted = 30;
 constexpr size_t kLogLinesPrinted = 12;
@@ -71,6 +72,9 @@ void print_remark(const Remark& remark, const Terminal& terminal) {
 
 void print_failures(const CaseResult& result, const Terminal& terminal) {
   print_failure(leading_failure(result), terminal);
+  if (const std::string text = first_operator_text(result); !text.empty())
+    terminal.field("first wrong", clipped(text, kMessageLinesPrinted * kLongestPrintedLine),
+                   Ink::kRed);
   const std::vector<const CheckResult*> failed = failed_checks(result);
   Strings others;
   // A feature that never ran has no step or tensor, so the first failure that has one follows it.
@@ -94,9 +98,11 @@ void print_overview(const Overview& overview, const Terminal& terminal) {
   for (size_t i = 0; i < std::min(overview.groups.size(), kGroupsPrinted); ++i) {
     print_group(overview, overview.groups[i], terminal);
   }
-  if (overview.groups.size() > kGroupsPrinted) {
-    terminal.line(fmt::format("\n  and {} more causes, on the page",
-                              overview.groups.size() - kGroupsPrinted));
+  for (size_t i = kGroupsPrinted; i < overview.groups.size(); ++i) {
+    const Group& group = overview.groups[i];
+    terminal.line("\n  " + group_title(overview, group), Ink::kBold);
+    terminal.line(
+        "    " + clipped(case_summary(overview.results.cases[group.example]), kLongestPrintedLine));
   }
   for (const Remark& remark : overview.remarks) print_remark(remark, terminal);
   terminal.line();

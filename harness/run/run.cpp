@@ -56,6 +56,17 @@ std::shared_ptr<const Secrets> secrets_of(const Plan& plan, const Executor& exec
   return secrets;
 }
 
+Demand demand_of(const RunSpec& spec, const Host& host) {
+  return {spec.cores, host.machine.remote ? 0 : spec.gpus, spec.file->trainer.runs_per_gpu};
+}
+
+std::vector<Gpu> granted_gpus(const Grant& grant, const Host& host) {
+  std::vector<Gpu> gpus;
+  gpus.reserve(grant.gpus.size());
+  for (const size_t index : grant.gpus) gpus.push_back(host.machine.gpus[index]);
+  return gpus;
+}
+
 }  // namespace
 
 Host Host::probe(const Environment& environment, const LaunchOptions& launch) {
@@ -95,6 +106,34 @@ Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const
                    host.machine, host.environment);
 }
 
+std::vector<FinishedRun> launch_runs(const std::vector<RunSpec>& specs, const RunOptions& options,
+                                     const Host& host) {
+  const StopSignal stop;
+  Resources resources(host.machine, options.jobs, lock_folder(host.environment));
+  const auto workers = options.workers ? options.workers : make_worker_pool(options, host);
+  const Executor executor{host.environment,  host.machine, host.launch,
+                          *host.fork_server, &stop,        options.warm ? workers.get() : nullptr};
+  Plan plan;
+  for (const RunSpec& spec : specs) plan.runs.push_back({.spec = spec});
+  const std::shared_ptr<const Secrets> secrets = secrets_of(plan, executor);
+  std::vector<std::optional<FinishedRun>> slots(specs.size());
+  std::vector<Job> jobs;
+  for (size_t run = 0; run < specs.size(); ++run) {
+    const auto perform = [&, run](const Grant& grant, const std::function<void()>& free_gpus) {
+      slots[run] = launch_and_examine(executor, specs[run], options.out, granted_gpus(grant, host),
+                                      secrets, free_gpus);
+    };
+    jobs.push_back({demand_of(specs[run], host), perform});
+  }
+  run_jobs(jobs, resources, stop, {[] {}, [&] { workers->clear(); }});
+  if (!options.workers || !host.machine.gpus.empty()) workers->clear();
+  std::vector<FinishedRun> finished;
+  for (std::optional<FinishedRun>& slot : slots) {
+    if (slot) finished.push_back(std::move(*slot));
+  }
+  return finished;
+}
+
 Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, Progress& progress,
                  Results results) {
   const StopSignal stop;
@@ -108,11 +147,9 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
 
   const auto perform = [&](size_t run, const Grant& grant, const std::function<void()>& free_gpus) {
     const RunSpec& spec = plan.runs[run].spec;
-    std::vector<Gpu> gpus;
-    for (const size_t index : grant.gpus) gpus.push_back(host.machine.gpus[index]);
     live_results.run_started(run);
-    std::optional<FinishedRun> finished =
-        launch_and_examine(executor, spec, options.out, gpus, secrets, free_gpus);
+    std::optional<FinishedRun> finished = launch_and_examine(
+        executor, spec, options.out, granted_gpus(grant, host), secrets, free_gpus);
     if (!finished) return;
     live_results.run_finished(run, *finished);
     finished_runs.add(run, std::move(*finished),
@@ -127,10 +164,7 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
   const auto perform_all = [&](const std::vector<size_t>& runs) {
     std::vector<Job> jobs;
     for (const size_t run : runs) {
-      const RunSpec& spec = plan.runs[run].spec;
-      const Demand demand{spec.cores, host.machine.remote ? 0 : spec.gpus,
-                          spec.file->trainer.runs_per_gpu};
-      jobs.push_back({demand, std::bind_front(perform, run)});
+      jobs.push_back({demand_of(plan.runs[run].spec, host), std::bind_front(perform, run)});
     }
     run_jobs(jobs, resources, stop, {[&] { live_results.tick(); }, starved});
   };

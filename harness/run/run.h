@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "harness/checks/judge.h"
 #include "harness/launch/helper.h"
 #include "harness/launch/launcher.h"
 #include "harness/launch/worker_pool.h"
@@ -54,6 +55,11 @@ std::shared_ptr<WorkerPool> make_worker_pool(const RunOptions& options, const Ho
 
 // Nothing is launched yet. InputError for all that can be found wrong beforehand.
 Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const Host& host);
+
+// Launches runs that belong to no case, in folders below `options.out`, and gives them in order.
+// After Ctrl-C there are fewer.
+std::vector<FinishedRun> launch_runs(const std::vector<RunSpec>& specs, const RunOptions& options,
+                                     const Host& host);
 
 // Runs the plan until it is done or Ctrl-C comes. `results` brings what the caller knows: origin,
 // labels, shard, strictness, and finished cases to carry over. Writes results.json and the other

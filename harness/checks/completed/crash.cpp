@@ -150,6 +150,20 @@ class CrashScanner {
   std::string local_rank_;  // of `launched_`
 };
 
+// Each run has a folder of its own, and so may have a temporary one.
+std::string without_paths(std::string_view text) {
+  constexpr std::string_view kAroundPath = " \t'\"`()[]<>";
+  std::string result;
+  for (size_t first = 0; first < text.size();) {
+    const size_t end = std::min(text.find_first_of(kAroundPath, first), text.size());
+    const std::string_view word = text.substr(first, end - first);
+    const bool is_path = (word.size() > 1 && word[0] == '/') || word.find("runs/") != word.npos;
+    result.append(is_path ? "PATH" : word).append(text.substr(end, 1));
+    first = end + 1;
+  }
+  return result;
+}
+
 }  // namespace
 
 std::optional<Crash> find_crash(std::string_view log) {
@@ -165,7 +179,7 @@ std::string without_numbers(std::string_view text) {
   std::string result;
   bool in_word = false;  // the 8 of "fp8" is no number
   bool in_number = false;
-  for (const unsigned char c : text) {
+  for (const unsigned char c : without_paths(text)) {
     const bool digit = std::isdigit(c) != 0;
     if (!digit) in_word = std::isalpha(c) != 0;
     if (!digit || !in_number) result += digit && !in_word ? 'N' : static_cast<char>(c);

@@ -19,7 +19,7 @@ struct Crash {
 // "program: rank 3: cause". A crash that is not secondary is preferred.
 std::optional<Crash> find_crash(std::string_view log);
 
-// `text` with each number replaced by N.
+// `text` with each number replaced by N, and each absolute path or path in a run's folder by PATH.
 std::string without_numbers(std::string_view text);
 
 }  // namespace fp8check

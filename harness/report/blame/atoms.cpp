@@ -15,8 +15,10 @@ constexpr size_t kMostValuesOfKey = 64;  // with more, a key only names its case
 constexpr size_t kMostValuesToPair = 8;
 
 // What is added to an atom's cost, by the kind of its key and of its comparison.
-constexpr int kNoAxis = 4, kPlacement = 30, kSourceFile = 40, kSameInFile = 42;
+constexpr int kNoAxis = 4, kPlacement = 115, kSourceFile = 40, kSameInFile = 42;
 constexpr int kOrdered = 1, kUnequal = 2, kPair = 50;
+// For one that holds where its option is off: a fault lies more often in what a user turns on.
+constexpr int kIdle = 15;
 
 // One key, with the cases that have each of its values. Null stands for a case without the key.
 struct Column {
@@ -158,6 +160,15 @@ CaseSet selected_by(const std::string& text, const Column& column, size_t size) 
   return selected;
 }
 
+// An option is off at `off`, and a size at its least value, if that is 0 or 1.
+bool holds_when_off(const Atom& atom, const Column& column) {
+  for (const Json& off : {Json(false), Json("off"), Json(0), Json(1)}) {
+    const auto found = column.values.find(off);
+    if (found != column.values.end()) return atom.cases.common(found->second) > 0;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::string expression_literal(const Json& value, const Strings& keys) {
@@ -189,6 +200,7 @@ std::vector<Atom> atoms_of(const std::vector<CaseResult>& cases) {
       } catch (const InputError&) {
         continue;  // the language cannot say it
       }
+      if (holds_when_off(atom, column)) atom.cost += kIdle;
       const auto same = [&](const Atom& other) { return other.cases == atom.cases; };
       if (atom.cases.empty() || atom.cases.count() == cases.size()) continue;
       if (std::none_of(atoms.begin() + first, atoms.end(), same)) atoms.push_back(std::move(atom));

@@ -11,6 +11,10 @@ const failureView = (failure) => [
   element("p", {}, element("b", { class: "bad" }, failure.check), " ", placeText(failure)),
   element("pre", {}, failure.message)];
 
+const firstOperatorView = (result) => result.evidence?.first_operator?.text && element("div", { class: "first-operator" },
+  element("p", {}, element("b", { class: "bad" }, "first wrong operator")),
+  element("pre", {}, String(result.evidence.first_operator.text)));
+
 function checksTable(result) {
   return element("table", { id: "checks" }, (result.details ?? []).map(({ check, basis, note, compared, not_compared: gaps = [] }) => {
     const status = result.checks[check];
@@ -61,6 +65,7 @@ function detailView(result, logs) {
     Object.entries(result.keys_left_out ?? {}).map(([key, why]) => element("p", { class: "warn" }, `${key} is not compared: ${why}`)),
     (result.retries ?? []).map((cause) => element("p", { class: "warn" }, `Launched again: ${cause}`)),
     leading && failureView(leading),
+    firstOperatorView(result),
     checksTable(result),
     later.length > 0 && folded(`further failures (${later.length})`, false, later.map(failureView)),
     evidenceView(result.evidence ?? {}, leading),

@@ -66,6 +66,7 @@ function causeView(view, group) {
   return element("article", { class: "cause" },
     element("h2", {}, group.title), element("p", { class: "dim" }, group.counts),
     element("p", {}, example.summary),
+    firstOperatorView(example),
     group.symptoms.map((text) => element("p", { class: "dim" }, text)),
     group.alternatives.length > 0 && folded(
       element("span", { class: "warn" }, "Left open: these cases cannot tell that condition from others"), false,

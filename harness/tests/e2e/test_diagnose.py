@@ -19,11 +19,16 @@ def test_the_first_divergence_is_found_at_a_step_that_was_not_captured(project):
     assert first() == (17, "w", "grad")
 
 
-def test_shrink_settles_what_blame_left_open(project):
+def test_run_and_shrink_settle_what_blame_left_open(project):
     matrix = {"tp": [1, 2], "dp": [1, 2], "fused": [False, True]}
     fault = ("dp > 1 and fused", "gradient")
     project.case_file(fault=fault, matrix=matrix, exclude=["tp != dp"], config={"steps": 6})
-    run = project("run")
+    settled = project("run")
+    (group,) = settled.results["groups"]
+    assert (group["when"], group["alternatives"]) == ("dp == 2 and fused == on", [])
+    assert "1 more case ran to settle that" in settled.stdout and len(settled.cases) == 4
+
+    run = project("run", "--no-pinpoint")
     assert run.results["groups"][0]["when"] == "tp == 2 and fused == on"
     assert run.results["groups"][0]["alternatives"] == ["dp == 2 and fused == on"]
     assert "fp8check shrink toy/tp=2,dp=2,fused=on" in run.stdout

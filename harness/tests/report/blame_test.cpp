@@ -209,6 +209,75 @@ TEST(Blame, InventsNoConditionForFailuresAtRandom) {
   EXPECT_EQ(blame(results)[0].cases.size(), results.count(Outcome::kFail));
 }
 
+// The loss of each such case is `ratio` times the baseline's at step 1.
+void fail_in_loss(Results& results, const std::string& when, double ratio) {
+  fail_where(results, when, {.check = "baseline", .step = 1, .role = "loss"});
+  for (const size_t i : cases_where(results, when)) {
+    results.cases[i].verdict.evidence["curves"]["loss"] = {
+        {"steps", {1}}, {"run", {4 * ratio}}, {"baseline", {4}}};
+  }
+}
+
+// One case for each kind of parallelism, on two ranks.
+Results passing_one_at_a_time(const Strings& keys) {
+  TestAxes axes;
+  for (const std::string& key : keys) axes.push_back({key, {1, 2}});
+  Results results = passing_matrix(axes);
+  for (CaseResult& each : results.cases) {
+    for (const std::string& key : keys) each.ranks *= each.config[key].get<int>();
+  }
+  std::erase_if(results.cases, [](const CaseResult& each) { return each.ranks != 2; });
+  return results;
+}
+
+TEST(Blame, KeepsApartFailuresThatShowDifferently) {
+  Results results = passing_one_at_a_time({"tp", "pp", "dp"});
+  fail_in_loss(results, "pp == 2", 128);
+  Results by_size = results;
+  fail_where(results, "tp == 2", {"baseline", 2, "layers.0.wq.weight", "master"});
+  EXPECT_THAT(conditions(results), UnorderedElementsAre("pp == 2", "tp == 2"));
+  fail_in_loss(by_size, "tp == 2", 1 + 1e-6);
+  EXPECT_THAT(conditions(by_size), UnorderedElementsAre("pp == 2", "tp == 2"));
+}
+
+TEST(Blame, KeepsThemApartWhereEveryCaseFails) {
+  Results results = passing_smoke();
+  fail_in_loss(results, "pp == 2", 128);
+  fail_where(results, "pp == 1", {"baseline", 2, "layers.0.wq.weight", "master"});
+  EXPECT_THAT(conditions(results), UnorderedElementsAre("pp == 2", "pp == 1"));
+}
+
+TEST(Blame, JoinsSymptomsThatOneConditionExplains) {
+  Results results = passing_wide();
+  fail_where(results, "tp > 1 and sp and fp8 == off", {"baseline", 1, "norm.weight", "grad"});
+  fail_where(results, "tp > 1 and sp and fp8 != off and dp > 1", {"replicas", 1, "fc1", "grad"});
+  fail_where(results, "tp > 1 and sp and fp8 != off and dp == 1", {"baseline", 2, "", "loss"});
+  EXPECT_THAT(conditions(results), ElementsAre("tp > 1 and sp == on"));
+}
+
+TEST(Blame, PrefersWhatWasTurnedOnToWhatWasLeftOff) {
+  Results results = passing_one_at_a_time({"ep", "cp"});
+  fail_where(results, "cp == 2", {.check = "completed", .signature = "SIGSEGV"});
+  EXPECT_THAT(conditions(results), ElementsAre("cp == 2"));
+  EXPECT_THAT(blame(results)[0].alternatives, ElementsAre("ep == 1"));
+}
+
+TEST(Blame, LearnsFromNeighboursWithoutCountingThem) {
+  Results results = passing_smoke();
+  std::erase_if(results.cases,
+                [](const CaseResult& each) { return each.config["tp"] != each.config["pp"]; });
+  fail_where(results, "pp == 2");
+  CaseResult& example = results.cases[blame(results).at(0).example];
+  CaseResult neighbour = example;
+  neighbour.config["tp"] = 1;
+  add_neighbour(example, neighbour, true);
+  const Group group = blame(results).at(0);
+  EXPECT_EQ(group.when, "pp == 2");
+  EXPECT_THAT(group.alternatives, IsEmpty());
+  EXPECT_EQ(group.cases, cases_where(results, "pp == 2"));
+  EXPECT_EQ(group.neighbours, 1U);
+}
+
 TEST(Blame, HasNoConditionWhereEverythingFails) {
   Results results = passing_smoke();
   fail_where(results, "true");

@@ -27,6 +27,7 @@ from fp8check.probe.loss import StepLoss, scalar
 from fp8check.probe.samples import Samples
 from fp8check.probe.settings import Settings
 from fp8check.probe.source import Source
+from fp8check.probe.trace import Trace
 from fp8check.probe.updates import UpdateSampler
 from fp8check.record import RecordWriter, Scaling
 
@@ -71,6 +72,8 @@ class Probe:
         self._sampler: UpdateSampler | None = None
         self._first_runs: order.FirstRuns | None = None
         self._samples: Samples | None = None
+        step = settings.traced_step if settings is not None else 0
+        self._trace = Trace(self, step) if step else None
         self._order: Mapping[str, float] = {}
         self._updated: list[Piece] = []  # by the last step, held back while more updates may come
         self._notes: set[str] = set()
@@ -109,6 +112,8 @@ class Probe:
                 adapter.adopt(source)
             self.source, self._sampler = source, UpdateSampler(source)
             self.first_weights.follow(source)
+            if self._trace is not None:
+                self._trace.follow(source)
         if self._first_runs is None:
             self._first_runs = order.FirstRuns(self._open_record)
         if not self.has_stepped or self._samples is not None:
@@ -243,7 +248,11 @@ class Probe:
             if (loss := self.loss.combine(self.exchange)) is not None:
                 metrics.setdefault("loss", loss * self.require_settings().loss_factor)
             self.record.arrange(self._order)
+            if self._trace is not None:
+                self._trace.write()
             self.record.step(self.step, metrics, skipped=skipped, microbatches=microbatches)
+            if self.step == self.require_settings().traced_step:
+                self._leave()
         self._number, self.has_stepped = self.step + 1, True
         self._watch_samples(is_wanted=self.step in self.require_settings().capture)
         self.discard_step()
@@ -253,6 +262,8 @@ class Probe:
         self._seen = _Step(StepLoss(self.require_eager))
         if self._samples is not None:
             self._samples.forget()
+        if self._trace is not None:
+            self._trace.forget()
         if self._writer is not None:
             self._writer.discard()
 
@@ -297,6 +308,13 @@ class Probe:
         with self.working():
             for piece in pieces:
                 self.record.tensor(role, piece.data, piece.place, scaling, None, **fields)
+
+    def _leave(self) -> NoReturn:
+        """A traced run has done its job, once every rank has written that step."""
+        self.exchange.agree(None, len)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
 
     def _watch_samples(self, *, is_wanted: bool) -> None:
         if self._samples is not None:

@@ -22,6 +22,7 @@ class Settings:
     perturb: int
     phase_start: int = 0  # the first and the last step of this launch; 0 where they are not known
     phase_end: int = 0
+    traced_step: int = 0  # after a failure: the step whose modules are traced, and the last to run
     # The rest can be set under `probe:`; docs/probe.md describes each.
     numerics: str = "native"
     attach: str = "explicit"
@@ -123,6 +124,7 @@ def read_settings(environ: Mapping[str, str]) -> Settings | None:
         perturb=int(config.get("perturb", 0)),
         phase_start=int(environ.get("FP8CHECK_FIRST_STEP", 0)),
         phase_end=int(environ.get("FP8CHECK_LAST_STEP", 0)),
+        traced_step=int(environ.get("FP8CHECK_TRACE_STEP", 0)),
         **parsed,
     )
 

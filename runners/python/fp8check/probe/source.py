@@ -87,6 +87,17 @@ class Source:
         """The state that the modules hold beside their parameters."""
         return iter(())
 
+    def token_rows(self, values: torch.Tensor, microbatch: int) -> torch.Tensor | None:
+        """The sample and token of each row of an activation in one of this rank's microbatches.
+
+        None where they are not known. This method and the next must not communicate.
+        """
+        return None
+
+    def accumulated_gradient(self, parameter: torch.Tensor) -> torch.Tensor | None:
+        """This rank's sum so far, where backward adds to it in place and returns a dummy."""
+        return None
+
     def completed_steps(self) -> int:
         """The trainer's own count, which a checkpoint restores. 0 if it keeps none."""
         counts = [

@@ -71,21 +71,42 @@ class Activations:
         from megatron.core import parallel_state
 
         context = parallel_state.get_context_parallel_group()
-        tensor = parallel_state.get_tensor_model_parallel_group()
-        data = parallel_state.get_data_parallel_group()
-        splits, split = (tensor.size(), tensor.rank()) if is_split else (1, 0)
+        splits, split = _sequence_share(is_split)
         length, samples, features = values.shape
         shards, shard = context.size() * splits, context.rank() * splits + split
-
-        tokens = torch.arange(length * shards)
-        if context.size() > 1:  # each rank has an early and a late chunk
-            tokens = tokens.view(2 * context.size(), -1)[[context.rank(), -1 - context.rank()]]
-        tokens = tokens.reshape(splits, length)[split]
-        microbatch = self._microbatches[name] * data.size() + data.rank()
+        own = self._microbatches[name]
         self._microbatches[name] += 1
-        rows = torch.cartesian_prod(tokens, microbatch * samples + torch.arange(samples)).flip(1)
+        rows = token_rows(length, samples, own, is_split=is_split)
 
         size = (length * samples, features)
         place = Placement(name, (size[0] * shards, features), (size[0] * shard, 0), size)
         piece = Piece(place, values.reshape(size))
-        self._probe.capture(role, [piece], module=module, microbatch=microbatch, rows=rows)
+        self._probe.capture(role, [piece], module=module, microbatch=_in_batch(own), rows=rows)
+
+
+def token_rows(length: int, samples: int, microbatch: int, *, is_split: bool) -> torch.Tensor:
+    """The sample and token of each row of [length, samples, ...], in one of this rank's turns."""
+    from megatron.core import parallel_state
+
+    context = parallel_state.get_context_parallel_group()
+    splits, split = _sequence_share(is_split)
+    tokens = torch.arange(length * splits * context.size())
+    if context.size() > 1:  # each rank has an early and a late chunk
+        tokens = tokens.view(2 * context.size(), -1)[[context.rank(), -1 - context.rank()]]
+    numbers = _in_batch(microbatch) * samples + torch.arange(samples)
+    rows: torch.Tensor = torch.cartesian_prod(tokens.reshape(splits, length)[split], numbers)
+    return rows.flip(1)
+
+
+def _sequence_share(is_split: bool) -> tuple[int, int]:
+    from megatron.core import parallel_state
+
+    tensor = parallel_state.get_tensor_model_parallel_group()
+    return (tensor.size(), tensor.rank()) if is_split else (1, 0)
+
+
+def _in_batch(microbatch: int) -> int:
+    from megatron.core import parallel_state
+
+    data = parallel_state.get_data_parallel_group()
+    return int(microbatch * data.size() + data.rank())

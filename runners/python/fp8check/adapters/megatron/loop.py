@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from fp8check.adapters.megatron.activations import Activations
+from fp8check.adapters.megatron.source import MegatronSource
 from fp8check.patching import Arguments, Function, when_imported, wrap, wrap_when_imported
 from fp8check.probe.loss import StepLoss
 from fp8check.probe.session import Probe
@@ -103,6 +104,10 @@ class MegatronLoop:
             return original(**arguments)
         if not arguments.get("forward_only"):
             self._microbatches += arguments["num_microbatches"] * _data_parallel_size(arguments)
+            source, samples = self._probe.source, self._probe.require_settings().samples
+            shape = (arguments.get("seq_length", 0), arguments.get("micro_batch_size", 0))
+            if isinstance(source, MegatronSource) and samples == "interleaved" and all(shape):
+                source.batch_shape = shape
             return original(**arguments)
         self._evaluation = losses = StepLoss(self._probe.require_eager)
         try:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from fp8check.adapters.megatron.activations import token_rows
 from fp8check.adapters.megatron.layout import ChunkLayout
 from fp8check.probe.adapter import Adapter, OptimizerState
 from fp8check.probe.layout import Piece, fragment_pieces, pieces
@@ -24,6 +25,8 @@ class MegatronSource(Source):
         optimizer: Any,
     ) -> None:
         self._layouts = layouts
+        # A microbatch's tokens and samples, where the samples' numbers are known.
+        self.batch_shape: tuple[int, int] | None = None
         leaves = list(_leaves(optimizer))
         layout = {key: boxes for each in layouts.values() for key, boxes in each.parameters.items()}
         held = (master for leaf in leaves for master in self._read_masters(leaf))
@@ -64,6 +67,22 @@ class MegatronSource(Source):
         for module, layout in self._layouts.items():
             for name, boxes in layout.buffers.items():
                 yield Buffer(module.get_buffer(name), boxes)
+
+    def token_rows(self, values: torch.Tensor, microbatch: int) -> torch.Tensor | None:
+        """Megatron's activations are [tokens, samples, ...]."""
+        from megatron.core import parallel_state
+
+        if self.batch_shape is None or values.dim() < 3 or values.size(1) != self.batch_shape[1]:
+            return None
+        length, samples = values.shape[:2]
+        own = self.batch_shape[0] // parallel_state.get_context_parallel_world_size()
+        if own not in (length, length * parallel_state.get_tensor_model_parallel_world_size()):
+            return None
+        return token_rows(length, samples, microbatch, is_split=length < own)
+
+    def accumulated_gradient(self, parameter: torch.Tensor) -> torch.Tensor | None:
+        is_fused = getattr(parameter, "grad_added_to_main_grad", False)
+        return getattr(parameter, "main_grad", None) if is_fused else None
 
     def completed_steps(self) -> int:
         """Megatron-LM's iteration includes the steps that loss scaling skipped."""
