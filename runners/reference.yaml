@@ -33,8 +33,9 @@ optimizer:
     decay: matrices
     clip: "{clip}"
     restart_after: "{if(resume_optimizer, 0, resume_at)}"
-  - {when: optimizer == adamw, beta1: 0.9, beta2: 0.95, eps: 1e-8}
-  - {when: optimizer == sgd, momentum: "{momentum}"}
+  - {when: optimizer != sgd, beta1: "{adam_beta1}", beta2: "{adam_beta2}", eps: "{adam_eps}"}
+  - {when: optimizer != adamw, momentum: "{momentum}"}
+  - {when: optimizer == muon, nesterov: on, matrices: "layers.*"}
 
 checks:
   - replicas
@@ -56,10 +57,18 @@ recipe:
     require: [fp8, fp8_columnwise, scales, input, grad_output]
   - {when: fp8 == block, pattern: *linear, tile: [1, "{fp8_block}"]}
   - {when: fp8 == block, pattern: *linear, names: "*.weight", tile: ["{fp8_block}", "{fp8_block}"]}
-  - when: "fp8_format == hybrid or fp8_format == auto and fp8 in [delayed, current]"
+  - when: "fp8 != nvfp4 and fp8_format == hybrid or fp8_format == auto and fp8 in [delayed, current]"
     names: "*.grad_output"
     format: E5M2
+  - {when: fp8 == nvfp4, pattern: *linear, format: E2M1, tile: [1, 16]}
+  - {when: fp8 == nvfp4 and nvfp4_with has square_weights, pattern: *linear, names: "*.weight", tile: [16, 16]}
+  - {when: fp8 == nvfp4 and nvfp4_with has hadamard, names: ["*.input", "*.grad_output"], hadamard: on}
+  - {when: fp8 == nvfp4 and nvfp4_with has stochastic, names: "*.grad_output", stochastic: on}
 
+  - {when: current_tensors has activation or current_tensors has gradient, names: *overridden, hadamard: off}
+  - {when: fp8 == nvfp4 and current_tensors has activation, names: *overridden, pattern: '\.input$', format: E4M3}
+  - {when: fp8 == nvfp4 and current_tensors has weight, names: *overridden, pattern: '\.weight$', format: E4M3}
+  - {when: fp8 == nvfp4 and current_tensors has gradient, names: *overridden, pattern: '\.grad_output$', format: E4M3}
   - {when: fp8 != off and current_tensors has activation, names: *overridden, pattern: '\.input$', scaling: current}
   - {when: fp8 != off and current_tensors has weight, names: *overridden, pattern: '\.(qkv|proj|fc1|fc2)(\.expert\d+|\.shared)?\.weight$', scaling: current}
   - {when: fp8 != off and current_tensors has gradient, names: *overridden, pattern: '\.grad_output$', scaling: current}
@@ -101,8 +110,10 @@ keys:
   seq: {type: int, default: 32, min: 1, size: on, aliases: [seq_length], help: "tokens in a sample"}
   vocab: {type: int, default: 128, min: 2, size: on, aliases: [vocab_size], help: "tokens in the vocabulary"}
   norm: {type: enum, values: [layernorm, rmsnorm], default: layernorm, aliases: [normalization], help: "the kind of every norm"}
+  norm_eps: {type: float, default: 1e-05, min: 0, aliases: [norm_epsilon, layernorm_epsilon], help: "what every norm adds to the variance"}
   activation: {type: enum, values: [gelu, swiglu], default: gelu, help: "the MLP's activation"}
   position: {type: enum, values: [learned, rope], default: learned, aliases: [position_embedding_type], help: "the position embedding"}
+  rope_base: {type: float, default: 10000.0, min: 1, aliases: [rotary_base], help: "the base of RoPE's frequencies"}
   bias: {type: bool, default: on, aliases: [add_bias_linear], help: "biases in linear layers and LayerNorm"}
   qk_norm: {type: bool, default: off, aliases: [qk_layernorm], help: "norms on queries and keys"}
   tied: {type: bool, default: on, aliases: [share_embeddings_and_output_weights], help: "the output head uses the embedding's weight"}
@@ -127,20 +138,24 @@ keys:
   steps: {type: int, default: 8, min: 1, aliases: [train_iters, max_steps], help: "optimizer steps"}
   micro_batch: {type: int, default: 1, min: 1, max: 1048576, size: on, aliases: [micro_batch_size], help: "samples in a microbatch"}
   global_batch: {type: int, default: 4, min: 1, size: on, aliases: [global_batch_size], help: "samples in a step"}
-  optimizer: {type: enum, values: [adamw, sgd], default: adamw, help: "AdamW with betas 0.9 and 0.95 and epsilon 1e-8, or SGD with momentum"}
+  optimizer: {type: enum, values: [adamw, sgd, muon], default: adamw, help: "AdamW, SGD with momentum, or Muon for the layers' matrices with AdamW for the rest"}
   lr: {type: float, default: 0.001, min: 0, help: "the learning rate, which is constant"}
-  momentum: {type: float, default: 0.9, min: 0, aliases: [sgd_momentum], help: "SGD's momentum"}
+  adam_beta1: {type: float, default: 0.9, min: 0, help: "the decay of Adam's mean"}
+  adam_beta2: {type: float, default: 0.95, min: 0, help: "the decay of Adam's squares"}
+  adam_eps: {type: float, default: 1e-08, min: 0, help: "what Adam adds to the deviation; a smaller one lets the noise of a gradient that is truly zero part layouts"}
+  momentum: {type: float, default: 0.9, min: 0, aliases: [sgd_momentum, muon_momentum], help: "SGD's or Muon's momentum"}
   weight_decay: {type: float, default: 0.1, min: 0, help: "only matrices decay; SGD adds the decay to the gradient"}
   clip: {type: float, default: 1.0, min: 0, aliases: [clip_grad], help: "the limit of the gradient norm; 0 is none"}
   loss_scale: {type: float, default: 1.0, min: 0, help: "multiplies the backward pass; the gradients are divided by it again"}
   numerics: {type: enum, values: [exact, native], default: exact, help: "float64 around the FP8 casts, or bf16 with fp32 masters"}
-  fp8: {type: enum, values: [off, delayed, current, rowwise, block, mxfp8], default: off, aliases: [fp8_recipe], help: "the recipe"}
+  fp8: {type: enum, values: [off, delayed, current, rowwise, block, mxfp8, nvfp4], default: off, aliases: [fp8_recipe], help: "the recipe"}
   fp8_format: {type: enum, values: [auto, hybrid, e4m3], default: auto, help: "hybrid has E5M2 gradients; auto is the recipe's choice"}
   fp8_scales: {type: enum, values: [auto, fp32, pow2], default: auto, help: "pow2 rounds scales down to powers of two; auto is the recipe's choice"}
   fp8_block: {type: int, default: 128, min: 1, max: 1048576, help: "the side of a tile"}
   fp8_margin: {type: int, default: 0, min: 0, max: 127, help: "scales are divided by 2 to this power"}
   fp8_history: {type: int, default: 16, min: 1, max: 1048576, aliases: [fp8_amax_history_len], help: "the length of the amax history"}
   fp8_algorithm: {type: enum, values: [max, most_recent], default: max, aliases: [fp8_amax_compute_algo], help: "which amax of the history gives the scale"}
+  nvfp4_with: {type: flags, values: [hadamard, stochastic, square_weights], default: on, help: "the Hadamard transform of wgrad's operands, stochastic rounding of gradients, and 16 x 16 tiles for weights"}
   bf16_first_layers: {type: int, default: 0, min: 0, aliases: [num_layers_at_start_in_bf16], help: "layers at the start without FP8"}
   bf16_last_layers: {type: int, default: 0, min: 0, aliases: [num_layers_at_end_in_bf16], help: "layers at the end without FP8"}
   te_scaling: {type: bool, default: off, help: "TransformerEngine's scales, which depend on the layout"}
@@ -235,7 +250,13 @@ invalid:
     reason: "a global batch of {global_batch} cannot be dealt to the data-parallel ranks in microbatches of
       {micro_batch}"
     remedy: "make global_batch a multiple of micro_batch * dp"
-  - when: "optimizer == sgd and momentum >= 1"
+  - when: "optimizer != sgd and (adam_beta1 >= 1 or adam_beta2 >= 1)"
+    reason: "with a beta of 1 or more, Adam never takes in a gradient"
+    remedy: "set both below 1"
+  - when: "optimizer != sgd and adam_eps == 0"
+    reason: "Adam would divide by 0 where a gradient is 0"
+    remedy: "set adam_eps above 0"
+  - when: "optimizer != adamw and momentum >= 1"
     reason: "with a momentum of {momentum}, no gradient is ever forgotten"
     remedy: "set it below 1"
   - when: "loss_scale == 0"
@@ -247,6 +268,10 @@ invalid:
   - when: "fp8 == delayed and numerics == native and fp8_margin > 60"
     reason: "with a margin of {fp8_margin}, the product of a GEMM's two inverse scales can overflow fp32"
     remedy: "use at most 60, or exact numerics"
+  - when: "fp8 == nvfp4 and nvfp4_with has hadamard and sp and sp_fp8_gather and tp > 1 and (micro_batch * seq) % (16 *
+      tp) != 0"
+    reason: "the Hadamard transform mixes 16 tokens, and each rank casts {micro_batch * seq // tp}"
+    remedy: "make micro_batch * seq a multiple of 16 * tp, or turn sp_fp8_gather off"
   - when: "te_scaling and fp8 == delayed and not fp8_weight_cache"
     reason: "without the cache, TransformerEngine's delayed scaling gives a weight new bytes in each microbatch"
     remedy: "turn fp8_weight_cache on"
@@ -383,6 +408,12 @@ features:
   fp8.wgrad:
     when: "fp8_off_layers == 'off' and fake_quant == off and (fp8_off_gemms == off or override_layers == 'layers')"
     ran: "fp8 != off and not fp8_off_gemms has wgrad"
+  nvfp4.hadamard:
+    when: "fp8_off_layers == 'off' and fake_quant == off and fp8_off_gemms == off and current_tensors == off"
+    ran: "fp8 == nvfp4 and nvfp4_with has hadamard"
+  nvfp4.stochastic:
+    when: "fp8_off_layers == 'off' and fake_quant == off and fp8_off_gemms == off and current_tensors == off"
+    ran: "fp8 == nvfp4 and nvfp4_with has stochastic"
   fp8_weight_cache:
     when: "fp8_off_layers == 'off' and fake_quant == off and fp8_off_gemms == off and resume_dp == 0 and not (experts >
       0 and (max(ep, resume_ep) > 1 or expert_tp > 0))"

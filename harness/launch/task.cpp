@@ -70,27 +70,17 @@ void Task::read_reply() {
   }
 }
 
-<<<<<<< Updated upstream
 void Task::pass_on(std::string_view output) {
   log_.append(output);
   spec_.tap(output);
-=======
-void Task::print(std::string_view text) {
-  log_.append(text);
-  spec_.tap(text);
->>>>>>> Stashed changes
 }
 
 void Task::pump() {
   if (done()) return;
-<<<<<<< Updated upstream
   const OutputSink sink = [this](std::string_view text) {
     spec_.is_srun ? pass_on(srun_lines_.feed(text)) : pass_on(text);
   };
-=======
-  const OutputSink sink = [this](std::string_view text) { print(text); };
   if (forked_by_) forked_by_->pump(sink);
->>>>>>> Stashed changes
   if (awaits_reply_) {
     read_reply();
     if (ending_) process_->drain(sink);
@@ -116,7 +106,7 @@ void Task::stop(bool hard) {
   if (ending_ || done()) return;
   stopped_ = true;
   if (hard && forked_by_)
-    forked_by_->end_unless_ready([this](std::string_view text) { print(text); });
+    forked_by_->end_unless_ready([this](std::string_view text) { pass_on(text); });
   hard ? process_->kill() : process_->terminate();
 }
 

@@ -43,20 +43,13 @@ class Task {
 
  private:
   void read_reply();
-<<<<<<< Updated upstream
   void pass_on(std::string_view output);
-=======
-  void print(std::string_view text);
->>>>>>> Stashed changes
 
   const TaskSpec& spec_;
   WorkerPool* pool_;  // null for a cold task
   BoundedLog log_;
-<<<<<<< Updated upstream
   SrunLines srun_lines_;
-=======
   std::shared_ptr<ForkingWorker> forked_by_;
->>>>>>> Stashed changes
   std::unique_ptr<Process> process_;
   std::string reply_;
   bool awaits_reply_ = false;

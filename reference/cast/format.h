@@ -1,5 +1,5 @@
-// Element formats. A code takes one byte, whatever its width. This header must stay C++17 and free
-// of LibTorch, since nvcc reads it.
+// Element formats. A code takes one byte, whatever its width, with its sign on top. This header
+// must stay C++17 and free of LibTorch, since nvcc reads it.
 #pragma once
 
 #include <array>
@@ -22,8 +22,7 @@ struct Format {
       : name(own_name),
         mantissa_bits(own_mantissa_bits),
         bias((1 << (exponent_bits - 1)) - 1),
-        sign_bit(1 << (exponent_bits + mantissa_bits)),
-        max_code(sign_bit - 1 -
+        max_code((1 << (exponent_bits + mantissa_bits)) - 1 -
                  (specials == Specials::kInfinityAndNan ? 1 << mantissa_bits
                                                         : int{specials == Specials::kNan})),
         fp8_type(type) {
@@ -46,7 +45,7 @@ struct Format {
   const char* name;
   int mantissa_bits;
   int bias;
-  int sign_bit;
+  int sign_bit = 0x80;
   int max_code;  // larger magnitudes are infinity or NaN
   std::optional<Fp8Type> fp8_type;
   float max = 0;
@@ -55,5 +54,6 @@ struct Format {
 
 inline constexpr Format kE4M3("E4M3", 4, 3, Specials::kNan, Fp8Type::kE4M3);
 inline constexpr Format kE5M2("E5M2", 5, 2, Specials::kInfinityAndNan, Fp8Type::kE5M2);
+inline constexpr Format kE2M1("E2M1", 2, 1, Specials::kNone);
 
 }  // namespace reference

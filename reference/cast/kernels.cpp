@@ -25,8 +25,8 @@ void for_each_run(const TileMap& map, const Visitor& visit) {
   }
 }
 
-// Rounds to nearest, ties to even, and saturates. NaN gets the largest code, which is NaN if the
-// format has one. It has no branches, so that loops vectorize.
+// Rounds to nearest, ties to even, and saturates. NaN gets the largest code, which is NaN.
+// It has no branches, so that loops vectorize.
 class Encoder {
  public:
   explicit Encoder(const Format& format)

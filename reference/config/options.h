@@ -20,14 +20,14 @@ constexpr auto spellings(Position) { return std::array{"learned", "rope"}; }
 enum class DispatcherKind { kAlltoall, kAllgather };
 constexpr auto spellings(DispatcherKind) { return std::array{"alltoall", "allgather"}; }
 
-enum class OptimizerKind { kAdamw, kSgd };
-constexpr auto spellings(OptimizerKind) { return std::array{"adamw", "sgd"}; }
+enum class OptimizerKind { kAdamw, kSgd, kMuon };
+constexpr auto spellings(OptimizerKind) { return std::array{"adamw", "sgd", "muon"}; }
 
 enum class NumericsKind { kExact, kNative };
 constexpr auto spellings(NumericsKind) { return std::array{"exact", "native"}; }
 
-enum class RecipeKind { kOff, kDelayed, kCurrent, kRowwise, kBlock, kMxfp8 };
-constexpr auto spellings(RecipeKind) { return std::array{"off", "delayed", "current", "rowwise", "block", "mxfp8"}; }
+enum class RecipeKind { kOff, kDelayed, kCurrent, kRowwise, kBlock, kMxfp8, kNvfp4 };
+constexpr auto spellings(RecipeKind) { return std::array{"off", "delayed", "current", "rowwise", "block", "mxfp8", "nvfp4"}; }
 
 enum class FormatChoice { kAuto, kHybrid, kE4m3 };
 constexpr auto spellings(FormatChoice) { return std::array{"auto", "hybrid", "e4m3"}; }
@@ -37,6 +37,9 @@ constexpr auto spellings(ScaleRounding) { return std::array{"auto", "fp32", "pow
 
 enum class AmaxAlgorithm { kMax, kMostRecent };
 constexpr auto spellings(AmaxAlgorithm) { return std::array{"max", "most_recent"}; }
+
+enum class Nvfp4Technique { kHadamard, kStochastic, kSquareWeights };
+constexpr auto spellings(Nvfp4Technique) { return std::array{"hadamard", "stochastic", "square_weights"}; }
 
 enum class ContextComm { kP2p, kAllGather, kA2a };
 constexpr auto spellings(ContextComm) { return std::array{"p2p", "all_gather", "a2a"}; }
@@ -85,10 +88,14 @@ struct Options {
   int64_t vocab = 128;
   // the kind of every norm
   NormKind norm = NormKind::kLayernorm;
+  // what every norm adds to the variance
+  double norm_eps = 1e-05;
   // the MLP's activation
   Activation activation = Activation::kGelu;
   // the position embedding
   Position position = Position::kLearned;
+  // the base of RoPE's frequencies
+  double rope_base = 10000.0;
   // biases in linear layers and LayerNorm
   bool bias = true;
   // norms on queries and keys
@@ -137,11 +144,18 @@ struct Options {
   int64_t micro_batch = 1;
   // samples in a step
   int64_t global_batch = 4;
-  // AdamW with betas 0.9 and 0.95 and epsilon 1e-8, or SGD with momentum
+  // AdamW, SGD with momentum, or Muon for the layers' matrices with AdamW for the rest
   OptimizerKind optimizer = OptimizerKind::kAdamw;
   // the learning rate, which is constant
   double lr = 0.001;
-  // SGD's momentum
+  // the decay of Adam's mean
+  double adam_beta1 = 0.9;
+  // the decay of Adam's squares
+  double adam_beta2 = 0.95;
+  // what Adam adds to the deviation; a smaller one lets the noise of a gradient that is truly zero
+  // part layouts
+  double adam_eps = 1e-08;
+  // SGD's or Muon's momentum
   double momentum = 0.9;
   // only matrices decay; SGD adds the decay to the gradient
   double weight_decay = 0.1;
@@ -165,6 +179,9 @@ struct Options {
   int64_t fp8_history = 16;
   // which amax of the history gives the scale
   AmaxAlgorithm fp8_algorithm = AmaxAlgorithm::kMax;
+  // the Hadamard transform of wgrad's operands, stochastic rounding of gradients, and 16 x 16 tiles
+  // for weights
+  Flags<Nvfp4Technique> nvfp4_with = Flags<Nvfp4Technique>::all();
   // layers at the start without FP8
   int64_t bf16_first_layers = 0;
   // layers at the end without FP8
@@ -268,6 +285,8 @@ struct Options {
   TransportKind transport = TransportKind::kThreads;
   // the folder that holds the checkpoint
   std::string scratch;
+  // a safetensors file with the first weights and the batches of another trainer's run
+  std::string replay;
   // above 0, the seed with which each initial weight is moved by one bf16 ulp
   int64_t perturb = 0;
   // the steps whose tensors are recorded
@@ -284,8 +303,10 @@ void for_each_option(AnyOptions& o, const Visitor& visit) {
   visit("seq", o.seq, Limits{.min = 1});
   visit("vocab", o.vocab, Limits{.min = 2});
   visit("norm", o.norm, Limits{});
+  visit("norm_eps", o.norm_eps, Limits{.min = 0});
   visit("activation", o.activation, Limits{});
   visit("position", o.position, Limits{});
+  visit("rope_base", o.rope_base, Limits{.min = 1});
   visit("bias", o.bias, Limits{});
   visit("qk_norm", o.qk_norm, Limits{});
   visit("tied", o.tied, Limits{});
@@ -312,6 +333,9 @@ void for_each_option(AnyOptions& o, const Visitor& visit) {
   visit("global_batch", o.global_batch, Limits{.min = 1});
   visit("optimizer", o.optimizer, Limits{});
   visit("lr", o.lr, Limits{.min = 0});
+  visit("adam_beta1", o.adam_beta1, Limits{.min = 0});
+  visit("adam_beta2", o.adam_beta2, Limits{.min = 0});
+  visit("adam_eps", o.adam_eps, Limits{.min = 0});
   visit("momentum", o.momentum, Limits{.min = 0});
   visit("weight_decay", o.weight_decay, Limits{.min = 0});
   visit("clip", o.clip, Limits{.min = 0});
@@ -324,6 +348,7 @@ void for_each_option(AnyOptions& o, const Visitor& visit) {
   visit("fp8_margin", o.fp8_margin, Limits{.min = 0, .max = 127});
   visit("fp8_history", o.fp8_history, Limits{.min = 1, .max = 1048576});
   visit("fp8_algorithm", o.fp8_algorithm, Limits{});
+  visit("nvfp4_with", o.nvfp4_with, Limits{});
   visit("bf16_first_layers", o.bf16_first_layers, Limits{.min = 0});
   visit("bf16_last_layers", o.bf16_last_layers, Limits{.min = 0});
   visit("te_scaling", o.te_scaling, Limits{});
@@ -373,6 +398,7 @@ void for_each_option(AnyOptions& o, const Visitor& visit) {
   visit("device", o.device, Limits{});
   visit("transport", o.transport, Limits{});
   visit("scratch", o.scratch, Limits{});
+  visit("replay", o.replay, Limits{});
   visit("perturb", o.perturb, Limits{.min = 0});
   visit("capture", o.capture, Limits{});
 }

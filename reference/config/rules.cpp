@@ -36,7 +36,11 @@ void refuse_invalid(const Options& o) {
     fail("a step would have no token that counts; make blank_every and global_batch at least 2");
   if ((o.global_batch % (o.micro_batch * o.dp)) != 0)
     fail("a global batch of ", o.global_batch, " cannot be dealt to the data-parallel ranks in microbatches of ", o.micro_batch, "; make global_batch a multiple of micro_batch * dp");
-  if ((o.optimizer == OptimizerKind::kSgd) && (o.momentum >= 1))
+  if ((o.optimizer != OptimizerKind::kSgd) && ((o.adam_beta1 >= 1) || (o.adam_beta2 >= 1)))
+    fail("with a beta of 1 or more, Adam never takes in a gradient; set both below 1");
+  if ((o.optimizer != OptimizerKind::kSgd) && (o.adam_eps == 0))
+    fail("Adam would divide by 0 where a gradient is 0; set adam_eps above 0");
+  if ((o.optimizer != OptimizerKind::kAdamw) && (o.momentum >= 1))
     fail("with a momentum of ", o.momentum, ", no gradient is ever forgotten; set it below 1");
   if (o.loss_scale == 0)
     fail("a loss scale of 0 leaves no gradient; set it above 0");
@@ -44,6 +48,8 @@ void refuse_invalid(const Options& o) {
     fail("bf16_first_layers and bf16_last_layers leave no layer in FP8; lower them, or set fp8 to off");
   if ((o.fp8 == RecipeKind::kDelayed) && (o.numerics == NumericsKind::kNative) && (o.fp8_margin > 60))
     fail("with a margin of ", o.fp8_margin, ", the product of a GEMM's two inverse scales can overflow fp32; use at most 60, or exact numerics");
+  if ((o.fp8 == RecipeKind::kNvfp4) && (o.nvfp4_with.has(Nvfp4Technique::kHadamard)) && o.sp && o.sp_fp8_gather && (o.tp > 1) && (((o.micro_batch * o.seq) % (16 * o.tp)) != 0))
+    fail("the Hadamard transform mixes 16 tokens, and each rank casts ", (o.micro_batch * o.seq) / o.tp, "; make micro_batch * seq a multiple of 16 * tp, or turn sp_fp8_gather off");
   if (o.te_scaling && (o.fp8 == RecipeKind::kDelayed) && !o.fp8_weight_cache)
     fail("without the cache, TransformerEngine's delayed scaling gives a weight new bytes in each microbatch; turn fp8_weight_cache on");
   if ((o.heads % o.tp) != 0)
@@ -97,6 +103,7 @@ void refuse_invalid(const Options& o) {
 Options without_idle(const Options& o) {
   const Options defaults;
   Options result = o;
+  if (o.position != Position::kRope) result.rope_base = defaults.rope_base;
   if (o.experts == 0) result.topk = defaults.topk;
   if (o.experts == 0) result.aux_loss = defaults.aux_loss;
   if (o.experts == 0) result.z_loss = defaults.z_loss;
@@ -106,13 +113,17 @@ Options without_idle(const Options& o) {
   if (o.experts == 0) result.expert_tp = defaults.expert_tp;
   if (o.experts == 0) result.dispatcher = defaults.dispatcher;
   if (o.experts == 0) result.grouped_gemm = defaults.grouped_gemm;
-  if (o.optimizer != OptimizerKind::kSgd) result.momentum = defaults.momentum;
-  if (o.fp8 == RecipeKind::kOff) result.fp8_format = defaults.fp8_format;
+  if (o.optimizer == OptimizerKind::kSgd) result.adam_beta1 = defaults.adam_beta1;
+  if (o.optimizer == OptimizerKind::kSgd) result.adam_beta2 = defaults.adam_beta2;
+  if (o.optimizer == OptimizerKind::kSgd) result.adam_eps = defaults.adam_eps;
+  if (o.optimizer == OptimizerKind::kAdamw) result.momentum = defaults.momentum;
+  if (o.fp8 == RecipeKind::kOff || o.fp8 == RecipeKind::kNvfp4) result.fp8_format = defaults.fp8_format;
   if (o.fp8 != RecipeKind::kCurrent && o.fp8 != RecipeKind::kRowwise && o.fp8 != RecipeKind::kBlock) result.fp8_scales = defaults.fp8_scales;
   if (o.fp8 != RecipeKind::kBlock) result.fp8_block = defaults.fp8_block;
   if (o.fp8 != RecipeKind::kDelayed) result.fp8_margin = defaults.fp8_margin;
   if (o.fp8 != RecipeKind::kDelayed) result.fp8_history = defaults.fp8_history;
   if (o.fp8 != RecipeKind::kDelayed) result.fp8_algorithm = defaults.fp8_algorithm;
+  if (o.fp8 != RecipeKind::kNvfp4) result.nvfp4_with = defaults.nvfp4_with;
   if (o.fp8 == RecipeKind::kOff) result.bf16_first_layers = defaults.bf16_first_layers;
   if (o.fp8 == RecipeKind::kOff) result.bf16_last_layers = defaults.bf16_last_layers;
   if (o.fp8 != RecipeKind::kDelayed && o.fp8 != RecipeKind::kCurrent) result.te_scaling = defaults.te_scaling;

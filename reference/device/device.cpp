@@ -5,6 +5,36 @@
 #include "base/error.h"
 
 namespace reference {
+namespace {
+
+// By code.
+Tensor value_table(const Format& format, at::Device where) {
+  return at::tensor(at::ArrayRef<float>(format.values)).to(where, /*non_blocking=*/true);
+}
+
+Tensor scaled_values(const Tensor& values, const Tiling& tiling, const Tensor& scale) {
+  return checked_matrix(values, tiling.map()).to(at::kFloat) * tiling.spread(scale);
+}
+
+// For any format. With no `draws` it rounds to nearest even. Neighbouring codes are a power of two
+// apart, so the share of the way between them is exact.
+Tensor encode_by_table(const Tensor& scaled, const Format& format, const Tensor& draws) {
+  const Tensor table = value_table(format, scaled.device());
+  const Tensor size = scaled.abs().nan_to_num_(0).clamp_max_(format.max);
+  const Tensor below = at::bucketize(size, table.slice(0, 1, format.max_code), /*out_int32=*/false,
+                                     /*right=*/true);
+  const Tensor low = table.take(below);
+  const Tensor share = (size - low).div_(table.take(below + 1).sub_(low));
+  const Tensor goes_up = draws.defined()
+                             ? share > draws
+                             : share.gt(0.5).logical_or_(share.eq(0.5).logical_and_(below % 2));
+  return (below + goes_up)
+      .masked_fill_(scaled.isnan(), format.magnitude_mask())
+      .add_(scaled.signbit() * format.sign_bit)
+      .to(at::kByte);
+}
+
+}  // namespace
 
 Fp8Type fp8_type_of(const Format& format) {
   if (!format.fp8_type) fail("the format ", format.name, " has no ATen type and no GPU kernel");
@@ -33,9 +63,17 @@ Tensor Device::tile_max(const Tensor& magnitudes, const Tiling& tiling) const {
 
 Encoded Device::encode(const Tensor& values, const Tiling& tiling, const Tensor& scale,
                        const Format& format, CastExtras extras) const {
-  const Tensor scaled = checked_matrix(values, tiling.map()).to(at::kFloat) * tiling.spread(scale);
+  const Tensor scaled = scaled_values(values, tiling, scale);
+  if (!format.fp8_type)
+    return with_extras(encode_by_table(scaled, format, {}), values, tiling, extras);
   const Tensor codes = scaled.clamp_(-format.max, format.max).to(scalar_type(format));
   return with_extras(codes.view(at::kByte), values, tiling, extras);
+}
+
+Tensor Device::encode_stochastically(const Tensor& values, const Tiling& tiling,
+                                     const Tensor& scale, const Format& format,
+                                     const Tensor& draws) const {
+  return encode_by_table(scaled_values(values, tiling, scale), format, draws);
 }
 
 Encoded Device::with_extras(const Tensor& codes, const Tensor& values, const Tiling& tiling,
@@ -45,7 +83,10 @@ Encoded Device::with_extras(const Tensor& codes, const Tensor& values, const Til
 }
 
 Tensor Device::decode(const Quantized& matrix, at::ScalarType type) const {
-  const Tensor values = matrix.codes.view(scalar_type(matrix.format)).to(type);
+  const Format& format = matrix.format;
+  const Tensor values = format.fp8_type
+                            ? matrix.codes.view(scalar_type(format)).to(type)
+                            : value_table(format, where_).to(type).take(matrix.codes.to(at::kLong));
   return matrix.scale_inv.defined() ? values.mul_(matrix.tiling.spread(matrix.scale_inv)) : values;
 }
 

@@ -12,7 +12,7 @@
 
 namespace reference {
 
-// These throw for a format that only the CPU's loops know.
+// These throw for a format that ATen and the GPU's kernels do not know.
 Fp8Type fp8_type_of(const Format& format);
 at::ScalarType scalar_type(const Format& format);
 
@@ -69,6 +69,11 @@ class Device {
   // Rounds to fp32, multiplies in fp32, clamps to the format's range and rounds to nearest even.
   virtual Encoded encode(const Tensor& values, const Tiling& tiling, const Tensor& scale,
                          const Format& format, CastExtras extras) const;
+
+  // The same, but a magnitude between two codes goes up if its share of the way exceeds its entry
+  // of `draws`, which are fp32 and lie between 0 and 1.
+  Tensor encode_stochastically(const Tensor& values, const Tiling& tiling, const Tensor& scale,
+                               const Format& format, const Tensor& draws) const;
 
   // `type` is float or double.
   virtual Tensor decode(const Quantized& matrix, at::ScalarType type) const;

@@ -76,7 +76,8 @@ class Gpu : public Device {
   const Cuda& cuda_;
 };
 
-// A GPU for which cuda_module/'s kernels are built. Each of these is one launch.
+// A GPU for which cuda_module/'s kernels are built. Each of these is one launch, for the
+// formats that the kernels know.
 class FusedGpu final : public Gpu {
  public:
   using Gpu::Gpu;
@@ -88,11 +89,13 @@ class FusedGpu final : public Gpu {
   Encoded encode(const Tensor& values, const Tiling& tiling, const Tensor& scale,
                  const Format& format, CastExtras extras) const override {
     checked_grid(scale, tiling.map());
+    if (!format.fp8_type) return Gpu::encode(values, tiling, scale, format, extras);
     return cast(values, tiling, scale, fp8_type_of(format), extras);
   }
 
   Tensor decode(const Quantized& matrix, at::ScalarType type) const override {
     if (type == at::kBFloat16) fail("FP8 codes are decoded to fp32 or float64, not ", type);
+    if (!matrix.format.fp8_type) return Gpu::decode(matrix, type);
     const Tensor codes = checked_matrix(matrix.codes, matrix.tiling.map());
     Tensor values = dense::empty(codes.sizes(), type, where());
     cuda().launch(gpu::DecodeLaunch{codes_of(matrix, codes), element_of(type), values.data_ptr()});
@@ -108,7 +111,8 @@ class FusedGpu final : public Gpu {
   }
 
   Tensor multiply(const Factor& a, const Factor& b, at::ScalarType type) const override {
-    if (type != at::kDouble || a.contraction() != b.contraction() ||
+    if (type != at::kDouble || !a.format.fp8_type || !b.format.fp8_type ||
+        a.contraction() != b.contraction() ||
         a.outer() * b.outer() * a.contraction() > kMostProductsInOneLaunch) {
       return Gpu::multiply(a, b, type);
     }

@@ -10,6 +10,7 @@ namespace reference {
 struct Scales {
   Tensor scale;
   Tensor scale_inv;
+  Tensor tensor_scale;  // [1, 1]; with two levels of scales, it divides each `scale_inv`
 };
 
 // The delayed-scaling state of some tensors that are updated together. Each has a slot.

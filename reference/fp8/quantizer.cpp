@@ -1,5 +1,8 @@
 #include "fp8/quantizer.h"
 
+#include "base/error.h"
+#include "fp8/nvfp4.h"
+
 namespace reference {
 
 Quantized Operand::quantized() const {
@@ -7,7 +10,13 @@ Quantized Operand::quantized() const {
 }
 
 Tensor Operand::dequantized(at::ScalarType type) const {
-  return cast ? cast->device().decode(quantized(), type) : dense::as(data, type);
+  if (!cast) return dense::as(data, type);
+  return cast->device().decode({data, *tiling, *cast->rule().format, inverse_scales()}, type);
+}
+
+Tensor Operand::inverse_scales() const {
+  if (!scales.tensor_scale.defined()) return scales.scale_inv;
+  return scales.scale_inv * cast->device().inverse_scale(scales.tensor_scale);
 }
 
 Cast::Cast(Rank& rank, const CastSource& source, CastRule rule, Tile tile)
@@ -24,9 +33,18 @@ const Tiling& Cast::tiling(const Extent& rows) const {
   return ignores_other_ranks_ ? tilings_.over(rows.alone()) : tilings_.over(rows);
 }
 
-Operand Cast::operator()(const Tensor& values, const Extent& rows, const CastContext& context,
+bool Cast::shares_amax(const Tiling& tiling) const {
+  return tiling.straddles_ranks() ||
+         (rule_.recipe->has_two_levels() && tiling.placement().is_split());
+}
+
+Operand Cast::operator()(Tensor values, Extent rows, const CastContext& context,
                          bool with_transposed) const {
   count_use();
+  if (rule_.has_hadamard) {
+    values = transformed(values, rows);
+    if (!rows.is_split()) rows = Extent::whole(values.size(0));
+  }
   const Tiling& tiles = tiling(rows);
   if (rule_.recipe->is_delayed) {  // its scale is known already, and its amax is reduced later
     Scales scales = delayed_scales(context);
@@ -36,9 +54,13 @@ Operand Cast::operator()(const Tensor& values, const Extent& rows, const CastCon
     return {codes, std::move(scales), this, &tiles, amax, transposed};
   }
   const Tensor amax = device().amax_of(values, tiles);
-  if (source_.will_be_gathered || tiles.straddles_ranks()) source_.groups.tp.max(amax_label_, amax);
+  if (source_.will_be_gathered || shares_amax(tiles)) source_.groups.tp.max(amax_label_, amax);
   if (spans_token_holders(tiles)) source_.groups.tokens.max(amax_label_, amax);
   Scales scales = choose_scales(amax, context);
+  if (rule_.is_stochastic) {
+    Tensor codes = encode_stochastically(values, tiles, scales, context);
+    return {std::move(codes), std::move(scales), this, &tiles, amax};
+  }
   const Encoded encoded =
       device().encode(values, tiles, scales.scale, *rule_.format, {.transposed = with_transposed});
   return {encoded.codes, std::move(scales), this, &tiles, amax, encoded.transposed};
@@ -47,6 +69,7 @@ Operand Cast::operator()(const Tensor& values, const Extent& rows, const CastCon
 // It must not depend on which rows this rank has: all their holders have to agree.
 bool Cast::spans_token_holders(const Tiling& tiling) const {
   if (source_.kind == TensorKind::kWeight) return false;
+  if (rule_.recipe->has_two_levels()) return true;
   return tiling.is_per_tensor() ? !rank_.config.te_scaling : tiling.tile().rows != 1;
 }
 
@@ -57,7 +80,29 @@ std::string Cast::amax_group(const Placement& original) const {
   return concat(group, " of part ", tokens.rank());
 }
 
+Tensor Cast::transformed(const Tensor& values, const Extent& rows) const {
+  for (const Range& range : rows.ranges) {
+    if (!rows.is_split() || (range.begin % kNvfp4Block == 0 && range.size % kNvfp4Block == 0))
+      continue;
+    fail("the Hadamard transform mixes 16 tokens, and this rank has a run of ", range.size, " of ",
+         source_.name, "; raise seq, or take hadamard out of nvfp4_with");
+  }
+  rank_.features.count("nvfp4.hadamard");
+  return hadamard_transform(values, rank_.numerics);
+}
+
+// Each orientation has draws of its own.
+Tensor Cast::encode_stochastically(const Tensor& values, const Tiling& tiling, const Scales& scales,
+                                   const CastContext& context) const {
+  rank_.features.count("nvfp4.stochastic");
+  const Random random(rank_.config.seed, concat(source_.name, " rounding ", tiling.tile().rows, " ",
+                                                context.first_sample));
+  return device().encode_stochastically(values, tiling, scales.scale, *rule_.format,
+                                        rounding_draws(random, tiling.placement(), rank_.numerics));
+}
+
 Scales Cast::choose_scales(const Tensor& amax, const CastContext& context) const {
+  if (rule_.recipe->has_two_levels()) return two_level_scales(device(), amax);
   if (!rule_.recipe->is_delayed) {
     const Tensor scale = rule_.recipe->scale(device(), amax, *rule_.format, rank_.config);
     return {scale, device().inverse_scale(scale)};
@@ -91,8 +136,9 @@ Quantizer::Quantizer(Rank& rank, const CastSource& source, Orientations<CastRule
   casts_.rowwise = make(rules.rowwise, false);
   casts_.columnwise = make(rules.columnwise, true);
   // Codes that are gathered, or saved as an activation's are, are transposed where they are used.
-  transposes_ = rank.device.has_tensor_cores() && !rank.numerics.exact &&
-                !source.will_be_gathered && source.kind != TensorKind::kActivation;
+  transposes_ = rank.device.has_tensor_cores() && !rank.numerics.exact && rules.columnwise.format &&
+                rules.columnwise.format->fp8_type && !source.will_be_gathered &&
+                source.kind != TensorKind::kActivation;
 }
 
 Operands Quantizer::operator()(const Tensor& values, const Extent& rows, const CastContext& context,
@@ -149,7 +195,13 @@ Tensor gemm(Rank& rank, GemmKind kind, const Operand& a, const Operand& b) {
   }
   // With no tokens there is nothing that a kernel could have multiplied.
   if (a.data.numel() > 0) rank.features.count("fp8.emulated");
-  return dense::as(rank.device.multiply(left, right, numerics.wide), result);
+  const Tensor product = rank.device.multiply(left, right, numerics.wide);
+  // Codes times their tiles' E4M3 scales add up exactly, so the second level comes afterwards.
+  for (const Operand* operand : {&a, &b}) {
+    const Tensor& level = operand->scales.tensor_scale;
+    if (level.defined()) product.mul_(rank.device.inverse_scale(level).to(numerics.wide));
+  }
+  return dense::as(product, result);
 }
 
 }  // namespace reference

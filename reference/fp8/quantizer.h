@@ -29,6 +29,7 @@ struct Operand {
 
   Quantized quantized() const;  // if there is a cast
   Tensor dequantized(at::ScalarType type) const;
+  Tensor inverse_scales() const;  // of each tile, with both levels in them
 };
 
 using Operands = Orientations<Operand>;
@@ -45,8 +46,9 @@ struct CastSource {
 
 // What a cast needs to know of the pass that it is part of.
 struct CastContext {
-  const Scales& delayed;  // the scales of the tensor's AmaxHistory, as this pass must see them
-  bool records_amax;      // not in an evaluation or a replay
+  const Scales& delayed;     // the scales of the tensor's AmaxHistory, as this pass must see them
+  bool records_amax;         // not in an evaluation or a replay
+  int64_t first_sample = 0;  // of the microbatch: it seeds stochastic rounding
 };
 
 // Quantizes one tensor in one orientation.
@@ -54,11 +56,13 @@ class Cast {
  public:
   Cast(Rank& rank, const CastSource& source, CastRule rule, Tile tile);
 
-  Operand operator()(const Tensor& values, const Extent& rows, const CastContext& context,
+  // The Hadamard transform may add rows.
+  Operand operator()(Tensor values, Extent rows, const CastContext& context,
                      bool with_transposed) const;
 
   // The steps of that, for a caller that reduces the amax over other ranks itself.
   const Tiling& tiling(const Extent& rows) const;
+  bool shares_amax(const Tiling& tiling) const;  // with the ranks that hold the other parts
   Scales choose_scales(const Tensor& amax, const CastContext& context) const;
   Tensor encode(const Tensor& values, const Tiling& tiling, const Scales& scales) const;
 
@@ -79,6 +83,9 @@ class Cast {
  private:
   Scales delayed_scales(const CastContext& context) const;
   bool spans_token_holders(const Tiling& tiling) const;
+  Tensor transformed(const Tensor& values, const Extent& rows) const;
+  Tensor encode_stochastically(const Tensor& values, const Tiling& tiling, const Scales& scales,
+                               const CastContext& context) const;
   void count_use() const;
 
   Rank& rank_;

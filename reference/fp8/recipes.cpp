@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "fp8/nvfp4.h"
 
 namespace reference {
 namespace {
@@ -21,6 +22,12 @@ Tile strips_and_square_weights(TensorKind tensor, const Config& config) {
 
 Tile strips_of_32(TensorKind /*tensor*/, const Config& /*config*/) {
   return {1, 32};
+}
+
+Tile nvfp4_tile(TensorKind tensor, const Config& config) {
+  const bool is_square =
+      tensor == TensorKind::kWeight && config.nvfp4_with.has(Nvfp4Technique::kSquareWeights);
+  return {is_square ? kNvfp4Block : 1, kNvfp4Block};
 }
 
 // `own` is the recipe's choice, which fp8_scales may replace.
@@ -75,6 +82,7 @@ constexpr std::array kRecipes{
            .tile = strips_of_32,
            .scale = mxfp8_scale,
            .has_e8m0_scales = true},
+    Recipe{.kind = RecipeKind::kNvfp4, .tile = nvfp4_tile, .scale = nullptr},
 };
 static_assert(kRecipes.size() + 1 == spellings(RecipeKind::kOff).size(),
               "each value of `fp8` but off needs a row");
@@ -93,6 +101,18 @@ CastRule fake_rule(FakeQuant kind) {
       break;
   }
   return {};
+}
+
+// The transform cancels in wgrad only if both of its operands have it.
+CastRule nvfp4_rule(const Config& config, GemmKind gemm, TensorKind tensor,
+                    Flags<TensorKind> current) {
+  const bool both = !current.has(TensorKind::kActivation) && !current.has(TensorKind::kGradient);
+  const Flags<Nvfp4Technique> with = config.nvfp4_with;
+  return {
+      .recipe = &find_recipe(RecipeKind::kNvfp4),
+      .format = &kE2M1,
+      .has_hadamard = gemm == GemmKind::kWgrad && both && with.has(Nvfp4Technique::kHadamard),
+      .is_stochastic = tensor == TensorKind::kGradient && with.has(Nvfp4Technique::kStochastic)};
 }
 
 bool has_fp8(const Config& config, const std::string& name, int64_t layer) {
@@ -122,7 +142,10 @@ CastRule cast_rule(const Config& config, const std::string& name, int64_t layer,
     return chosen ? fake_rule(config.fake_quant) : CastRule{};
   }
   if (!has_fp8(config, name, layer) || (overridden && config.fp8_off_gemms.has(gemm))) return {};
-  const bool is_current = overridden && config.current_tensors.has(tensor);
+  const Flags<TensorKind> current = overridden ? config.current_tensors : Flags<TensorKind>();
+  const bool is_current = current.has(tensor);
+  if (config.fp8 == RecipeKind::kNvfp4 && !is_current)
+    return nvfp4_rule(config, gemm, tensor, current);
   return {&find_recipe(is_current ? RecipeKind::kCurrent : config.fp8),
           tensor == TensorKind::kGradient ? &gradient_format(config) : &kE4M3};
 }

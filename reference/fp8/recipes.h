@@ -12,7 +12,8 @@ struct Recipe {
   // For a GEMM that contracts along the rows' length. The other orientation transposes it.
   Tile (*tile)(TensorKind tensor, const Config& config);
 
-  // fp32 in and out. It must give the same bits on every device.
+  // fp32 in and out. It must give the same bits on every device. Null with two levels of scales,
+  // which fp8/nvfp4.h gives.
   Tensor (*scale)(const Device& device, const Tensor& amax, const Format& format,
                   const Config& config);
 
@@ -20,6 +21,8 @@ struct Recipe {
   bool is_delayed = false;                 // the amax is that of earlier casts
   bool fast_accumulation = true;           // in fprop
   bool has_e8m0_scales = false;
+
+  bool has_two_levels() const { return scale == nullptr; }
 };
 
 const Recipe& find_recipe(RecipeKind kind);
@@ -29,6 +32,8 @@ struct CastRule {
   const Recipe* recipe = nullptr;  // null: in high precision
   const Format* format = nullptr;
   bool is_fake = false;  // dequantized again, for a GEMM in high precision
+  bool has_hadamard = false;
+  bool is_stochastic = false;
 
   bool operator==(const CastRule&) const = default;
 };

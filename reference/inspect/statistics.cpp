@@ -49,6 +49,10 @@ Totals derive_statistics(const Totals& totals) {
     };
     derive("scale_inv_max", "scale_inv", 1);
     derive("scale_inv_min", "-scale_inv", -1);
+    // It skips the zeros that two levels of scales can give, and so may find none.
+    std::erase_if(values, [&](const auto& entry) {
+      return entry.first == "scale_inv_min" + suffix && std::isinf(entry.second);
+    });
     if (!totals.contains("count")) continue;
     derive("underflows%", "underflows", 100 / totals.at("count"));
     derive("overflows%", "overflows", 100 / totals.at("count"));
@@ -110,11 +114,13 @@ void Statistics::measure_values(const Site& site, const Extent& rows, const Tens
 
 void Statistics::measure_cast(const Tensor& x, const Operand& operand, const std::string& suffix,
                               Partials& partials) {
-  if (!operand.cast) return;
+  // After the Hadamard transform, codes do not stand for the tensor's elements.
+  if (!operand.cast || operand.cast->rule().has_hadamard) return;
   // Spreading leaves out the grid's entries for other ranks' tiles.
-  const Tensor scale_inv = operand.tiling->spread(operand.scales.scale_inv).to(at::kDouble);
+  const Tensor scale_inv = operand.tiling->spread(operand.inverse_scales()).to(at::kDouble);
   partials.raise("scale_inv" + suffix, largest_of(scale_inv));
-  partials.raise("-scale_inv" + suffix, dense::smallest(scale_inv).neg_());
+  partials.raise("-scale_inv" + suffix,
+                 dense::smallest(scale_inv.masked_fill(scale_inv.eq(0), INFINITY)).neg_());
   if (!x.defined()) return;
   const CastRule& rule = operand.cast->rule();
   // Negative zero is zero too.

@@ -63,9 +63,8 @@ Tensor HeadLayout::to_heads(const Tensor& by_token) const {
 }
 
 Rope::Rope(const Rank& rank, int64_t size) {
-  constexpr double kBase = 10000;
   const int64_t half = divide_exactly(size, 2, "with rope, hidden / heads / 2");
-  const Tensor frequencies = at::pow(kBase, at::arange(half, at::kDouble) / -half);
+  const Tensor frequencies = at::pow(rank.config.rope_base, at::arange(half, at::kDouble) / -half);
   const Tensor angles = at::outer(at::arange(rank.config.seq, at::kDouble), frequencies);
   const Tensor table =
       at::stack({angles.cos().repeat({1, 2}), at::cat({-angles.sin(), angles.sin()}, 1)});

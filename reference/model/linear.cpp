@@ -75,6 +75,8 @@ Tensor Linear::forward(const Tensor& x, const Pass& pass) {
 
   pass.save(inputs.columnwise.data);
   if (inputs.columnwise.cast) pass.save(inputs.columnwise.scales.scale_inv);
+  if (const Tensor& level = inputs.columnwise.scales.tensor_scale; level.defined())
+    pass.save(level);
   return is_partial(Split::kRow) ? y : state_.show(module_.name, Flow::kOutput, y, pass);
 }
 
@@ -104,8 +106,9 @@ Tensor Linear::backward(const Tensor& dy, const Pass& pass) {
 Operands Linear::cast(const Port& port, Tensor values, const Scales& delayed, const Pass& pass) {
   if (port.gathers_before_cast) values = tp_.start_gather(port.site.name, values).wait();
   const Extent rows = rows_of(port, values, pass);
-  Operands operands = port.quantizer(values, rows, {delayed, pass.mode == PassMode::kTrain},
-                                     /*with_columnwise=*/pass.mode != PassMode::kEvaluate);
+  Operands operands = port.quantizer(
+      values, rows, {delayed, pass.mode == PassMode::kTrain, pass.batch.first_sample},
+      /*with_columnwise=*/pass.mode != PassMode::kEvaluate);
   if (module_.layer && port.site.kind != TensorKind::kWeight) {
     state_.notify(pass, [&](Observer& observer) {
       observer.on_tensor(port.site, rows, values, operands, pass.batch);
@@ -168,6 +171,8 @@ Tensor Linear::multiply(GemmKind kind, const Operand& a, const Operand& b, const
 Operand Linear::take_input(const Pass& pass) const {
   Operand input;
   input.cast = input_port_.quantizer.columnwise();
+  if (input.cast && input.cast->rule().recipe->has_two_levels())
+    input.scales.tensor_scale = pass.take();
   if (input.cast) input.scales.scale_inv = pass.take();
   input.data = pass.take();
   if (input.cast) input.tiling = &input.cast->tiling(rows_of(input_port_, input.data, pass));

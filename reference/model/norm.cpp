@@ -3,8 +3,6 @@
 namespace reference {
 namespace {
 
-constexpr double kNormEpsilon = 1e-5;
-
 Tensor as_rows(const Tensor& x, at::ScalarType type) {
   return dense::view(dense::contiguous(dense::as(x, type)), {x.numel() / x.size(-1), x.size(-1)});
 }
@@ -31,13 +29,14 @@ Norm::Norm(ModelState& state, const Module& module, int64_t size, bool sums_over
 Tensor Norm::forward(const Tensor& x, const Pass& pass) {
   state_.show(weight_.module.name, Flow::kInput, x, pass);
   const Tensor rows = as_rows(x, state_.rank.numerics.wide);
+  const double epsilon = state_.rank.config.norm_eps;
   Tensor normed;
   Tensor inverse_deviation;
   if (centers_) {
     std::tie(normed, std::ignore, inverse_deviation) =
-        at::native_layer_norm(rows, {x.size(-1)}, {}, {}, kNormEpsilon);
+        at::native_layer_norm(rows, {x.size(-1)}, {}, {}, epsilon);
   } else {
-    inverse_deviation = dense::row_means(dense::multiply(rows, rows)).add_(kNormEpsilon).rsqrt_();
+    inverse_deviation = dense::row_means(dense::multiply(rows, rows)).add_(epsilon).rsqrt_();
     normed = dense::multiply(rows, inverse_deviation);
   }
   pass.save(normed);

@@ -52,7 +52,8 @@ std::vector<FragmentCast> cast_fragments(Rank& rank, const BucketLayout& layout,
     for (FragmentCast& cast : casts) {
       if (cast.fragment->parameter->groups != groups) continue;
       all.push_back(&cast.operand.amax);
-      if (cast.operand.tiling->straddles_ranks()) across_tp.push_back(&cast.operand.amax);
+      if (cast.operand.cast->shares_amax(*cast.operand.tiling))
+        across_tp.push_back(&cast.operand.amax);
     }
     reduce_amaxes(groups->replicas, all);
     reduce_amaxes(groups->tp, across_tp);

@@ -12,7 +12,8 @@ Masters::Masters(Rank& rank, const BucketLayout& layout) : rank_(rank), layout_(
     const CopyStream stream = rank.device.copy_stream(config.stream_delay);
     host_ = {stream, stream.empty_on_host(drawn).copy_(drawn), stream.empty_on_host(drawn)};
   }
-  optimizer_ = make_optimizer({config, layout_, (host_ ? drawn : values_).options()});
+  optimizer_ =
+      make_optimizer({config, layout_, (host_ ? drawn : values_).options(), rank.numerics});
 }
 
 void Masters::restored(int64_t updates) {

@@ -21,6 +21,11 @@ class Optimizer {
   // Under the names that checkpoints and the record use. A load writes into these tensors.
   virtual NamedTensors state() const = 0;
 
+  // Whether the parameter has that state. Where it has not, the tensor's elements stay zero.
+  virtual bool keeps(const std::string& /*state*/, const Parameter& /*parameter*/) const {
+    return true;
+  }
+
   // How it treats the parameter, as a group of the record's `update` line.
   virtual nlohmann::json settings(const Parameter& parameter) const = 0;
 };
@@ -45,7 +50,14 @@ struct OptimizerContext {
   const Config& config;
   const BucketLayout& layout;
   at::TensorOptions options;  // of its tensors
+  Numerics numerics;          // of the rank, on whose device it communicates
 };
+
+// Each is defined in a file of its own.
+using MakeOptimizer = std::unique_ptr<Optimizer>(const OptimizerContext&);
+MakeOptimizer make_adamw;
+MakeOptimizer make_sgd;
+MakeOptimizer make_muon;
 
 // The one that the case names.
 std::unique_ptr<Optimizer> make_optimizer(const OptimizerContext& context);

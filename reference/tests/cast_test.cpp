@@ -36,20 +36,24 @@ TEST(Cast, RefusesAnotherShape) {
               HasSubstr("made for [2, 2]"));
 }
 
-TEST(Format, AThirdIsCastByItsOwnRulesOrRefusedByName) {
-  constexpr Format kE2M1("E2M1", 2, 1, Specials::kNone);
+TEST(Format, FourBitsAreCastAlikeByTheLoopsAndByATen) {
   EXPECT_THAT(std::vector(kE2M1.values.begin(), kE2M1.values.begin() + 8),
               ElementsAre(0, 0.5, 1, 1.5, 2, 3, 4, 6));
   const Tensor values =
       at::tensor({0.25F, 0.26F, 0.75F, 1.25F, -1.75F, 2.5F, 3.5F, -5.0F, 5.1F, -1e9F}).unsqueeze(0);
   const Tiling tiling = tiling_of({}, Placement::whole(1, 10));
   const Tensor one = at::ones({1, 1});
-  const Tensor codes = make_cpu()->encode(values, tiling, one, kE2M1, {}).codes;
-  EXPECT_THAT(values_of(codes), ElementsAre(0, 1, 2, 2, 12, 4, 6, 14, 7, 15));
-  EXPECT_THAT(values_of(make_cpu()->decode({codes, tiling, kE2M1}, at::kFloat)),
-              ElementsAre(0, 0.5, 1, 1, -2, 2, 4, -4, 6, -6));
-  EXPECT_THAT(failure_of([&] { Device(at::kCPU).encode(values, tiling, one, kE2M1, {}); }),
-              HasSubstr("the format E2M1 has no ATen type and no GPU kernel"));
+  const Device plain(at::kCPU);
+  const std::unique_ptr<Device> loops = make_cpu();
+  for (const Device* device : std::array<const Device*, 2>{&plain, loops.get()}) {
+    const Tensor codes = device->encode(values, tiling, one, kE2M1, {}).codes;
+    EXPECT_THAT(values_of(codes), ElementsAre(0, 1, 2, 2, 0x84, 4, 6, 0x86, 7, 0x87));
+    EXPECT_THAT(values_of(device->decode({codes, tiling, kE2M1}, at::kFloat)),
+                ElementsAre(0, 0.5, 1, 1, -2, 2, 4, -4, 6, -6));
+  }
+  const Tensor draws = at::full({1, 10}, 0.51F);
+  EXPECT_THAT(values_of(plain.encode_stochastically(values, tiling, one, kE2M1, draws)),
+              ElementsAre(0, 1, 1, 2, 0x83, 4, 5, 0x86, 7, 0x87));
 }
 
 }  // namespace

@@ -36,7 +36,11 @@ struct OperandLog : Observer {
                const Microbatch& /*batch*/) override {
     for (const auto& [side, operand] : {std::pair{".a", &a}, std::pair{".b", &b}}) {
       const std::string name = concat(name_of(kind), side);
-      tensors.emplace_back(name, operand->data.view(scalar_type(*operand->cast->rule().format)));
+      const Format& format = *operand->cast->rule().format;
+      tensors.emplace_back(
+          name, format.fp8_type ? operand->data.view(scalar_type(format)) : operand->data);
+      if (operand->scales.tensor_scale.defined())
+        tensors.emplace_back(name + ".tensor_scale", operand->scales.tensor_scale);
       tensors.emplace_back(name + ".scale_inv", operand->scales.scale_inv);
     }
   }

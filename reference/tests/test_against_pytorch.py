@@ -259,3 +259,44 @@ def test_losses_gradients_and_updates(train, run_part, model, layout):
             assert_close(run.tensors(3, role), kept)
         optimizer.step()
     assert_close(run.tensors(3, "updated"), gpt.weights)
+
+
+@pytest.mark.parametrize("layout", [{}, SHARDED | {"offload": "on"}], ids=["alone", "sharded"])
+@pytest.mark.parametrize("model", [{}, LLAMA], ids=["gpt", "llama"])
+def test_muon(train, run_part, monkeypatch, model, layout):
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)  # Muon's iteration stays wide
+    config = SMALL | model | {"optimizer": "muon", "momentum": 0.8}
+    run = train(**config, **layout, capture=[1, 2, 3])
+    data = run_part("data", config)
+    gpt = PlainGpt(config, run.tensors(1, "master"))
+    matrices = {
+        name: weight
+        for name, weight in gpt.weights.items()
+        if name.startswith("layers.") and weight.dim() == 2
+    }
+    muon = torch.optim.Muon(
+        matrices.values(), lr=1e-3, weight_decay=0.1, momentum=0.8, adjust_lr_fn="match_rms_adamw"
+    )
+    rest = [
+        {"params": [weight], "weight_decay": 0.1 * (weight.dim() == 2)}
+        for name, weight in gpt.weights.items()
+        if name not in matrices
+    ]
+    adamw = torch.optim.AdamW(rest, lr=1e-3, betas=(0.9, 0.95), eps=1e-8)
+    for step, batch in enumerate(
+        zip(data["tokens"].chunk(3), data["lengths"].chunk(3), strict=True)
+    ):
+        assert_close(run.tensors(step + 1, "master"), gpt.weights)
+        muon.zero_grad()
+        adamw.zero_grad()
+        loss = gpt.loss(*batch)
+        loss.backward()
+        assert run.metric("loss")[step] == pytest.approx(loss.item(), rel=TOLERANCE)
+        torch.nn.utils.clip_grad_norm_(gpt.weights.values(), config["clip"])
+        if step == 2:
+            kept = {name: muon.state[w]["momentum_buffer"] for name, w in matrices.items()}
+            assert_close(run.tensors(3, "momentum"), kept)
+            assert run.tensors(3, "adam_m").keys() == gpt.weights.keys() - matrices.keys()
+        muon.step()
+        adamw.step()
+    assert_close(run.tensors(3, "updated"), gpt.weights)

@@ -32,6 +32,9 @@ void describe_scales(const Operand& operand, const Piece& piece, nlohmann::json&
   const Tensor scale_inv = scales_under(operand.scales.scale_inv, tile, piece);
   if (operand.cast->rule().recipe->has_e8m0_scales) {
     line["scale_inv"] = record.store(e8m0_bytes(scale_inv));
+  } else if (operand.scales.tensor_scale.defined()) {
+    line["scale_inv"] = record.store(scale_inv.to(scalar_type(kE4M3)));
+    line["tensor_scale"] = record.store(operand.scales.tensor_scale);
   } else {
     line["scale"] = record.store(scales_under(operand.scales.scale, tile, piece));
     line["scale_inv"] = record.store(scale_inv);
@@ -68,7 +71,7 @@ void Capture::before_update(const Masters& masters, const Tensor& gradients) {
   add_fragments({{"role", "grad"}}, gradients);
   if (step_ < rank_.config.steps) return;
   for (const auto& [name, values] : masters.optimizer().state())
-    add_fragments({{"role", name}, {"kind", "state"}}, values);
+    add_fragments({{"role", name}, {"kind", "state"}}, values, &masters.optimizer());
 }
 
 // The masters are left out if the next step's show them.
@@ -82,11 +85,13 @@ void Capture::after_update(const Masters& masters, const std::deque<Buffer>& buf
     add_fragments({{"role", "updated"}}, masters.values());
 }
 
-void Capture::add_fragments(const nlohmann::json& description, const Tensor& flat_state) {
+void Capture::add_fragments(const nlohmann::json& description, const Tensor& flat_state,
+                            const Optimizer* keeper) {
   const Tensor copy = dense::clone(flat_state);
   for (const Fragment& fragment : layout_.fragments()) {
     const Parameter& parameter = *fragment.parameter;
     if (fragment.elements.size == 0) continue;
+    if (keeper && !keeper->keeps(description.at("role"), parameter)) continue;
     nlohmann::json line = tensor_line(parameter.name, description.at("role"), parameter.module);
     line.update(description);
     items_.push_back(
@@ -106,7 +111,8 @@ void Capture::add(nlohmann::json line, const Placement& placement, const Operand
   }
   Operand copy = operand;
   if (operand.cast) {
-    copy.scales = {dense::clone(operand.scales.scale), dense::clone(operand.scales.scale_inv)};
+    copy.scales = {dense::clone(operand.scales.scale), dense::clone(operand.scales.scale_inv),
+                   operand.scales.tensor_scale};
     if (rank_.config.te_scaling) line["group"] = operand.cast->amax_group(placement);
   }
   const int64_t count = std::ssize(placement.cols.ranges);
@@ -135,6 +141,7 @@ void Capture::on_tensor(const Site& site, const Extent& rows, const Tensor& valu
   take("", {values});
   if (operands.rowwise.cast) take("_fp8", operands.rowwise);
   if (operands.columnwise.cast && operands.columnwise.cast != operands.rowwise.cast) {
+    if (operands.columnwise.data.size(0) != values.size(0)) return;  // padding has no place here
     take("_fp8_columnwise", operands.columnwise);
   }
 }
@@ -164,6 +171,8 @@ void Capture::move_to_host() {
     places.push_back(&item.operand.data);
     if (item.operand.cast)
       places.insert(places.end(), {&item.operand.scales.scale, &item.operand.scales.scale_inv});
+    if (item.operand.scales.tensor_scale.defined())
+      places.push_back(&item.operand.scales.tensor_scale);
   }
   std::vector<Tensor> tensors;
   tensors.reserve(places.size());
@@ -210,7 +219,12 @@ void Capture::write(const Item& item) {
     }
     if (item.first_sample) line["rows"] = rows_key(item, piece.rows);
     if (item.operand.cast) {
-      data = data.view(scalar_type(*item.operand.cast->rule().format));
+      const Format& format = *item.operand.cast->rule().format;
+      if (format.fp8_type) {
+        data = data.view(scalar_type(format));
+      } else {
+        line["format"] = format.name;
+      }
       describe_scales(item.operand, piece, line, record_);
     }
     line["key"] = record_.store(data);

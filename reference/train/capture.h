@@ -40,7 +40,9 @@ class Capture : public Observer {
 
   void add(nlohmann::json line, const Placement& placement, const Operand& operand,
            const Microbatch* rows_of = nullptr);
-  void add_fragments(const nlohmann::json& description, const Tensor& flat_state);
+  // With a `keeper`, the role is a state of that optimizer.
+  void add_fragments(const nlohmann::json& description, const Tensor& flat_state,
+                     const Optimizer* keeper = nullptr);
   void move_to_host();
   bool repeats_earlier(size_t index) const;
   const std::string& rows_key(const Item& item, Range rows);

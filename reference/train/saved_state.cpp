@@ -17,6 +17,7 @@ std::vector<StatePart> parameter_parts(const Config& config, const BucketLayout&
   for (const Fragment& fragment : layout.fragments()) {
     const Parameter& parameter = *fragment.parameter;
     for (const auto& [name, flat_state] : kept) {
+      if (name != "master" && !masters.optimizer().keeps(name, parameter)) continue;
       parts.push_back({parameter.name + ":" + name, parameter.placement, fragment.elements,
                        fragment.in(flat_state), !is_first_holder(config, parameter)});
     }

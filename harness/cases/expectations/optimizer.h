@@ -16,7 +16,8 @@ struct StatedOptimizer {
   std::optional<bool> decays_vectors;
   std::optional<double> clip;  // 0: none
   Strings also_changed;        // globs: weights that the trainer also changes outside its optimizer
-  int restart_after = 0;       // the step after which the state starts from zero again; 0: none
+  std::optional<Strings> matrices;  // globs: under Muon, the matrices that are not left to AdamW
+  int restart_after = 0;  // the step after which the state starts from zero again; 0: none
 };
 
 // A mapping, or a list of them in which a later field replaces an earlier one. Absent where there

@@ -44,6 +44,8 @@ constexpr FieldRow<RecipeRule> kRecipeFields[]{
     {"columnwise_tile", [](const Node& node, auto& rule) { rule.columnwise_tile = tile_of(node); }},
     {"power_of_two", [](const Node& node, auto& rule) { rule.power_of_two = node.as_switch(); }},
     {"epsilon", [](const Node& node, auto& rule) { rule.epsilon = node.as_real(); }},
+    {"hadamard", [](const Node& node, auto& rule) { rule.hadamard = node.as_switch(); }},
+    {"stochastic", [](const Node& node, auto& rule) { rule.stochastic = node.as_switch(); }},
     {"amax_over",
      [](const Node& node, auto& rule) {
        const std::string word = choice_of(node, {"tensor", "piece", "ranks"});

@@ -36,6 +36,8 @@ struct RecipeRule {
   std::optional<std::array<int64_t, 2>> columnwise_tile;
   std::optional<bool> power_of_two;
   std::optional<double> epsilon;
+  std::optional<bool> hadamard;
+  std::optional<bool> stochastic;
   std::optional<AmaxOver> amax_over;
   std::optional<int> local_experts;
   std::optional<int> margin;

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
+#include "harness/checks/quantization/nvfp4.h"
 #include "harness/checks/quantization/quantization.h"
 
 namespace fp8check {
@@ -172,8 +174,9 @@ bool neighbour_gives(uint8_t code, float value, float scale, Dtype format) {
 }
 
 std::string misfit_of_bytes(const Piece& piece, const Tensor& source, std::string_view source_name,
-                            BytePicture& picture) {
+                            bool is_stochastic, BytePicture& picture) {
   const std::vector<float> tile_scales = piece.scales();
+  StochasticRounding rounding(piece.dtype);
   TensorReader reader(source);
   Chunk<float> singles;
   Chunk<float> scales;
@@ -185,8 +188,13 @@ std::string misfit_of_bytes(const Piece& piece, const Tensor& source, std::strin
     piece.tiles.expand(tile_scales, piece.place.first + part.local, part.length, scales.data());
     cast_to_fp8(singles.data(), scales.data(), part.length, piece.dtype, expected.data());
     const uint8_t* stored = piece.at(part.local);
-    if (std::memcmp(stored, expected.data(), part.length) == 0) return;
+    if (!is_stochastic && std::memcmp(stored, expected.data(), part.length) == 0) return;
     for (int64_t i = 0; i < part.length; ++i) {
+      // A tile whose own level rounds to 0 holds zeros, whatever its codes.
+      if (piece.tensor_scale && scales[i] == std::numeric_limits<float>::max() &&
+          (stored[i] & 0x7FU) <= encode_fp8(INFINITY, piece.dtype))
+        continue;
+      if (is_stochastic && rounding.admits(stored[i], singles[i] * scales[i])) continue;
       if (stored[i] == expected[i] || ((stored[i] | expected[i]) & 0x7FU) == 0) continue;
       if (piece.scale.data == nullptr &&
           neighbour_gives(stored[i], singles[i], scales[i], piece.dtype))
@@ -198,7 +206,7 @@ std::string misfit_of_bytes(const Piece& piece, const Tensor& source, std::strin
                           code_text(stored[i], piece.dtype), code_text(expected[i], piece.dtype));
     }
   });
-  if (differing == 0) return "";
+  if (differing == 0) return rounding.bias();
   return fmt::format("{} of {} FP8 bytes are not the cast of the {}\n{}", with_commas(differing),
                      with_commas(piece.place.count), source_name, first);
 }
@@ -247,10 +255,21 @@ bool check_inverses(const TensorKey& key, const Tensor& cast, Findings& findings
   return true;
 }
 
-void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& source,
+void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& recorded,
                 const CastGroups& groups, const Quantization& rule, Findings& findings) {
-  const std::string source_name =
+  std::string source_name =
       cast.description.per_microbatch ? key.role.source().name() : "master weight";
+  std::optional<HadamardTransformed> transformed;
+  if (rule.hadamard && key.role.is_columnwise() && recorded.count() > 0) {
+    if (!HadamardTransformed::applies_to(recorded)) {
+      return findings.add(
+          key, cast.pieces[0].rank,
+          "the recipe asks for the Hadamard transform, but the rows are not a multiple of 16");
+    }
+    transformed.emplace(recorded);
+    source_name = "Hadamard transform of the " + source_name;
+  }
+  const Tensor& source = transformed ? transformed->tensor() : recorded;
   std::optional<ExpectedScales> expected;
   std::map<Region, const Piece*> first_in_place;
   for (const Piece& piece : cast.pieces) {
@@ -259,13 +278,13 @@ void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& source,
 
     // Stale bytes come with a stale scale; the bytes say more, so they are reported first.
     BytePicture picture(cast.shape);
-    std::string misfit = misfit_of_bytes(piece, source, source_name, picture);
+    std::string misfit = misfit_of_bytes(piece, source, source_name, rule.stochastic, picture);
     if (!misfit.empty()) return findings.add(key, piece.rank, misfit + copy_label(key), &picture);
     if (!rule.is(Scaling::Kind::kFromAmax) || piece.is_master) continue;
     if (!expected || expected->box_start || piece.group_row) {
       const Tile tile = rule.tile_for(key.role);
       const std::span<const CastGroups::Member> group = groups.of(key, piece);
-      const auto is_foreign = [&](const auto& member) { return member.source != &source; };
+      const auto is_foreign = [&](const auto& member) { return member.source != &recorded; };
       if (rule.amax_per_piece() ? !group.empty()
                                 : std::any_of(group.begin(), group.end(), is_foreign)) {
         expected = amax_of_group(piece, group, tile, rule);

@@ -30,8 +30,8 @@ bool overflowed(const TensorKey& key, const Record& record);
 // Whether each `scale_inv` of `cast` is a usable number, and fits its scale.
 bool check_inverses(const TensorKey& key, const Tensor& cast, Findings& findings);
 
-// The bytes of `cast` are the cast of `source`, and its scales follow the rule.
-void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& source,
+// The bytes of `cast` are the cast of its `recorded` source, and its scales follow the rule.
+void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& recorded,
                 const CastGroups& groups, const Quantization& rule, Findings& findings);
 
 // A quantizer's entries follow the rule, and agree with the tensors of the same name. Returns

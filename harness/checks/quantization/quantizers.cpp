@@ -216,6 +216,7 @@ void tie_to_casts(int step, const std::string& name, const Record& record, const
     const auto& [key, cast] = *at;
     if (!cast.holds_fp8() || overflowed(key, record) || key.role.source() == Role::kInspected)
       continue;
+    if (rule.hadamard && key.role.is_columnwise()) continue;  // it has an amax of its own
     if (!rule.is(Scaling::Kind::kDelayed) ||
         tie_delayed_scale(key, cast, {first, last}, findings)) {
       tie_amax(key, cast, {first, last}, record, groups, findings);

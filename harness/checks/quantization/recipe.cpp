@@ -21,6 +21,8 @@ void apply_rule(const RecipeRule& rule, Quantization& quantization) {
   if (rule.columnwise_tile) quantization.columnwise_tile = rule.columnwise_tile;
   if (rule.power_of_two) quantization.power_of_two = *rule.power_of_two;
   if (rule.epsilon) quantization.epsilon = *rule.epsilon;
+  if (rule.hadamard) quantization.hadamard = *rule.hadamard;
+  if (rule.stochastic) quantization.stochastic = *rule.stochastic;
   if (rule.amax_over) quantization.amax_over = *rule.amax_over;
   if (rule.local_experts) quantization.local_experts = *rule.local_experts;
   if (rule.margin) quantization.margin = *rule.margin;

@@ -75,6 +75,7 @@ void Quantization::use(const Scaling& other) {
   columnwise_tile.reset();
   power_of_two = other.power_of_two;
   epsilon = other.epsilon;
+  hadamard = stochastic = false;
 }
 
 Tile Quantization::tile_for(const Role& role) const {

@@ -50,6 +50,8 @@ struct Quantization {
   std::optional<Tile> columnwise_tile;
   bool power_of_two = false;
   double epsilon = 0;
+  bool hadamard = false;  // the columnwise copy is the cast of the transformed source
+  bool stochastic = false;
   AmaxOver amax_over = AmaxOver::kTensor;
   int64_t local_experts = 0;  // experts this many apart share a delayed amax; 0 for none
   int margin = 0;

@@ -4,7 +4,9 @@
 #include <array>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "harness/base/text.h"
 
@@ -26,6 +28,15 @@ struct OptimizerSettings {
   int64_t count;  // of updates before this one
 };
 
+// The part of a move that depends on the whole matrix.
+struct MatrixRule {
+  // What one element brings, from the state that UpdateRule::move left.
+  std::function<double(double grad, const OptimizerState&)> direction;
+  // Replaces the row-major directions by what is added to the masters. Gives the size against which
+  // their rounding is measured. Empty where the trainer's rounding is too coarse to be replayed.
+  std::function<double(std::vector<double>&, int64_t rows, int64_t columns)> moves;
+};
+
 // An algorithm with its settings.
 struct UpdateRule {
   // The columns and roles that hold the entries of OptimizerState.
@@ -36,6 +47,7 @@ struct UpdateRule {
   bool keeps_count = false;
   // By how much the rounding of a setting can grow, such as that of beta in 1 - beta.
   double amplification = 1;
+  std::optional<MatrixRule> matrix;  // its moves come on top of `move`
 };
 
 using RuleMaker = UpdateRule(const OptimizerSettings&);
@@ -44,6 +56,7 @@ struct Algorithm {
   const char* name;  // in `update` lines and manifests
   RuleMaker* rule;
   const char* title;
+  const char* companion = nullptr;  // takes the weights that this one leaves
 };
 
 // Null for one that we cannot replay.

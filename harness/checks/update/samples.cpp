@@ -275,6 +275,10 @@ class StepReplay {
       return std::nullopt;
     }
     const ElementUpdate element{update.rule, update.rounding, sample.master, *applied, grad_error};
+    if (update.rule.matrix) {  // a sample shows only its state
+      result_.moved_as_matrices.insert(*sample.name);
+      return element.state_after(*state);
+    }
     const bool holds = element.may_give(sample.updated, *state);
     const bool own_state = std::any_of(state->error.begin(), state->error.end(),
                                        [](double error) { return error > 0; });

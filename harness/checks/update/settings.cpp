@@ -1,5 +1,6 @@
 // The running optimizer against the manifest's `optimizer`. Only what that states binds.
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <cmath>
 
@@ -15,12 +16,16 @@ bool is_same_setting(double running, double stated) {
 
 class SettingsCheck {
  public:
-  explicit SettingsCheck(const UpdateFacts& facts) : facts_(facts), stated_(facts.stated) {}
+  explicit SettingsCheck(const UpdateFacts& facts) : facts_(facts), stated_(facts.stated) {
+    if (const Algorithm* algorithm = algorithm_named(stated_.algorithm.value_or("")))
+      companion_ = algorithm->companion;
+  }
 
   void check_step(int step, const std::vector<RankUpdate>& lines) {
     step_ = step;
     bool decays = false;
     bool updates = false;
+    bool has_stated_algorithm = false;
     for (const RankUpdate& line : lines) {
       rank_ = line.rank;
       for (const OptimizerGroup& group : line.groups) {
@@ -29,9 +34,12 @@ class SettingsCheck {
           require("clip", line.clip.value_or(0), *stated_.clip, group.names->front());
         check_group(group);
         updates = true;
+        has_stated_algorithm = has_stated_algorithm || group.algorithm == stated_.algorithm;
         decays = decays || setting_of(group, "weight_decay") != 0;
       }
     }
+    if (updates && companion_ != nullptr && !has_stated_algorithm)
+      refuse("algorithm", companion_, stated_.algorithm.value_or(""), "every weight");
     if (updates && !decays && !stated_.decays_vectors &&
         stated_.settings.contains("weight_decay")) {
       require("weight_decay", 0, stated_.settings.at("weight_decay"), "every weight");
@@ -43,13 +51,30 @@ class SettingsCheck {
     return group.settings.contains(name) ? group.settings.at(name) : 0;
   }
 
+  // Where the manifest leaves a choice, the group's own.
+  std::string algorithm_for(const std::string& name, const OptimizerGroup& group) const {
+    std::string stated = stated_.algorithm.value_or(group.algorithm);
+    if (companion_ == nullptr) return stated;
+    const auto master = facts_.masters.find(name);
+    if (!stated_.matrices || master == facts_.masters.end())
+      return group.algorithm == companion_ ? companion_ : stated;
+    const auto selects = [&](const std::string& glob) {
+      return fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+    };
+    const bool is_matrix = master->second->shape.size() == 2;
+    return is_matrix && std::ranges::any_of(*stated_.matrices, selects) ? stated : companion_;
+  }
+
   void check_group(const OptimizerGroup& group) {
     const std::string& weight = group.names->front();
-    if (stated_.algorithm && group.algorithm != *stated_.algorithm) {
-      return refuse("algorithm", group.algorithm, *stated_.algorithm, weight);
+    for (const std::string& name : *group.names) {
+      const std::string wanted = algorithm_for(name, group);
+      if (group.algorithm != wanted) return refuse("algorithm", group.algorithm, wanted, name);
     }
     for (const auto& [name, value] : stated_.settings) {
       if (name == "lr" || name == "weight_decay") continue;
+      const bool is_adams = name == "beta1" || name == "beta2" || name == "eps";
+      if (companion_ != nullptr && is_adams != (group.algorithm == companion_)) continue;
       if (!group.settings.contains(name) && value != 0) {
         refuse(name, "none", fmt::format("{}", value), weight);
       }
@@ -93,6 +118,7 @@ class SettingsCheck {
 
   const UpdateFacts& facts_;
   const StatedOptimizer& stated_;
+  const char* companion_ = nullptr;
   int step_ = 0;
   int rank_ = 0;
   std::set<std::string> refused_;

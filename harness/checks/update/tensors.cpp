@@ -29,12 +29,18 @@ struct TensorUpdate {
   std::vector<TensorReader> state;  // empty where it is not recorded
   WrongValues wrong_moves;
   std::array<WrongValues, std::tuple_size_v<OptimizerState>> wrong_state;
+  std::vector<double> matrix_moves;  // of a MatrixRule; first, its directions
+  double matrix_error = 0;
 };
 
 class WeightReplay {
  public:
-  WeightReplay(const std::string& name, const UpdateFacts& facts)
-      : name_(name), facts_(facts), record_(facts.input.record), first_(*facts.masters.at(name)) {}
+  WeightReplay(const std::string& name, const UpdateFacts& facts, ReplayedTensors& result)
+      : name_(name),
+        facts_(facts),
+        record_(facts.input.record),
+        first_(*facts.masters.at(name)),
+        result_(result) {}
 
   // Steps come in order. Gives whether this one can be replayed.
   bool add(int step, const WeightUpdate* update) {
@@ -59,29 +65,69 @@ class WeightReplay {
     }
     const Tensor* grad = fitting({step, name_, Role::kGrad});
     if (update->algorithm == nullptr || !update->clip_factor || grad == nullptr) return false;
+    if (update->rule.matrix && !can_replay_matrix(*update)) return false;
     std::vector<TensorReader> state = recorded_state(step, update->rule);
     if (!follows && !update->starts_from_zero && state.size() != update->rule.state.size())
       return false;
     updates_.push_back({step, *update, follows && !update->starts_from_zero, result,
                         TensorReader(*master), TensorReader(*grad), TensorReader(*updated),
                         std::move(state)});
+    if (update->rule.matrix) result_.matrix_steps.insert(step);
     // Our own copy of a state that loses values would soon part from the trainer's.
     has_state_ = !update->rounding.loses_state;
     return true;
   }
 
+  // Moves that take the whole matrix are found in a first pass, whose findings do not count.
   void run() {
-    for_each_chunk(first_.count(), [&](int64_t global, int64_t length) {
-      for (size_t i = 0; i < updates_.size(); ++i) {
-        advance(updates_[i], i + 1 < updates_.size() && updates_[i + 1].follows, global, length);
-      }
-    });
+    const auto has_matrix = [](const TensorUpdate& each) {
+      return each.update.rule.matrix.has_value();
+    };
+    if (std::ranges::any_of(updates_, has_matrix)) {
+      advance_all();
+      for (TensorUpdate& update : updates_) find_matrix_moves(update);
+      has_matrix_moves_ = true;
+    }
+    advance_all();
     for (TensorUpdate& update : updates_) {
       if (report(update)) return;
     }
   }
 
  private:
+  void advance_all() {
+    for_each_chunk(first_.count(), [&](int64_t global, int64_t length) {
+      for (size_t i = 0; i < updates_.size(); ++i) {
+        advance(updates_[i], i + 1 < updates_.size() && updates_[i + 1].follows, global, length);
+      }
+    });
+  }
+
+  bool can_replay_matrix(const WeightUpdate& update) {
+    constexpr double kMostProducts = 0x1p28;  // in one of the iteration's products
+    const Extents& shape = first_.shape;
+    const bool is_coarse = !update.rule.matrix || !update.rule.matrix->moves ||
+                           update.rounding.of_move > 1e-3 || update.rounding.of_grad > 1e-3;
+    const char* obstacle =
+        shape.size() != 2 ? "it is not a matrix"
+        : is_coarse       ? "it is orthogonalized in 16 bits, whose rounding decides the result"
+        : static_cast<double>(first_.count()) * static_cast<double>(std::min(shape[0], shape[1])) >
+                kMostProducts
+            ? "it is too large to be orthogonalized here"
+            : nullptr;
+    if (obstacle != nullptr) result_.left_out[obstacle].insert(name_);
+    return obstacle == nullptr;
+  }
+
+  void find_matrix_moves(TensorUpdate& update) const {
+    update.wrong_moves = {};
+    update.wrong_state = {};
+    if (const std::optional<MatrixRule>& rule = update.update.rule.matrix) {
+      const double size = rule->moves(update.matrix_moves, first_.shape[0], first_.shape[1]);
+      update.matrix_error = update.update.rounding.of_move * std::abs(size);
+    }
+  }
+
   // Null where it is not there to be used. A gap is for `replicas` to report.
   const Tensor* fitting(const TensorKey& key) {
     const Tensor* tensor = record_.whole_tensor(key);
@@ -156,10 +202,23 @@ class WeightReplay {
       const double applied = grad[i] * factor;
       const ElementUpdate element{planned.rule, planned.rounding, master[i], applied,
                                   grad_rounding * std::abs(applied)};
-      if (!element.may_give(updated[i], states_[i]) && update.wrong_moves.count++ == 0) {
-        update.wrong_moves = {1, global + i,
-                              fmt::format("{} moved by {}, expected {}", master[i],
-                                          updated[i] - master[i], element.move_from(states_[i]))};
+      double more = 0;
+      double slack = 0;
+      if (const std::optional<MatrixRule>& matrix = planned.rule.matrix) {
+        if (!has_matrix_moves_) {
+          update.matrix_moves.push_back(
+              matrix->direction(applied, element.state_after(states_[i]).value));
+        }
+        more = update.matrix_moves[global + i];
+        slack = std::clamp(updated[i] - master[i] - more - element.move_from(states_[i]),
+                           -update.matrix_error, update.matrix_error);
+      }
+      if (!element.may_give(updated[i] - more - slack, states_[i]) &&
+          update.wrong_moves.count++ == 0) {
+        update.wrong_moves = {
+            1, global + i,
+            fmt::format("{} moved by {}, expected {}", master[i], updated[i] - master[i],
+                        element.move_from(states_[i]) + more)};
       }
       if (is_followed) states_[i] = element.state_after(states_[i]);
     }
@@ -192,23 +251,25 @@ class WeightReplay {
   const UpdateFacts& facts_;
   const Record& record_;
   const Tensor& first_;
+  ReplayedTensors& result_;
   int last_step_ = 0;
   bool has_state_ = false;  // after last_step_
   bool has_misfit_ = false;
+  bool has_matrix_moves_ = false;
   std::vector<TensorUpdate> updates_;
   Chunk<ReplayedState> states_;
 };
 
 }  // namespace
 
-std::set<int> replay_tensors(const WeightUpdates& updates, const UpdateFacts& facts) {
-  std::set<int> replayed;
+ReplayedTensors replay_tensors(const WeightUpdates& updates, const UpdateFacts& facts) {
+  ReplayedTensors replayed;
   for (const auto& [name, first] : facts.masters) {
-    WeightReplay replay(name, facts);
+    WeightReplay replay(name, facts, replayed);
     for (const auto& [step, by_name] : updates) {
       const auto update = by_name.find(name);
       if (replay.add(step, update != by_name.end() ? &update->second : nullptr))
-        replayed.insert(step);
+        replayed.steps.insert(step);
     }
     replay.run();
   }

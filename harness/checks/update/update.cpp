@@ -97,10 +97,12 @@ CheckSummary judge_by_manifest(const UpdateFacts& facts) {
   const std::set<int> norms = check_norms(facts);
   const std::string name = facts.stated.algorithm.value_or("adamw");
   const Algorithm* algorithm = algorithm_named(name);
-  if (algorithm == nullptr) {
-    return CheckSummary::no_evidence(fmt::format("fp8check cannot replay `{}`", name));
+  if (algorithm == nullptr || algorithm->companion != nullptr) {
+    return CheckSummary::no_evidence(
+        fmt::format("fp8check cannot replay `{}`{}", name,
+                    algorithm != nullptr ? " without `update` lines" : ""));
   }
-  const std::set<int> whole = replay_tensors(stated_updates(*algorithm, facts), facts);
+  const std::set<int> whole = replay_tensors(stated_updates(*algorithm, facts), facts).steps;
   if (norms.empty() && whole.empty()) {
     const std::string why = "no step has a `grad_norm`, and no update could be replayed";
     if (!facts.norms.contains(1) || !facts.norms.contains(2)) return CheckSummary::no_evidence(why);
@@ -126,8 +128,10 @@ CheckSummary judge_by_manifest(const UpdateFacts& facts) {
 CheckSummary judge_by_lines(const UpdateFacts& facts) {
   const std::set<int> norms = check_norms(facts);
   require_stated_settings(facts);
-  const SampledUpdates sampled = replay_samples(facts);
-  const std::set<int> whole = replay_tensors(sampled.captured, facts);
+  SampledUpdates sampled = replay_samples(facts);
+  ReplayedTensors tensors = replay_tensors(sampled.captured, facts);
+  const std::set<int>& whole = tensors.steps;
+  sampled.left_out.merge(tensors.left_out);
 
   CheckSummary summary = CheckSummary::no_evidence("no update could be replayed");
   if (!sampled.replayed_steps.empty()) {
@@ -137,10 +141,21 @@ CheckSummary judge_by_lines(const UpdateFacts& facts) {
     summary = {.basis = "tolerance",
                .note = limits_text(sampled.widest),
                .compared = compared_text({samples}, whole, norms)};
+  } else if (!tensors.matrix_steps.empty()) {
+    summary = {.basis = "tolerance",
+               .note = limits_text(sampled.widest),
+               .compared = compared_text({}, whole, norms)};
+  }
+  std::set<int> unseen = steps_that_update(facts.input.record);
+  std::erase_if(unseen, [&](int step) { return tensors.matrix_steps.contains(step); });
+  if (!sampled.moved_as_matrices.empty() && !unseen.empty()) {
+    summary.not_compared.push_back(fmt::format(
+        "the move of {} at {}: it takes the whole matrix, so only its momentum was checked there",
+        names_text(sampled.moved_as_matrices), steps_text(unseen)));
   }
   for (const auto& [reason, names] : sampled.left_out) {
     summary.not_compared.push_back(fmt::format("the update of {}: {}", names_text(names), reason));
-    if (sampled.replayed_steps.empty()) summary.note = "not compared: " + reason;
+    if (summary.kind == CheckSummary::Kind::kNoEvidence) summary.note = "not compared: " + reason;
   }
   if (sampled.clipped_by_unknown_norm) {
     summary.not_compared.emplace_back(

@@ -56,6 +56,7 @@ struct SampledUpdates {
   WeightUpdates captured;
   std::set<int> replayed_steps;
   std::set<std::string> replayed_weights;
+  std::set<std::string> moved_as_matrices;  // so only whole tensors can be replayed
   Rounding widest;
   bool loses_state = false;
   std::map<std::string, std::set<std::string>> left_out;  // weights, by the reason
@@ -68,7 +69,12 @@ SampledUpdates replay_samples(const UpdateFacts& facts);
 // The groups of each line have the settings that the manifest states.
 void require_stated_settings(const UpdateFacts& facts);
 
-// Gives the steps at which some weight could be replayed whole.
-std::set<int> replay_tensors(const WeightUpdates& updates, const UpdateFacts& facts);
+struct ReplayedTensors {
+  std::set<int> steps;         // at which some weight could be replayed whole
+  std::set<int> matrix_steps;  // the same, of the weights that have a MatrixRule
+  std::map<std::string, std::set<std::string>> left_out;  // such weights, by the reason
+};
+
+ReplayedTensors replay_tensors(const WeightUpdates& updates, const UpdateFacts& facts);
 
 }  // namespace fp8check

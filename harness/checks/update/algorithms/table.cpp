@@ -14,6 +14,7 @@ constexpr std::array kAlgorithms{
     Algorithm{FP8CHECK_ALGORITHM(adamw), "AdamW"},
     Algorithm{FP8CHECK_ALGORITHM(adam), "Adam"},
     Algorithm{FP8CHECK_ALGORITHM(sgd), "SGD"},
+    Algorithm{FP8CHECK_ALGORITHM(muon), "Muon", "adamw"},
 };
 
 const Algorithm* algorithm_named(std::string_view name) {
