@@ -47,6 +47,7 @@ keys:
   te: {type: string, default: "off", aliases: [transformer_impl], help: "TransformerEngine's layers: off, on, or a version. An FP8 recipe turns them on"}
   compile: {type: bool, default: off, aliases: [jit_fuser], help: torch.compile builds the functions that Megatron marks with jit_fuser}
   cuda_graphs: {type: enum, values: [off, local], default: off, aliases: [cuda_graph_impl], help: Megatron replays each layer as a CUDA graph}
+  reference: {type: bool, default: off, help: "the core repeats the run, and must hold the same FP8 bytes"}
   checkout: {type: bool, default: off, help: "set by megatron-lm, whose megatron-core is that of $MEGATRON_LM_DIR"}
 
   # Model
@@ -281,7 +282,7 @@ baseline:
   - set:
       {pp: 1, vpp: 1, resume_pp: 0, overlap: off, ep_overlap: off, bucket_size: 40000, recompute: off, offload: off,
        fsdp: off, dist_opt: off, fp8_param_gather: off, precision_aware: off, adam_dtype: fp32, grouped_gemm: off,
-       eval_at: 0, inspect: off, compile: off, cuda_graphs: off}
+       eval_at: 0, inspect: off, compile: off, cuda_graphs: off, reference: off}
   - set: {tp: 1, resume_tp: 0, sp: off}
     when: >-
       max(tp, resume_tp) == 1 or
@@ -316,6 +317,49 @@ twin:
   - {set: {resume_at: 0}, when: numerics == native and resume_tp + resume_pp + resume_dp == 0}
 
 evaluates: [eval_at]
+
+reference:
+  when: reference
+  cannot:
+    - {key: mla, when: mla}
+    - {key: mtp, when: mtp > 0}
+    - {key: fp16, when: fp16}
+    - {key: fp8, when: fp8 == nvfp4} # each has its own draws for stochastic rounding
+    - {key: resume_at, when: resume_tp + resume_dp > 0}
+    - {key: fp8_off_layers, when: fp8_off_layers != off}
+    - {key: fp8_off_gemms, when: fp8_off_gemms != off}
+    - {key: current_tensors, when: current_tensors != off}
+    - {key: fake_quant, when: fake_quant != off}
+    # The core's tiles do not start anew in each shard.
+    - {key: cp, when: "cp > 1 and fp8 != off"}
+    - {key: experts, when: "experts > 0 and fp8 in [block, mxfp8]"}
+    - key: tp
+      when: >-
+        tp > 1 and fp8 in [block, mxfp8] and (hidden // heads * if(kv_heads > 0, kv_heads, heads) % (tp * if(fp8 == block, 128, 32)) != 0
+        or ffn % (tp * if(fp8 == block, 128, 32)) != 0)
+  config:
+    {layers: "{layers}", hidden: "{hidden}", heads: "{heads}", kv_heads: "{kv_heads}", ffn: "{ffn}", seq: "{seq}",
+     vocab: "{((vocab + pad_vocab - 1) // pad_vocab * pad_vocab)}", norm: "{norm}", position: "{position}",
+     activation: "{if(swiglu, 'swiglu', activation)}", bias: "{bias}", qk_norm: "{qk_norm}", tied: "{tied}",
+     experts: "{experts}", topk: "{topk}", expert_bias: "{expert_bias}", aux_loss: "{aux_loss}",
+     steps: "{steps}", micro_batch: "{micro_batch}", global_batch: "{global_batch}",
+     lr: "{lr}", adam_beta2: 0.999, weight_decay: "{weight_decay}", clip: "{clip}",
+     loss_scale: "{if(per_token_loss, global_batch * seq, dp * cp)}", # Megatron divides by this after backward
+     fp8: "{fp8}", fp8_format: "{fp8_format}", fp8_margin: "{fp8_margin}", fp8_history: "{fp8_history}",
+     fp8_algorithm: "{fp8_algorithm}", te_scaling: on,
+     bf16_first_layers: "{bf16_first_layers}", bf16_last_layers: "{bf16_last_layers}",
+     tp: "{tp}", sp: "{sp}", pp: "{pp}", vpp: "{vpp}", dp: "{dp}", cp: "{cp}", ep: "{ep}"}
+  names:
+    - {pattern: '^embedding\.word_embeddings\.weight$', core: embedding.weight}
+    - {pattern: '^embedding\.position_embeddings\.weight$', core: position.weight}
+    - {pattern: '^output_layer\.weight$', core: head.weight}
+    - {pattern: 'final_layernorm\.(?<part>\w+)$', core: final_norm.<part>}
+    - {pattern: 'layers\.(?<n>\d+)\..*(linear_qkv\.layer_norm_|input_layernorm\.)(?<part>\w+)$', core: layers.<n>.norm1.<part>}
+    - {pattern: 'layers\.(?<n>\d+)\..*(linear_fc1\.layer_norm_|pre_mlp_layernorm\.)(?<part>\w+)$', core: layers.<n>.norm2.<part>}
+    - {pattern: 'layers\.(?<n>\d+)\..*\.(?<head>[qk])_layernorm\.(?<part>\w+)$', core: layers.<n>.<head>_norm.<part>}
+    - {pattern: 'layers\.(?<n>\d+)\.mlp\.router\.(?<part>\w+)$', core: layers.<n>.router.<part>}
+    - {pattern: 'layers\.(?<n>\d+)\..*experts\.(?<e>\d+)\.linear_(?<linear>\w+)\.(?<part>\w+)$', core: layers.<n>.<linear>.expert<e>.<part>}
+    - {pattern: 'layers\.(?<n>\d+)\..*\.linear_(?<linear>\w+)\.(?<part>\w+)$', core: layers.<n>.<linear>.<part>}
 
 checks:
   - update

@@ -266,4 +266,15 @@ std::shared_ptr<const CaseFile> load_case_file(const Path& path, const Path& hom
   return file;
 }
 
+std::shared_ptr<const CaseFile> core_case_file(const Path& home) {
+  auto file = std::make_shared<CaseFile>();
+  file->path = home / "runners" / "reference.yaml";
+  file->stem = "reference";
+  file->trainer = parse_manifest(read_yaml(file->path), file->path);
+  file->keys = file->trainer.keys;
+  file->config = file->keys.defaults();
+  file->golden = false;
+  return file;
+}
+
 }  // namespace fp8check

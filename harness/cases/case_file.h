@@ -72,6 +72,9 @@ void refuse_misspelt_keys(const CaseFile& file);
 std::shared_ptr<const CaseFile> load_case_file(const Path& path, const Path& home,
                                                const Strings& more_keys = {});
 
+// A file with no matrix for the shipped reference trainer, which repeats other trainers' runs.
+std::shared_ptr<const CaseFile> core_case_file(const Path& home);
+
 // One entry of `matrix`. Preset files are relative to `folder`.
 Axis read_axis(const Node& entry, const KeyTable& keys, const Path& folder);
 

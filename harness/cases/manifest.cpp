@@ -196,6 +196,7 @@ constexpr std::array kManifestFields{
     ManifestField{"tolerance", read_structure<&Manifest::tolerance>},
     ManifestField{"recipe", read_structure<&Manifest::recipe>},
     ManifestField{"probe", read_structure<&Manifest::probe>},
+    ManifestField{"reference", read_structure<&Manifest::reference>},
     ManifestField{"features", read_features},
     ManifestField{"checks", read_words<&Manifest::checks>},
     ManifestField{"keys", read_elsewhere},

@@ -96,6 +96,7 @@ struct Manifest {
   Structure tolerance;
   Structure recipe;
   Structure probe;
+  Structure reference;
   std::vector<Feature> features;
   Words checks;
 

@@ -1,6 +1,7 @@
 // The names that a manifest uses, and whether its case file has them.
 #include <algorithm>
 
+#include "harness/cases/expectations/core_mapping.h"
 #include "harness/cases/expectations/optimizer.h"
 #include "harness/cases/expectations/recipe_rule.h"
 #include "harness/cases/expectations/tolerance.h"
@@ -35,7 +36,7 @@ std::set<std::string> Manifest::names_in_launch() const {
 
 std::set<std::string> Manifest::names() const {
   std::set<std::string> result = names_in_launch();
-  add_names(result, worker, ranks, cores, metrics, optimizer, tolerance, recipe, checks);
+  add_names(result, worker, ranks, cores, metrics, optimizer, tolerance, recipe, reference, checks);
   for (const Transport& transport : transports) add_names(result, transport.is_default);
   for (const Phase& phase : phases) add_names(result, phase.first_step, phase.last_step);
   for (const InvalidRule& rule : invalid) add_names(result, rule.when);
@@ -96,11 +97,12 @@ void check_manifest(const Manifest& manifest, const KeyTable& keys) {
   }
   for (const auto& variable : manifest.env) check(launched, variable.second);
   check(placed, manifest.cores, manifest.launch, manifest.checks, manifest.metrics,
-        manifest.tolerance, manifest.recipe, manifest.optimizer);
+        manifest.tolerance, manifest.recipe, manifest.optimizer, manifest.reference);
   check(placed, manifest.install, manifest.install_missing);
   check(launched, manifest.command, manifest.worker, manifest.cwd, manifest.probe);
   problems.attempt([&] { parse_recipe(manifest.recipe.without_templates()); });
   problems.attempt([&] { parse_optimizer(manifest.optimizer.without_templates()); });
+  problems.attempt([&] { parse_core_mapping(manifest.reference.without_templates()); });
   problems.attempt([&] { parse_tolerances(manifest.tolerance.without_templates()); });
   problems.throw_if_any();
 }

@@ -35,8 +35,7 @@ void explain_microbatch_size(const FinishedRun& baseline, const CheckInput& inpu
   constexpr const char* kWhy =
       "each microbatch has its own amax, so its size changes the FP8 bytes of activations and "
       "gradients\nkeep the microbatch's size in the baseline (with more data-parallel ranks, take "
-      "fewer "
-      "microbatches), or use scales for tiles";
+      "fewer microbatches), or use scales for tiles";
   const Findings& findings = input.findings;
   if (!input.spec.exact || findings.empty()) return;
   const FlowPlace& first = findings.first_place();
@@ -51,10 +50,9 @@ void explain_microbatch_size(const FinishedRun& baseline, const CheckInput& inpu
     input.findings.explain_first(
         fmt::format("if the two differ in the size of a microbatch, this is by design: {}", kWhy));
   } else if (*ours != *theirs) {
-    input.findings.add({.step = 1,
-                        .message = fmt::format("the two differ by design: the global batch is cut "
-                                               "in {} here, and in {} in the baseline\n{}",
-                                               *ours, *theirs, kWhy)});
+    input.findings.explain_first(fmt::format(
+        "the two differ by design: the global batch is cut in {} here, and in {} in the baseline\n{}",
+        *ours, *theirs, kWhy));
   }
 }
 

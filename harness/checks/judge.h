@@ -22,6 +22,7 @@ struct FinishedRun {
   RunOutcome outcome;
   std::shared_ptr<const Record> record;
   Verdict own;
+  std::shared_ptr<const FinishedRun> core;  // its repeat by the core, where that was asked for
 };
 
 // The runs that a case is compared with.
@@ -31,6 +32,7 @@ struct ReferenceRuns {
   const NoiseBand* band = nullptr;        // of the baseline, in `native`
   const FinishedRun* evaluator =
       nullptr;  // the baseline with the case's evaluations, where it has some
+  const FinishedRun* core = nullptr;
 };
 
 // Before launch: InputError for a `metrics`, `features` or `checks` that makes no sense.

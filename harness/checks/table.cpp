@@ -18,9 +18,11 @@ constexpr std::array kChecks{
     CheckRow{FP8CHECK_CHECK(features), {}},
     CheckRow{FP8CHECK_CHECK(replicas), {.judges_numbers = true, .needs_tensors = true}},
     CheckRow{FP8CHECK_CHECK(quantization), {.judges_numbers = true, .needs_tensors = true}},
+    CheckRow{FP8CHECK_CHECK(gemm), {.judges_numbers = true, .needs_tensors = true}},
     CheckRow{FP8CHECK_CHECK(update), {.judges_numbers = true}},
     CheckRow{FP8CHECK_CHECK(baseline), {.reference = Reference::kBaseline, .judges_numbers = true}},
     CheckRow{FP8CHECK_CHECK(twin), {.reference = Reference::kTwin, .judges_numbers = true}},
+    CheckRow{FP8CHECK_CHECK(reference), {.reference = Reference::kCore, .judges_numbers = true}},
     CheckRow{FP8CHECK_CHECK(golden), {.reference = Reference::kGolden}},
     // Only under --repeat, by check_repeats().
     CheckRow{"repeat", nullptr, {.reference = Reference::kRepeat, .judges_numbers = true}},

@@ -10,7 +10,7 @@
 namespace fp8check {
 
 // What a check holds a run against.
-enum class Reference : uint8_t { kItself, kRepeat, kBaseline, kTwin, kGolden };
+enum class Reference : uint8_t { kItself, kRepeat, kBaseline, kTwin, kCore, kGolden };
 
 struct CheckTraits {
   Reference reference = Reference::kItself;

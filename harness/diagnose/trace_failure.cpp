@@ -42,7 +42,10 @@ std::optional<FirstOperator> named_by_check(const Failure& failure, int step) {
 }
 
 bool is_worth_a_trace(const Failure& failure) {
-  if (failure.role == kSamplesRole || is_against_golden(failure)) return false;
+  if (failure.role == kSamplesRole || is_against_golden(failure) ||
+      traits_of(failure.check).reference == Reference::kCore) {
+    return false;
+  }
   if (failure.tensor.empty()) return failure.role == "loss" || failure.role == "grad_norm";
   const Stage stage = default_description(failure.tensor, Role::named(failure.role)).stage;
   return stage >= Stage::kCasts && stage <= Stage::kMetrics;

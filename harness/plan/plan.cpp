@@ -60,6 +60,7 @@ class Planner {
     }
     if (!planned.unsupported.empty()) return;
 
+    if (own.spec.reference) plan_repeat_by_core(own.spec, *own.spec.reference);
     planned.own = use(own, true);
     if (baseline) planned.baseline = use(*baseline, false);
     if (twin) planned.twin = use(*twin, false);
@@ -126,6 +127,27 @@ class Planner {
     return result;
   }
 
+  // `exact` gives the same bytes on every device, so the core takes the CPU.
+  void plan_repeat_by_core(const RunSpec& spec, RepeatByCore& request) {
+    Strings keys = request.mapping.obstacles;
+    if (!spec.exact) keys.emplace_back("numerics: native");
+    if (!keys.empty()) {
+      request.obstacle = fmt::format("the core cannot repeat `{}`", join(keys, "`, `"));
+      return;
+    }
+    if (!core_file_) core_file_ = core_case_file(environment_.home);
+    const Case subject =
+        make_case(core_file_, read_settings(request.mapping.config, core_file_->keys));
+    if (subject.invalid) {
+      request.obstacle = "the core refuses this config: " + subject.invalid->cause;
+      return;
+    }
+    Candidate core = candidate(subject, {"cpu"});
+    request.obstacle = core.unsupported;
+    core.spec.id = spec.id + " (reference)";
+    if (core.unsupported.empty()) request.core = std::make_shared<RunSpec>(std::move(core.spec));
+  }
+
   // The baseline itself must not evaluate, or it would share what an evaluation does to training.
   std::optional<Candidate> evaluating_baseline(const Candidate& own,
                                                const std::optional<Candidate>& baseline,
@@ -163,6 +185,7 @@ class Planner {
   Installer installer_;
   KeyRoutes routes_;
   PackageVersions installed_;
+  std::shared_ptr<const CaseFile> core_file_;
   std::unordered_map<std::string, size_t> run_numbers_;
   Plan plan_;
 };

@@ -131,6 +131,10 @@ void resolve_expectations(RunSpec& spec, const Manifest& manifest, const Templat
   spec.recipe = parse_recipe(manifest.recipe.resolve_node(scope));
   spec.optimizer = parse_optimizer(manifest.optimizer.resolve_node(scope));
   spec.tolerance = parse_tolerances(manifest.tolerance.resolve_node(scope));
+  if (auto mapping = parse_core_mapping(manifest.reference.resolve_node(scope))) {
+    spec.reference = {*std::move(mapping)};
+    spec.capture = capture_of({{"capture", "all"}}, spec.phases);  // for each step's batch
+  }
   spec.features = features_of(manifest, scope.values);
   const Strings checks = manifest.checks.all(scope);
   spec.required_checks = {checks.begin(), checks.end()};

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "harness/cases/config.h"
+#include "harness/cases/expectations/core_mapping.h"
 #include "harness/cases/expectations/optimizer.h"
 #include "harness/cases/expectations/recipe_rule.h"
 #include "harness/cases/expectations/tolerance.h"
@@ -16,6 +17,7 @@ namespace fp8check {
 
 struct CaseFile;
 struct Phase;
+struct RunSpec;
 
 // One launch. Most runs have one; a resume test has two.
 struct PhaseSpec {
@@ -44,6 +46,13 @@ struct InstalledPackage {
   bool replaces = false;  // it goes before the user's PYTHONPATH, and not after
 };
 
+// A case's request for the `reference` check.
+struct RepeatByCore {
+  CoreMapping mapping;
+  std::shared_ptr<const RunSpec> core;  // null if there is an obstacle
+  std::string obstacle;
+};
+
 struct RunSpec {
   std::string id;
   std::shared_ptr<const CaseFile> file;
@@ -67,6 +76,7 @@ struct RunSpec {
   std::vector<RecipeRule> recipe;  // those whose `when` holds, in order
   std::optional<StatedOptimizer> optimizer;
   Tolerances tolerance;
+  std::optional<RepeatByCore> reference;
   std::vector<FeatureRule> features;
   std::set<std::string> required_checks;  // these fail where they find no evidence
   Location manifest;                      // of `metrics`

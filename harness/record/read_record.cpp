@@ -77,6 +77,7 @@ class RankReader {
     if (type == "update") return read_update(line);
     if (type == "scales") return read_scales(line);
     if (type == "stats") return read_statistics(line);
+    if (type == "gemm") return record_.gemms.push_back({line, tensors_, rank_});
     if (type == "note") return read_note(line);
     if (type == "end") return read_end(line);
   }

@@ -81,6 +81,7 @@ void Record::append(Record later) {
     const auto repeated = [&](int step) { return phase.steps.contains(step); };
     std::erase_if(tensors, [&](const auto& entry) { return repeated(entry.first.step); });
     std::erase_if(statistics, [&](const auto& line) { return repeated(line.tensor.step); });
+    std::erase_if(gemms, [&](const GemmSample& sample) { return repeated(sample.step); });
     for (auto& [name, entries] : quantizers) {
       std::erase_if(entries, [&](const QuantizerEntry& entry) { return repeated(entry.step); });
     }
@@ -100,6 +101,7 @@ void Record::append(Record later) {
     });
   }
   statistics.insert(statistics.end(), later.statistics.begin(), later.statistics.end());
+  gemms.insert(gemms.end(), later.gemms.begin(), later.gemms.end());
   later.microbatches.merge(microbatches);
   microbatches = std::move(later.microbatches);
   later.samples.merge(samples);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/record/gemm_line.h"
 #include "harness/record/mapped_file.h"
 #include "harness/record/metrics.h"
 #include "harness/record/tensor.h"
@@ -100,6 +101,7 @@ struct Record {
   std::map<TensorKey, Tensor> tensors;
   std::map<std::string, QuantizerEntries> quantizers;
   std::vector<StatedStatistics> statistics;
+  std::vector<GemmSample> gemms;
   // The module of each tensor's name, and the place of each name and module in the forward pass.
   std::map<std::string, std::string> modules;
   std::map<std::string, double> order;

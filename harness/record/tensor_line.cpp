@@ -168,8 +168,8 @@ const StoredArrays& TensorLines::open(const Fields& line) {
   return files_[name] = std::move(arrays);
 }
 
-const StoredArray& TensorLines::array_of(const Fields& line) {
-  return array_named(line, "key", open(line));
+const StoredArray& TensorLines::array_of(const Fields& line, const char* field) {
+  return array_named(line, field, open(line));
 }
 
 void TensorLines::order_by_lines() {

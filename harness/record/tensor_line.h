@@ -15,8 +15,8 @@ class TensorLines {
 
   // Adds the line's piece to the record, and says to which tensor. InputError for a bad line.
   TensorKey add(const Fields& line, int rank);
-  // That the line's `file` and `key` name.
-  const StoredArray& array_of(const Fields& line);
+  // That the line's `file` and this field name.
+  const StoredArray& array_of(const Fields& line, const char* field = "key");
   // After the last line. If none stated an `order`, modules ran in the order of their first lines.
   void order_by_lines();
 

@@ -98,6 +98,7 @@ Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const
   }
   const auto vet = [&](const RunSpec& spec) {
     validate_expectations(spec);
+    require_setup({&spec.file->trainer}, host.launch, host.environment);  // the core, for `reference`
     return executor.vet(spec);
   };
   return make_plan(cases,
@@ -150,6 +151,7 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
     live_results.run_started(run);
     std::optional<FinishedRun> finished = launch_and_examine(
         executor, spec, options.out, granted_gpus(grant, host), secrets, free_gpus);
+    if (finished) finished = with_repeat_by_core(*std::move(finished), executor, options.out, secrets);
     if (!finished) return;
     live_results.run_finished(run, *finished);
     finished_runs.add(run, std::move(*finished),

@@ -25,6 +25,7 @@ class SafetensorsReader {
   explicit SafetensorsReader(const std::filesystem::path& path);
 
   std::string metadata(const std::string& name) const;
+  bool has(const std::string& key) const { return header_.contains(key); }
   Tensor read(const std::string& key);
 
  private:

@@ -165,7 +165,9 @@ Pending Linear::reduce(const std::string& label, const Tensor& partial, bool ove
 Tensor Linear::multiply(GemmKind kind, const Operand& a, const Operand& b, const Pass& pass) {
   state_.notify(pass,
                 [&](Observer& observer) { observer.on_gemm(weight_, kind, a, b, pass.batch); });
-  return gemm(rank_, kind, a, b);
+  Tensor result = gemm(rank_, kind, a, b);
+  state_.notify(pass, [&](Observer& observer) { observer.on_product(weight_, kind, a, b, result); });
+  return result;
 }
 
 Operand Linear::take_input(const Pass& pass) const {

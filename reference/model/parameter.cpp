@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/random.h"
+#include "base/safetensors.h"
 
 namespace reference {
 
@@ -40,6 +41,22 @@ Tensor initial_values(const Parameter& parameter, Range elements, const Config& 
     }
   }
   return tensor;
+}
+
+Tensor replayed_values(const Parameter& parameter, Range elements, const Config& config) {
+  const Placement& placement = parameter.placement;
+  const Tensor whole = SafetensorsReader(config.replay).read(parameter.name);
+  const std::vector<int64_t> shape =
+      placement.coordinates(placement.rows.global, placement.cols.global);
+  if (whole.sizes() != shape) {
+    fail(parameter.name, " is ", at::IntArrayRef(shape), " in this config, and ", whole.sizes(),
+         " in the run to be repeated");
+  }
+  return whole.view({placement.rows.global, placement.cols.global})
+      .index_select(0, at::tensor(placement.rows.indices()))
+      .index_select(1, at::tensor(placement.cols.indices()))
+      .flatten()
+      .narrow(0, elements.begin, elements.size);
 }
 
 }  // namespace reference

@@ -69,5 +69,7 @@ struct Parameter {
 
 // fp32 values for `elements` of the flattened local matrix, by seed, name and global position.
 Tensor initial_values(const Parameter& parameter, Range elements, const Config& config);
+// The same elements of another trainer's first weights, from the `replay` file.
+Tensor replayed_values(const Parameter& parameter, Range elements, const Config& config);
 
 }  // namespace reference

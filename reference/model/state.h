@@ -45,6 +45,9 @@ class Observer {
   virtual void on_gemm(const Parameter& /*weight*/, GemmKind /*kind*/, const Operand& /*a*/,
                        const Operand& /*b*/, const Microbatch& /*batch*/) {}
 
+  virtual void on_product(const Parameter& /*weight*/, GemmKind /*kind*/, const Operand& /*a*/,
+                          const Operand& /*b*/, const Tensor& /*result*/) {}
+
   // A forward pass is about to read the parameter.
   virtual void on_use(const Parameter& /*parameter*/, const Microbatch& /*batch*/) {}
 

@@ -5,8 +5,9 @@ namespace reference {
 Masters::Masters(Rank& rank, const BucketLayout& layout) : rank_(rank), layout_(layout) {
   const Config& config = rank.config;
   const Tensor drawn = at::zeros({layout_.owned_size()}, rank.numerics.wide);
+  const auto first_values = config.replay.empty() ? initial_values : replayed_values;
   for (const Fragment& fragment : layout_.fragments())
-    fragment.in(drawn).copy_(initial_values(*fragment.parameter, fragment.elements, config));
+    fragment.in(drawn).copy_(first_values(*fragment.parameter, fragment.elements, config));
   values_ = rank.numerics.upload(drawn);
   if (config.offload.has(Offload::kOptimizer)) {
     const CopyStream stream = rank.device.copy_stream(config.stream_delay);

@@ -3,8 +3,10 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <numeric>
 
 #include "base/error.h"
+#include "base/safetensors.h"
 
 namespace reference {
 namespace {
@@ -76,27 +78,57 @@ std::vector<int64_t> Dataset::positions(int64_t number) const {
   return places;
 }
 
+Dataset::Batch Dataset::drawn(int64_t step) const {
+  Batch batch;
+  for (int64_t i = 0; i < config_.global_batch; ++i) {
+    const int64_t number = (step - 1) * config_.global_batch + i;
+    const std::vector<int64_t> tokens = sample(number);
+    batch.inputs.insert(batch.inputs.end(), tokens.begin(), tokens.end() - 1);
+    batch.targets.insert(batch.targets.end(), tokens.begin() + 1, tokens.end());
+    batch.counts.insert(batch.counts.end(), length(number), 1);
+    batch.counts.resize(batch.targets.size(), 0);
+  }
+  return batch;
+}
+
+Dataset::Batch Dataset::replayed(int64_t step) const {
+  SafetensorsReader file(config_.replay);
+  const auto read = [&]<typename Value>(const char* name, std::vector<Value>& values) {
+    const Tensor all = file.read(concat(name, ".", step)).to(c10::CppTypeToScalarType<Value>());
+    if (all.sizes() != at::IntArrayRef{config_.global_batch, config_.seq}) {
+      fail("the ", name, " of step ", step, " are ", all.sizes(),
+           " in the run to be repeated; make global_batch and seq agree");
+    }
+    values.assign(all.data_ptr<Value>(), all.data_ptr<Value>() + all.numel());
+  };
+  Batch batch;
+  read("tokens", batch.inputs);
+  read("labels", batch.targets);
+  batch.counts.assign(batch.targets.size(), 1);
+  if (file.has(concat("loss_mask.", step))) read("loss_mask", batch.counts);
+  return batch;
+}
+
 std::vector<Microbatch> Dataset::microbatches(Rank& rank, int64_t step) const {
   const int64_t origin = (step - 1) * config_.global_batch;
-  int64_t counted = 0;
-  for (int64_t i = 0; i < config_.global_batch; ++i) counted += length(origin + i);
+  const Batch all = config_.replay.empty() ? drawn(step) : replayed(step);
+  const double counted = std::accumulate(all.counts.begin(), all.counts.end(), 0.0);
 
   std::vector<Microbatch> batches;
   for (int64_t own = 0; own < config_.microbatches(); ++own) {
     const int64_t index = own * rank.dp.size() + rank.dp.rank();
     const int64_t first_sample = origin + index * config_.micro_batch;
-    std::vector<int64_t> inputs;
-    std::vector<int64_t> targets;
-    std::vector<double> weights;
+    const auto part = [&](const auto& values) {
+      const auto first = values.begin() + (first_sample - origin) * config_.seq;
+      return std::vector(first, first + config_.micro_batch * config_.seq);
+    };
+    const std::vector<int64_t> inputs = part(all.inputs);
+    const std::vector<int64_t> targets = part(all.targets);
+    std::vector<double> weights = part(all.counts);
+    for (double& weight : weights) weight /= counted;
     std::vector<int64_t> places;
-    for (int64_t number = first_sample; number < first_sample + config_.micro_batch; ++number) {
-      const std::vector<int64_t> tokens = sample(number);
-      inputs.insert(inputs.end(), tokens.begin(), tokens.end() - 1);
-      targets.insert(targets.end(), tokens.begin() + 1, tokens.end());
-      weights.insert(weights.end(), length(number), 1 / static_cast<double>(counted));
-      weights.resize(targets.size(), 0);
+    for (int64_t number = first_sample; number < first_sample + config_.micro_batch; ++number)
       std::ranges::copy(positions(number), std::back_inserter(places));
-    }
     const Extent rows = rank.tokens_of(rank.cp.rank());
     batches.push_back({index, first_sample, own == 0, own == config_.microbatches() - 1,
                        own_rows(rank, rows, inputs), own_rows(rank, rows, targets),

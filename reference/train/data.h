@@ -29,6 +29,16 @@ class Dataset {
   std::vector<int64_t> positions(int64_t number) const;
 
  private:
+  // A step's global batch, sample after sample.
+  struct Batch {
+    std::vector<int64_t> inputs;
+    std::vector<int64_t> targets;
+    std::vector<double> counts;  // 1 for each target that counts in the loss
+  };
+
+  Batch drawn(int64_t step) const;
+  Batch replayed(int64_t step) const;
+
   const Config& config_;
   Random tokens_;
   Random lengths_;

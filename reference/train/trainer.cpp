@@ -36,6 +36,7 @@ Trainer::Trainer(Rank& rank, Transport& transport, Record& record)
       data_(config_, "training"),
       capture_(rank, layout_, record),
       trace_(rank, record),
+      gemm_log_(rank, record),
       scale_log_(rank, record),
       update_log_(rank, layout_, masters_, record),
       statistics_(rank) {
@@ -43,7 +44,7 @@ Trainer::Trainer(Rank& rank, Transport& transport, Record& record)
   model_.after_last_gradient = [this](const Parameter& parameter) {
     gradients_.mark_complete(parameter);
   };
-  model_.observers = {&capture_, &trace_, &scale_log_, &statistics_};
+  model_.observers = {&capture_, &trace_, &gemm_log_, &scale_log_, &statistics_};
 }
 
 void Trainer::run() {
@@ -86,6 +87,7 @@ void Trainer::train_step(int64_t step) {
   const std::vector<Microbatch> batches = data_.microbatches(rank_, step);
   capture_.begin_step(step, batches);
   trace_.begin_step(step);
+  gemm_log_.begin_step(step);
   statistics_.begin_step(step);
   gradients_.begin_step();
   const Tensor loss = run_microbatches(pipeline_, batches, PassMode::kTrain);
@@ -106,6 +108,7 @@ void Trainer::train_step(int64_t step) {
   update(norm);
   capture_.finish_step();
   trace_.finish_step();
+  gemm_log_.finish_step();
   record_.write_tensors(step);
   record_.write("step", {{"step", step},
                          {"microbatches", config_.global_batch / config_.micro_batch},

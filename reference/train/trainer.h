@@ -10,6 +10,7 @@
 #include "parallel/pipeline.h"
 #include "train/capture.h"
 #include "train/data.h"
+#include "train/gemm_log.h"
 #include "train/scale_log.h"
 #include "train/trace.h"
 #include "train/update_log.h"
@@ -51,6 +52,7 @@ class Trainer {
   Dataset data_;
   Capture capture_;
   Trace trace_;
+  GemmLog gemm_log_;
   ScaleLog scale_log_;
   UpdateLog update_log_;
   Statistics statistics_;

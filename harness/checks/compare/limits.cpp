@@ -14,7 +14,7 @@ constexpr double kExactLimit = 1e-9;
 struct UsualNoise {
   double loss;
   double grad_norm;
-  double element;  // of a first gradient or activation, as a share of the largest
+  double element;  // of a first gradient, as a share of the largest
 };
 constexpr UsualNoise kWithoutCasts{2e-4, 4e-3, 0.03};
 constexpr UsualNoise kWithCasts{1.5e-3, 0.03, 0.3};
@@ -89,7 +89,8 @@ double Limits::usual_for_metric(const std::string& name) const {
 }
 
 double Limits::usual_for_tensor(const Role& role) const {
-  if (!closeness_) return kNarrowestBand;
+  // Activations are seldom captured, so their noise is always measured.
+  if (!closeness_ || role.traits().per_microbatch) return kNarrowestBand;
   if (role == Role::kMaster) return kOneBf16Rounding;
   if (closeness_->kind != Closeness::Kind::kOtherOperands) return kWithoutCasts.element;
   if (closeness_->has_experts) return kReroutedElement;

@@ -173,7 +173,7 @@ TEST(Baseline, SaysThatPerTensorFp8DiffersByDesignWithTheMicrobatchSize) {
               HasSubstr("if the two differ in the size of a microbatch, this is by design"));
   edit_steps(run, 1, {{"microbatches", 2}});
   edit_steps(plain, 1, {{"microbatches", 1}});
-  EXPECT_THAT(told(with_baseline(run, plain)), StartsWith("step 1: the two differ by design"));
+  EXPECT_THAT(told(with_baseline(run, plain)), HasSubstr("\nthe two differ by design"));
   edit_steps(plain, 1, {{"microbatches", 2}});
   EXPECT_THAT(told(with_baseline(run, plain)),
               AllOf(StartsWith("step 1: loss is 5.001"), Not(HasSubstr("by design"))));

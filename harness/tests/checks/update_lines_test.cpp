@@ -256,10 +256,10 @@ TEST(UpdateLines, OnlyWhatTheManifestStatesBinds) {
 
 TEST(UpdateLines, AnAlgorithmThatWeLackIsSaidToBeNotCompared) {
   SampledRun run;
-  run.edit_line = [](int, int, Json& line) { line["groups"][0]["algorithm"] = "muon"; };
+  run.edit_line = [](int, int, Json& line) { line["groups"][0]["algorithm"] = "lion"; };
   const CheckResult result = run.check();
   EXPECT_EQ(told(result), "n/a");
-  EXPECT_THAT(result.not_compared, ElementsAre("the update of w: fp8check cannot replay `muon`"));
+  EXPECT_THAT(result.not_compared, ElementsAre("the update of w: fp8check cannot replay `lion`"));
 }
 
 TEST(UpdateLines, NarrowMomentsMayLoseValuesButNotAllOfThem) {

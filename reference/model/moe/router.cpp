@@ -83,6 +83,8 @@ Tensor Router::marks_of(const Tensor& choices) const {
 // With one choice, its score is not divided by itself, which would leave the router no gradient.
 Routing Router::forward(const Tensor& x, const Pass& pass) {
   const Numerics& numerics = rank_.numerics;
+  const std::string& name = weight_.module.name;
+  state_.show(name, Flow::kInput, x, pass);
   const Tensor logits =
       dense::product({dense::as(x, numerics.wide)},
                      {dense::as(state_.use(weight_, pass), numerics.wide), /*is_transposed=*/true});

@@ -1,4 +1,4 @@
-"""Captures the weight operands of torchao's float8 GEMMs, as each GEMM receives them."""
+"""Captures the weights that torchao's float8 GEMMs receive, and a sample of each product."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from fp8check.patching import Arguments, Function, observe, when_imported, wrap_
 from fp8check.probe.adapter import Adapter
 from fp8check.probe.features import Site, always, count_at
 from fp8check.probe.fp8_uses import Fp8Use
+from fp8check.probe.gemms import Gemm, GemmSamples, corner, spread
 from fp8check.probe.layout import Boxes, default_boxes, local_tensor
 from fp8check.probe.session import Probe
 from fp8check.probe.source import Source
@@ -25,6 +26,12 @@ _CASTS = (
     ("torchao.float8.float8_training_tensor", "_ToFloat8ConstrFunc.forward"),
     ("torchao.float8.fsdp_utils", "precompute_float8_dynamic_scale_for_fsdp"),
 )
+# By the roles of its operands: a GEMM's name, and that of its settings.
+_GEMMS = {
+    frozenset({"INPUT", "WEIGHT"}): ("fprop", "output"),
+    frozenset({"GRAD_OUTPUT", "WEIGHT"}): ("dgrad", "grad_input"),
+    frozenset({"GRAD_OUTPUT", "INPUT"}): ("wgrad", "grad_weight"),
+}
 _FSDP = "torch.distributed.fsdp._fully_shard._fsdp_collectives"
 _GATHER = Site(
     "torchao.float8.fsdp_utils",
@@ -39,6 +46,7 @@ class Torchao(Adapter):
         # Each layer has its own `linear_mm_config` object, and hands it to its FP8 operands.
         self._layers: dict[int, tuple[Any, torch.Tensor]] = {}
         self._boxes: dict[int, Boxes] = {}
+        self._samples = GemmSamples(probe)
 
     def widen(self) -> None:
         for module, path in _CASTS:
@@ -48,8 +56,11 @@ class Torchao(Adapter):
         def patch_operators(operators: ModuleType) -> None:
             observe(operators, "preprocess_addmm", self._before_gemm)
             table = operators.FLOAT8_OPS_TABLE
-            for operator in [key for key, run in table.items() if run is operators.allgather_fp8]:
-                table[operator] = functools.partial(_gather_activation, operators.allgather_fp8)
+            for operator, run in list(table.items()):
+                if run is operators.allgather_fp8:
+                    table[operator] = functools.partial(_gather_activation, run)
+                elif run in (operators.float8_mm, operators.float8_addmm):
+                    table[operator] = functools.partial(self._multiply, run)
 
         when_imported("torchao.float8.float8_ops", patch_operators)
         wrap_when_imported(_FSDP, "DefaultAllGather.__call__", _gather_weights)
@@ -78,6 +89,32 @@ class Torchao(Adapter):
         is_forward = other._gemm_input_role.name == "INPUT"
         self.probe.capture_fp8(lambda: self._use(weight, is_forward=is_forward))
 
+    def _multiply(self, original: Function, operator: Function, args: Any, kwargs: Any) -> Any:
+        result = original(operator, args, kwargs)
+        *bias, a, b = args
+        source, layer = self.probe.source, self._layers.get(id(a._linear_mm_config))
+        if source is None or layer is None or not self.probe.is_capturing:
+            return result
+        kind, setting = _GEMMS[frozenset({a._gemm_input_role.name, b._gemm_input_role.name})]
+        gemm = Gemm(source.layout[layer[1]][0].name, kind)
+        if self._samples.wants(gemm) and result.numel() > 0:
+            config = getattr(a._linear_mm_config, setting)
+            with self.probe.working():
+                sample = corner(result)
+                addend = bias[0][spread(len(bias[0]), result.device)] if bias else None
+                # The rowwise kernel writes bf16, and scales or a bias may be applied after it.
+                is_rowwise = a._scale.dim() == 2 and not config.emulate
+                fields = {
+                    "left": _sampled(a._data, a._scale),
+                    "right": _sampled(b._data.t(), b._scale.t()),
+                    "result": sample.bfloat16() if is_rowwise else sample,
+                    "addend": None if addend is None else addend.expand_as(sample),
+                    "roundings": 1 + is_rowwise + len(bias),
+                    "fast": config.use_fast_accum,
+                }
+                self._samples.add(gemm, fields)
+        return result
+
     def _use(self, weight: Any, *, is_forward: bool) -> Fp8Use:
         key = id(weight._linear_mm_config)
         layer, master = self._layers[key]
@@ -98,6 +135,12 @@ class Torchao(Adapter):
         assert self.probe.source is not None
         boxes = self.probe.source.layout[master]
         return boxes if layer.weight is master else default_boxes(boxes[0].name, layer.weight)
+
+
+def _sampled(codes: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    rows = spread(len(codes), codes.device)
+    values = codes.view(torch.uint8)[rows].view(codes.dtype).float()
+    return values / scale.expand(codes.shape)[rows].float()
 
 
 def _gather_weights(

@@ -1,4 +1,4 @@
-"""Records each microbatch's tokens and each layer's input, so that any two layouts align.
+"""Records each microbatch's tokens and labels and each layer's input, so that any two layouts align.
 
 Which samples a microbatch holds is up to the data loader. The probe's `samples: interleaved` says
 that they are dealt as Megatron-LM deals them: microbatches in turn to the data-parallel ranks.
@@ -30,6 +30,7 @@ class Activations:
 
     def install(self) -> None:
         wrap_when_imported(_MODEL, "GPTModel._preprocess", self._before(self._capture_tokens))
+        wrap_when_imported(_MODEL, "GPTModel._postprocess", self._before(self._capture_labels))
         wrap_when_imported(
             _LAYER, "TransformerLayer._forward_attention", self._before(self._capture_input)
         )
@@ -53,6 +54,12 @@ class Activations:
         if model.pre_process and call["input_ids"] is not None and model in source.modules:
             tokens = call["input_ids"].T[:, :, None]
             self._write("input", "tokens", tokens, "embedding.word_embeddings", is_split=False)
+
+    def _capture_labels(self, source: Source, model: Any, call: Arguments) -> None:
+        for name in ("labels", "loss_mask"):
+            if model.post_process and call.get(name) is not None and model in source.modules:
+                values = call[name].T[:, :, None]
+                self._write("input", name, values, "output_layer", is_split=False)
 
     def _capture_input(self, source: Source, layer: Any, call: Arguments) -> None:
         """TransformerEngine's first linear layer holds the norm that comes before it."""

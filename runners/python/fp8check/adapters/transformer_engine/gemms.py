@@ -18,6 +18,7 @@ from fp8check.adapters.transformer_engine.operands import (
     quantized_part,
     read_cast,
 )
+from fp8check.adapters.transformer_engine.products import KINDS, Products
 from fp8check.adapters.transformer_engine.scales import Scales
 from fp8check.patching import Arguments, Function, defines, observe, when_imported, wrap
 from fp8check.probe.fp8_uses import Fp8Use
@@ -25,11 +26,11 @@ from fp8check.probe.session import Probe
 from fp8check.record import Scaling
 
 _GEMMS = ("general_gemm", "general_grouped_gemm", "general_grouped_gemm_for_grouped_tensor")
-# By a GEMM's layout: its name, and its operands A and B.
-_LAYOUTS: dict[str, tuple[str, Operand, Operand]] = {
-    "TN": ("fprop", "weight", "input"),
-    "NN": ("dgrad", "weight", "grad_output"),
-    "NT": ("wgrad", "input", "grad_output"),
+# By a GEMM's layout: its operands A and B.
+_LAYOUTS: dict[str, tuple[Operand, Operand]] = {
+    "TN": ("weight", "input"),
+    "NN": ("weight", "grad_output"),
+    "NT": ("input", "grad_output"),
 }
 
 
@@ -38,6 +39,7 @@ class Gemms:
         self._probe = probe
         self._layers = layers
         self._scales = scales
+        self._products = Products(probe, layers)
         self._casts: Counter[Layer] = Counter()  # in this step, of weights that can be cached
 
     def install(self) -> None:
@@ -65,23 +67,27 @@ class Gemms:
     def _gemm(
         self, signature: inspect.Signature, original: Function, /, *args: Any, **kwargs: Any
     ) -> Any:
+        call = signature.bind(*args, **kwargs).arguments
+        with self._probe.working():
+            finishers = self._products.begin(call) if self._probe.is_capturing else []
         # An overlapped all-gather fills its operand only while the GEMM runs.
         result = original(*args, **kwargs)
-        call = signature.bind(*args, **kwargs).arguments
         if call.get("ub") is not None:
             for feature in ("overlap.tp", "tp", "sp"):
                 self._probe.count(feature)
         with self._probe.working():
             is_quantized = self._read(call)
+            for finish in finishers:
+                finish(result)
         if is_quantized:
             self._probe.count("fp8")
-            self._probe.count(f"fp8.{_LAYOUTS[call.get('layout', 'TN')][0]}")
+            self._probe.count(f"fp8.{KINDS[call.get('layout', 'TN')]}")
         return result
 
     def _read(self, call: Arguments) -> bool:
         """Whether any operand is quantized."""
         layout = call.get("layout", "TN")
-        _, first, second = _LAYOUTS[layout]
+        first, second = _LAYOUTS[layout]
         a_columnwise, b_columnwise = layout[0] == "N", layout[1] == "T"
         a_side = list(self._matrices(call["A"], columnwise=a_columnwise))
         b_side = list(self._matrices(call["B"], columnwise=b_columnwise))

@@ -36,6 +36,7 @@ class Layer:
     is_evaluating: bool = False
     is_recast_in_backward: bool = False
     amax_ranks: str | None = None  # over which delayed scaling reduces
+    sequence_ranks: str | None = None  # over which sequence parallelism gathers
     # The module's other experts, on its first: a grouped tensor has only that one's quantizer.
     others: Sequence[Layer] = ()
 
@@ -172,6 +173,8 @@ class Layers:
             layer.stored = weakref.ref(followed) if is_stored else None
             layer.is_evaluating = not (module.training or torch.is_grad_enabled())
             layer.is_recast_in_backward = not is_stored and getattr(module, "is_fsdp2", False)
+            if getattr(module, "sequence_parallel", False) and getattr(module, "tp_size", 1) > 1:
+                layer.sequence_ranks = str(dist.get_process_group_ranks(module.tp_group))
             if name := getattr(module, "name", None):
                 self.by_debug_name[name + plan.debug_suffix] = layer
             for operand, quantizer in plan.quantizers.items():

@@ -10,12 +10,14 @@ import torch
 from torch.nn.functional import pad
 
 from fp8check.errors import UnsupportedError
+from fp8check.probe.gemms import spread
 
 _FORMATS = {"kFloat8E4M3": "E4M3", "kFloat8E5M2": "E5M2", "kFloat4E2M1": "E2M1"}
 _CODE_TYPES = {"E4M3": torch.float8_e4m3fn, "E5M2": torch.float8_e5m2, "E2M1": torch.uint8}
 _BLOCK = 128
 _MX_BLOCK = 32
 _NVFP4_BLOCK = 16
+_E2M1_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 _NVFP4_RANGE = 448.0 * 6.0  # the largest tile scale times the largest code
 
 
@@ -28,6 +30,24 @@ class Cast:
     scale_inv: torch.Tensor  # [1], or one for each tile
     block: tuple[int, int] | None = None
     tensor_scale: torch.Tensor | None = None  # NVFP4's second level
+
+    def sampled(self, *, transposed: bool) -> torch.Tensor:
+        """The fp32 values of a sample of its rows, or of its columns as rows."""
+        codes, inverses, block = self.codes.view(torch.uint8), self.scale_inv, self.block
+        if transposed:
+            codes, inverses, block = codes.t(), inverses.t(), block and (block[1], block[0])
+        rows = spread(len(codes), codes.device)
+        taken = codes[rows]
+        if self.format == "E2M1":
+            table = torch.tensor(_E2M1_VALUES, dtype=torch.float32, device=codes.device)
+            values = table[(taken & 0x7).long()] * torch.where(taken >= 0x80, -1, 1)
+        else:
+            values = taken.view(self.codes.dtype).float()
+        inverses = _as_factors(inverses)
+        if block is not None:
+            inverses = inverses[rows // block[0]].repeat_interleave(block[1], 1)
+            inverses = inverses[:, : codes.shape[1]]
+        return values * inverses / (1 if self.tensor_scale is None else self.tensor_scale)
 
 
 def inherits(value: object, *names: str) -> bool:
@@ -100,10 +120,13 @@ def decoded_range(
     (rows, columns), (down, across) = magnitudes.shape, cast.block
     padded = pad(magnitudes, (0, -columns % across, 0, -rows % down))
     tiles = padded.reshape(len(padded) // down, down, -1, across).amax((1, 3))
-    inverses = cast.scale_inv
-    if inverses.dtype == torch.uint8:
-        inverses = torch.exp2(inverses.float() - 127)
-    return cast.format, (tiles.view(cast.codes.dtype).float() * inverses).max().reshape(1), None
+    largest = tiles.view(cast.codes.dtype).float() * _as_factors(cast.scale_inv)
+    return cast.format, largest.max().reshape(1), None
+
+
+def _as_factors(scales: torch.Tensor) -> torch.Tensor:
+    """Bytes are E8M0."""
+    return torch.exp2(scales.float() - 127) if scales.dtype == torch.uint8 else scales.float()
 
 
 def _per_tensor(tensor: Any, columnwise: bool) -> Cast:

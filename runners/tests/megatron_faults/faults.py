@@ -1,0 +1,181 @@
+"""The megatron-core trainer, with the case's `fault` put into the real libraries."""
+
+import dataclasses
+import inspect
+import sys
+import textwrap
+
+import torch
+import transformer_engine_torch as tex
+from megatron.core import fp8_utils
+from megatron.core.pipeline_parallel import schedules
+from megatron.core.transformer import transformer_block
+from transformer_engine.common.recipe import Format
+from transformer_engine.pytorch.module import base, layernorm_linear
+from transformer_engine.pytorch.tensor.float8_tensor import Float8CurrentScalingQuantizer
+
+from fp8check.trainers import megatron_gpt
+from fp8check.trainers.common import read_case
+
+case = read_case()
+state = base.FP8GlobalStateManager
+
+
+def rewrite(module, name, old, new):
+    source = textwrap.dedent(inspect.getsource(getattr(module, name)))
+    assert old in source, f"{name} has changed"
+    exec(compile(source.replace(old, new, 1), module.__file__, "exec"), vars(module))
+
+
+def on_model_config(change):
+    make = megatron_gpt.model_config
+
+    def changed(case):
+        config = make(case)
+        change(config)
+        return config
+
+    megatron_gpt.model_config = changed
+
+
+# Crashes
+
+
+def undefined_name():
+    rewrite(fp8_utils, "_quantize_param_shard_impl", "offsets, data_parallel_group]", "offsets, dp]")
+
+
+def debug_tensor_quantized_again():
+    known = "isinstance(ln_out_total, QuantizedTensorStorage)"
+    but_debug = f"{known} and 'Debug' not in type(ln_out_total).__name__"
+    rewrite(layernorm_linear, "_layernorm_linear_backward_impl", known, but_debug)
+
+
+def offload_signature():
+    from transformer_engine.pytorch.cpu_offload import get_cpu_offload_context as offload
+
+    def as_the_newest_takes_it(enabled, *settings):
+        return offload(enabled, *settings, False, False) if enabled else offload(enabled, *settings)
+
+    transformer_block.get_cpu_offload_context = as_the_newest_takes_it
+
+
+# Scales and formats
+
+
+def amax_not_reduced():
+    state.reduce_tensor_across_group_op_max = lambda tensor, group: None
+
+
+def margin_of_4():
+    update = tex.fused_amax_and_scale_update_after_reduction
+    tex.fused_amax_and_scale_update_after_reduction = lambda *given: update(*given[:-1], 4.0)
+
+
+def gradients_in_e4m3():
+    create = base.RecipeState.create
+
+    def create_in_e4m3(recipe, **options):
+        return create(dataclasses.replace(recipe, fp8_format=Format.E4M3), **options)
+
+    base.RecipeState.create = create_in_e4m3
+
+
+def gradient_scales_stand_still():
+    update = state.reduce_and_update_fp8_tensors
+    state.reduce_and_update_fp8_tensors = lambda forward: forward and update()
+
+
+def gathered_with_own_scale():
+    never = property(lambda quantizer: False, lambda quantizer, value: None)
+    Float8CurrentScalingQuantizer.with_amax_reduction = never
+
+
+# Gradients and GEMMs
+
+
+def scale_between_stages(factor):
+    backward = schedules.backward_step
+
+    def scaled(*arguments, **options):
+        gradients = backward(*arguments, **options)
+        for gradient in gradients if isinstance(gradients, list) else [gradients]:
+            if gradient is not None:
+                gradient.mul_(factor)
+        return gradients
+
+    schedules.backward_step = scaled
+
+
+def stages_5_percent():
+    scale_between_stages(1.05)
+
+
+def stages_1_percent():
+    scale_between_stages(1.01)
+
+
+def one_gradient_3_percent():
+    def change(config):
+        finalize = config.finalize_model_grads_func
+
+        def scaled(chunks, *arguments, **options):
+            finalize(chunks, *arguments, **options)
+            for name, weight in chunks[0].named_parameters():
+                if case.tp > 1 and name.endswith("layers.1.mlp.linear_fc2.weight"):
+                    weight.main_grad.mul_(1.03)
+
+        config.finalize_model_grads_func = scaled
+
+    on_model_config(change)
+
+
+def gemm_1_percent():
+    gemm = tex.generic_gemm
+
+    def spoilt(a, turns_a, b, turns_b, *arguments, **options):
+        out, *rest = gemm(a, turns_a, b, turns_b, *arguments, **options)
+        if not turns_a and not turns_b and out.shape[-1] == 4 * case.hidden // case.tp:
+            out.mul_(1.01)  # fc2's dgrad
+        return out, *rest
+
+    tex.generic_gemm = spoilt
+
+
+# What every layout shares
+
+
+def mask_off_by_one():
+    softmax = sys.modules["transformer_engine.pytorch.attention.dot_product_attention.softmax"]
+
+    def one_token_too_many(_, scores, mask, attn_mask_type, scale=None):
+        future = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).triu(2)
+        return (scores * (scale or 1)).masked_fill(future, -torch.inf).softmax(-1)
+
+    softmax.FusedScaleMaskSoftmax.forward = one_token_too_many
+    on_model_config(lambda config: setattr(config, "attention_backend", _unfused()))
+
+
+def _unfused():
+    from megatron.core.transformer.enums import AttnBackend
+
+    return AttnBackend.unfused
+
+
+def wrong_epsilon():
+    on_model_config(lambda config: setattr(config, "layernorm_epsilon", 1e-6))
+
+
+def wrong_count():
+    summed = megatron_gpt._summed_loss
+
+    def one_token_too_few(token_losses):
+        total, count, metrics = summed(token_losses)
+        return total, count - 1, metrics
+
+    megatron_gpt._summed_loss = one_token_too_few
+
+
+if case.fault != "none":
+    globals()[case.fault]()
+megatron_gpt.main()
