@@ -278,6 +278,7 @@ phases:
       pp: "{if(resume_pp > 0, resume_pp, pp)}"
       dp: "{if(resume_dp > 0, resume_dp, dp)}"
 
+# Where scales depend on the layout, native takes that as noise, and exact cannot compare.
 baseline:
   - set:
       {pp: 1, vpp: 1, resume_pp: 0, overlap: off, ep_overlap: off, bucket_size: 40000, recompute: off, offload: off,
@@ -285,21 +286,22 @@ baseline:
        eval_at: 0, inspect: off, compile: off, cuda_graphs: off, reference: off}
   - set: {tp: 1, resume_tp: 0, sp: off}
     when: >-
-      max(tp, resume_tp) == 1 or
+      numerics == native or max(tp, resume_tp) == 1 or
       current_tensors == off and fake_quant == off and (fp8 in [off, delayed] or fp8 in [block, mxfp8] and not mla
       and hidden // heads * if(kv_heads > 0, kv_heads, heads) % (max(tp, resume_tp) * if(fp8 == block, 128, 32)) == 0
-      and ffn % (max(tp, resume_tp) * if(fp8 == block, 128, 32)) == 0)
+      and ffn % (max(tp, resume_tp) * if(fp8 == block, 128, 32)) == 0
+      and (not sp or experts == 0 and seq * micro_batch % (cp * max(tp, resume_tp) * if(fp8 == block, 128, 32)) == 0))
     reason: TransformerEngine scales each tensor-parallel shard by itself, and tiles start anew in each
   - set: {dp: 1, resume_dp: 0, ep: 1}
     when: >-
-      fp8 == off and fake_quant == off or max(dp, resume_dp) * ep == 1
+      numerics == native or fp8 == off and fake_quant == off or max(dp, resume_dp) * ep == 1
       or fp8 != delayed and ep == 1 and (per_token_loss or 1024 % (dp * max(resume_dp, 1)) == 0)
     reason: >-
       delayed scales are updated after each microbatch, an expert's scales cover the tokens of several ranks,
       and gradients are cast while they are dp times too large
   - set: {cp: 1, cp_comm: p2p}
     when: >-
-      cp == 1 or current_tensors == off and fake_quant == off and (fp8 == off or fp8 == delayed and ep == 1 and per_token_loss
+      numerics == native or cp == 1 or current_tensors == off and fake_quant == off and (fp8 == off or fp8 == delayed and ep == 1 and per_token_loss
       or fp8 in [block, mxfp8] and experts == 0 and seq * micro_batch % (2 * cp * if(fp8 == block, 128, 32)) == 0
       and (per_token_loss or 1024 % cp == 0))
     reason: each context-parallel rank scales its own tokens, and gradients are cast while they are cp times too large
@@ -307,7 +309,7 @@ baseline:
     when: fp8 == off and fake_quant == off
     reason: a scale covers a whole microbatch
   - set: {resume_at: 0}
-    when: resume_tp + resume_dp == 0 or fp8 == off and fake_quant == off
+    when: numerics == native or resume_tp + resume_dp == 0 or fp8 == off and fake_quant == off
     reason: the scales depend on the layout, which the resume changes
 
 # In exact numerics the baseline already holds these options to the byte.
@@ -324,6 +326,7 @@ reference:
     - {key: mla, when: mla}
     - {key: mtp, when: mtp > 0}
     - {key: fp16, when: fp16}
+    - {key: bias, when: not bias and norm == layernorm} # Megatron's norms keep theirs
     - {key: fp8, when: fp8 == nvfp4} # each has its own draws for stochastic rounding
     - {key: resume_at, when: resume_tp + resume_dp > 0}
     - {key: fp8_off_layers, when: fp8_off_layers != off}
@@ -336,7 +339,7 @@ reference:
     - key: tp
       when: >-
         tp > 1 and fp8 in [block, mxfp8] and (hidden // heads * if(kv_heads > 0, kv_heads, heads) % (tp * if(fp8 == block, 128, 32)) != 0
-        or ffn % (tp * if(fp8 == block, 128, 32)) != 0)
+        or ffn % (tp * if(fp8 == block, 128, 32)) != 0 or sp and seq * micro_batch % (tp * if(fp8 == block, 128, 32)) != 0)
   config:
     {layers: "{layers}", hidden: "{hidden}", heads: "{heads}", kv_heads: "{kv_heads}", ffn: "{ffn}", seq: "{seq}",
      vocab: "{((vocab + pad_vocab - 1) // pad_vocab * pad_vocab)}", norm: "{norm}", position: "{position}",
@@ -344,6 +347,7 @@ reference:
      experts: "{experts}", topk: "{topk}", expert_bias: "{expert_bias}", aux_loss: "{aux_loss}",
      steps: "{steps}", micro_batch: "{micro_batch}", global_batch: "{global_batch}",
      lr: "{lr}", adam_beta2: 0.999, weight_decay: "{weight_decay}", clip: "{clip}",
+     decay_vectors: "{(not checkout)}", # only Megatron-LM's scheduler exempts them
      loss_scale: "{if(per_token_loss, global_batch * seq, dp * cp)}", # Megatron divides by this after backward
      fp8: "{fp8}", fp8_format: "{fp8_format}", fp8_margin: "{fp8_margin}", fp8_history: "{fp8_history}",
      fp8_algorithm: "{fp8_algorithm}", te_scaling: on,
@@ -358,7 +362,7 @@ reference:
     - {pattern: 'layers\.(?<n>\d+)\..*(linear_fc1\.layer_norm_|pre_mlp_layernorm\.)(?<part>\w+)$', core: layers.<n>.norm2.<part>}
     - {pattern: 'layers\.(?<n>\d+)\..*\.(?<head>[qk])_layernorm\.(?<part>\w+)$', core: layers.<n>.<head>_norm.<part>}
     - {pattern: 'layers\.(?<n>\d+)\.mlp\.router\.(?<part>\w+)$', core: layers.<n>.router.<part>}
-    - {pattern: 'layers\.(?<n>\d+)\..*experts\.(?<e>\d+)\.linear_(?<linear>\w+)\.(?<part>\w+)$', core: layers.<n>.<linear>.expert<e>.<part>}
+    - {pattern: 'layers\.(?<n>\d+)\..*experts\.linear_(?<linear>\w+)\.(?<part>\w+)\.(?<e>\d+)$', core: layers.<n>.<linear>.expert<e>.<part>}
     - {pattern: 'layers\.(?<n>\d+)\..*\.linear_(?<linear>\w+)\.(?<part>\w+)$', core: layers.<n>.<linear>.<part>}
 
 checks:

@@ -30,7 +30,7 @@ optimizer:
   - algorithm: "{optimizer}"
     lr: "{lr}"
     weight_decay: "{weight_decay}"
-    decay: matrices
+    decay: "{if(decay_vectors, 'all', 'matrices')}"
     clip: "{clip}"
     restart_after: "{if(resume_optimizer, 0, resume_at)}"
   - {when: optimizer != sgd, beta1: "{adam_beta1}", beta2: "{adam_beta2}", eps: "{adam_eps}"}
@@ -144,7 +144,8 @@ keys:
   adam_beta2: {type: float, default: 0.95, min: 0, help: "the decay of Adam's squares"}
   adam_eps: {type: float, default: 1e-08, min: 0, help: "what Adam adds to the deviation; a smaller one lets the noise of a gradient that is truly zero part layouts"}
   momentum: {type: float, default: 0.9, min: 0, aliases: [sgd_momentum, muon_momentum], help: "SGD's or Muon's momentum"}
-  weight_decay: {type: float, default: 0.1, min: 0, help: "only matrices decay; SGD adds the decay to the gradient"}
+  weight_decay: {type: float, default: 0.1, min: 0, help: "SGD adds the decay to the gradient"}
+  decay_vectors: {type: bool, default: off, help: "biases and the weights of norms decay too"}
   clip: {type: float, default: 1.0, min: 0, aliases: [clip_grad], help: "the limit of the gradient norm; 0 is none"}
   loss_scale: {type: float, default: 1.0, min: 0, help: "multiplies the backward pass; the gradients are divided by it again"}
   numerics: {type: enum, values: [exact, native], default: exact, help: "float64 around the FP8 casts, or bf16 with fp32 masters"}

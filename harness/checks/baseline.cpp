@@ -56,6 +56,13 @@ void explain_microbatch_size(const FinishedRun& baseline, const CheckInput& inpu
   }
 }
 
+Record with_first_tensors_of(const Record& other, Record record) {
+  for (const auto& [key, tensor] : other.tensors) {
+    if (key.step <= record.first_update() && key.role != Role::kUpdated) record.tensors[key] = tensor;
+  }
+  return record;
+}
+
 }  // namespace
 
 CheckSummary check_baseline(const CheckInput& input) {
@@ -65,11 +72,19 @@ CheckSummary check_baseline(const CheckInput& input) {
   const FinishedRun* evaluator = input.references.evaluator;
   if (const auto blocked = evaluator ? blocked_by(*evaluator, "baseline", input) : std::nullopt)
     return *blocked;
+  const FinishedRun* routed = input.references.routed_baseline;
+  if (const auto blocked = routed ? blocked_by(*routed, "baseline", input) : std::nullopt)
+    return *blocked;
   std::optional<Closeness> closeness;
   if (needs_noise_band(input.spec)) closeness = closeness_of(input.spec, input.record, *baseline);
+  std::optional<Record> spliced;
+  if (closeness && routed != nullptr && closeness->kind == Closeness::Kind::kOtherOperands) {
+    closeness->took_routes = true;
+    spliced = with_first_tensors_of(*routed->record, *baseline->record);
+  }
   const Limits limits = limits_across_runs(input.references.band, input, closeness);
   Comparison comparison("baseline", limits, input.findings);
-  comparison.records(input.record, *baseline->record);
+  comparison.records(input.record, spliced ? *spliced : *baseline->record);
   if (evaluator != nullptr) {
     comparison.evaluations(input.record.evaluations, evaluator->record->evaluations,
                            Unmatched::kFails);

@@ -23,6 +23,7 @@ struct FinishedRun {
   std::shared_ptr<const Record> record;
   Verdict own;
   std::shared_ptr<const FinishedRun> core;  // its repeat by the core, where that was asked for
+  std::shared_ptr<const FinishedRun> routed_baseline;  // its baseline, with this run's routes
 };
 
 // The runs that a case is compared with.
@@ -33,6 +34,7 @@ struct ReferenceRuns {
   const FinishedRun* evaluator =
       nullptr;  // the baseline with the case's evaluations, where it has some
   const FinishedRun* core = nullptr;
+  const FinishedRun* routed_baseline = nullptr;
 };
 
 // Before launch: InputError for a `metrics`, `features` or `checks` that makes no sense.

@@ -67,6 +67,7 @@ Command render_command(const RunSpec& spec, const PhaseSpec& phase, const Launch
   command.variables["FP8CHECK_LAST_STEP"] = std::to_string(phase.last_step);
   if (phase.traced_step > 0)
     command.variables["FP8CHECK_TRACE_STEP"] = std::to_string(phase.traced_step);
+  if (!phase.routes.empty()) command.variables["FP8CHECK_ROUTES"] = phase.routes.string();
   // `seed` has arrived also where only a probe that the script attaches reads it.
   if (!spec.keys_in_config_file.empty() && spec.keys_in_config_file != Strings{"seed"})
     command.variables["FP8CHECK_PROBE_CONFIG"] = site.probe_config_file().string();

@@ -68,6 +68,7 @@ class Planner {
     const bool compares = baseline || own.spec.golden_folder || own.spec.phases.size() > 1;
     if (compares && options_.needs_noise_band(own.spec)) {
       planned.noise = noise_runs(baseline.value_or(own));
+      if (baseline) plan_.runs[planned.own.run].noisy_baseline = baseline->spec;
     }
     for (int number = 2; number <= options_.repeat; ++number) {
       planned.repeats.push_back(plan_.runs.size());

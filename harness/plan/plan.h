@@ -21,6 +21,7 @@ struct PlannedRun {
   Case subject;
   RunSpec spec;
   bool is_case = false;  // else it only supports others
+  std::optional<RunSpec> noisy_baseline;  // of a case that is compared within noise
 };
 
 struct PlannedCase {

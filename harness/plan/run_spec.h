@@ -29,6 +29,7 @@ struct PhaseSpec {
   int last_step = 0;                // 0: not stated
   const Phase* declared = nullptr;  // in the manifest; null for a plain launch
   int traced_step = 0;              // whose modules are to be traced, after a failure
+  Path routes;                      // the record of a run whose routing this one takes over
 };
 
 struct FeatureRule {

@@ -5,7 +5,6 @@
 #include <thread>
 
 #include "harness/checks/completed/ending.h"
-#include "harness/checks/reference/replay.h"
 #include "harness/launch/locks.h"
 #include "harness/launch/run_folder.h"
 #include "harness/record/reader.h"
@@ -73,25 +72,6 @@ std::optional<FinishedRun> launch_and_examine(const Executor& executor, const Ru
     scrub_run_folder(finished.outcome, *secrets);
     return finished;
   }
-}
-
-std::optional<FinishedRun> with_repeat_by_core(FinishedRun finished, const Executor& executor,
-                                               const Path& out,
-                                               const std::shared_ptr<const Secrets>& secrets) {
-  const std::optional<RepeatByCore>& request = finished.spec.reference;
-  if (!request || !request->core || !finished.own.passed()) return finished;
-  const Path replay = finished.outcome.folder / "scratch" / "replay.safetensors";
-  try {
-    write_file(replay, replay_file(*finished.record, request->mapping));
-  } catch (const InputError&) {  // the check meets it again, and reports it
-    return finished;
-  }
-  RunSpec spec = *request->core;
-  for (PhaseSpec& phase : spec.phases) phase.config["replay"] = replay.string();
-  std::optional<FinishedRun> core = launch_and_examine(executor, spec, out, {}, secrets, [] {});
-  if (!core) return std::nullopt;
-  finished.core = std::make_shared<FinishedRun>(*std::move(core));
-  return finished;
 }
 
 }  // namespace fp8check

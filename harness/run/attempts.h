@@ -14,9 +14,4 @@ std::optional<FinishedRun> launch_and_examine(const Executor& executor, const Ru
                                               const std::shared_ptr<const Secrets>& secrets,
                                               const std::function<void()>& launched);
 
-// Lets the core repeat the run, if its spec asks for that. Absent if that was interrupted.
-std::optional<FinishedRun> with_repeat_by_core(FinishedRun finished, const Executor& executor,
-                                               const Path& out,
-                                               const std::shared_ptr<const Secrets>& secrets);
-
 }  // namespace fp8check

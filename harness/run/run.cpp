@@ -9,6 +9,7 @@
 #include "harness/launch/setup.h"
 #include "harness/run/attempts.h"
 #include "harness/run/case_results.h"
+#include "harness/run/follow_up.h"
 #include "harness/run/golden_owners.h"
 #include "harness/run/live_results.h"
 #include "harness/run/origin.h"
@@ -149,10 +150,15 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
   const auto perform = [&](size_t run, const Grant& grant, const std::function<void()>& free_gpus) {
     const RunSpec& spec = plan.runs[run].spec;
     live_results.run_started(run);
-    std::optional<FinishedRun> finished = launch_and_examine(
-        executor, spec, options.out, granted_gpus(grant, host), secrets, free_gpus);
-    if (finished) finished = with_repeat_by_core(*std::move(finished), executor, options.out, secrets);
-    if (!finished) return;
+    const auto launch = [&](const RunSpec& next) {
+      std::vector<Gpu> gpus = granted_gpus(grant, host);
+      gpus.resize(std::min<size_t>(gpus.size(), next.gpus));
+      return launch_and_examine(executor, next, options.out, gpus, secrets, [&] {
+        if (!plan.runs[run].noisy_baseline) free_gpus();  // which may have to follow
+      });
+    };
+    std::optional<FinishedRun> finished = launch(spec);
+    if (!finished || !follow_up(plan.runs[run], *finished, launch)) return;
     live_results.run_finished(run, *finished);
     finished_runs.add(run, std::move(*finished),
                       [&](Judgement next) { live_results.case_judged(std::move(next)); });

@@ -157,8 +157,10 @@ struct Options {
   double adam_eps = 1e-08;
   // SGD's or Muon's momentum
   double momentum = 0.9;
-  // only matrices decay; SGD adds the decay to the gradient
+  // SGD adds the decay to the gradient
   double weight_decay = 0.1;
+  // biases and the weights of norms decay too
+  bool decay_vectors = false;
   // the limit of the gradient norm; 0 is none
   double clip = 1.0;
   // multiplies the backward pass; the gradients are divided by it again
@@ -338,6 +340,7 @@ void for_each_option(AnyOptions& o, const Visitor& visit) {
   visit("adam_eps", o.adam_eps, Limits{.min = 0});
   visit("momentum", o.momentum, Limits{.min = 0});
   visit("weight_decay", o.weight_decay, Limits{.min = 0});
+  visit("decay_vectors", o.decay_vectors, Limits{});
   visit("clip", o.clip, Limits{.min = 0});
   visit("loss_scale", o.loss_scale, Limits{.min = 0});
   visit("numerics", o.numerics, Limits{});

@@ -33,7 +33,7 @@ class Optimizer {
 struct OptimizerContext {
   // Matrices decay; vectors do not.
   double weight_decay(const Parameter& parameter) const {
-    return parameter.placement.is_vector ? 0 : config.weight_decay;
+    return parameter.placement.is_vector && !config.decay_vectors ? 0 : config.weight_decay;
   }
 
   Tensor zeros() const { return at::zeros({layout.owned_size()}, options); }

@@ -2,7 +2,7 @@
 trainer: megatron-core
 tier: L2
 golden: off
-config: {numerics: native, te: on, layers: 2, steps: 2, experts: 4, bias: off, aux_loss: 0.01, sp: on}
+config: {numerics: native, te: on, layers: 2, steps: 2, experts: 4, bias: off, aux_loss: 0.02, sp: on}
 matrix:
   per_token_loss: [off, on]
   layout:

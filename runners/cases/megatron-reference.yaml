@@ -7,8 +7,8 @@ matrix:
   fp8: [delayed, current, block]
   layout:
     one: {}
-    tp2: {tp: 2, sp: on, hidden: 256, ffn: 256} # each shard holds whole tiles
+    tp2: {tp: 2, sp: on, hidden: 256, ffn: 256, seq: 256} # each shard holds whole tiles
     pp2: {pp: 2}
     dp2: {dp: 2, dist_opt: on}
 include:
-  - {fp8: current, layout: dp2, experts: 4, ep: 2, bias: off, aux_loss: 0.01}
+  - {fp8: current, layout: dp2, experts: 4, ep: 2, bias: off, norm: rmsnorm, aux_loss: 0.01}

@@ -161,13 +161,14 @@ std::string kind_of(const std::string& name) {
   Strings parts = split(name, '.');
   for (std::string& part : parts) {
     const std::string stem = part.substr(0, part.find_last_not_of("0123456789") + 1);
-    if (stem.empty() || stem == "weight" || stem == "bias") part = stem;
+    if (stem.empty() || stem == "weight" || stem == "bias" || stem == "expert") part = stem;
   }
   return join(parts, ".");
 }
 
 bool is_routed_expert(const std::string& name) {
-  return is_in(std::string("experts"), split(name, '.'));
+  const Strings parts = split(kind_of(name), '.');
+  return is_in(std::string("experts"), parts) || is_in(std::string("expert"), parts);
 }
 
 Closeness closeness_of(const Record& record) {
@@ -176,7 +177,7 @@ Closeness closeness_of(const Record& record) {
     closeness.has_casts |= key.role.is_cast();
     if (key.role != Role::kGrad || tensor.pieces.empty()) continue;
     closeness.sums_in_16_bits |= width_of(tensor.pieces[0].dtype) == 2;
-    closeness.has_experts |= is_routed_expert(key.name);
+    closeness.may_reroute |= is_routed_expert(key.name);
   }
   return closeness;
 }

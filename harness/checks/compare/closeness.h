@@ -20,7 +20,8 @@ struct Closeness {
   Kind kind = Kind::kOtherOperands;
   std::string why;  // for the first two: "these options change no operand"
   bool has_casts = false;
-  bool has_experts = false;  // then rounding can send a token to another expert
+  bool may_reroute = false;  // rounding can send a token to another expert
+  bool took_routes = false;  // at the first step the baseline took over the case's routes
   bool sums_in_16_bits = false;
   // Under delayed scaling the first gradients are cast with a scale of 1, and small ones are lost.
   // Set where the two runs lose different shares.

@@ -19,9 +19,8 @@ constexpr double kUsualWithCasts = 0.2;
 // No kind of tensor is this many times noisier than all others.
 constexpr double kStandsOut = 4;
 
-// A token that goes to another expert changes those two by a large share, and the router by less.
+// A token that goes to another expert can change those two by a large share.
 constexpr double kReroutedExpert = 0.5;
-constexpr double kBesideExperts = 1.5;
 
 constexpr double kStandardErrors = 5;
 // Values that are nearly equal, such as the loss's gradients at the labels, all round one way.
@@ -39,7 +38,6 @@ struct Pair {
 
   bool is_matrix() const { return theirs->shape.size() > 1 && !is_faint; }
   bool is_expert() const { return is_routed_expert(key.name); }
-  bool is_router() const { return kind.ends_with("router.weight"); }
 };
 
 class GradientLimits {
@@ -48,30 +46,35 @@ class GradientLimits {
       : closeness_(closeness), band_(band) {
     for (const Pair& pair : pairs) {
       if (pair.is_faint) continue;
-      if (pair.is_expert() && is(Closeness::Kind::kOtherOperands))
+      if (pair.is_expert() && is(Closeness::Kind::kOtherOperands) && !closeness.took_routes)
         experts_.push_back(pair.distance);
       Peak& peak = peaks_[pair.kind];
       peak.distance = std::max(peak.distance, pair.distance);
       if (noise_of(pair) > 0) peak.excess = std::max(peak.excess, pair.distance / noise_of(pair));
     }
     std::ranges::sort(experts_);
+    if (experts_.empty() && !closeness.has_casts) measure_routers(pairs);
   }
 
   // Whether no measured noise would widen the distance.
   bool is_final(const Pair& pair) const {
-    return is(Closeness::Kind::kSameOperands) || (pair.is_router() && !experts_.empty()) ||
-           (is(Closeness::Kind::kSameForward) && pair.is_matrix() && peaks_.size() > 1);
+    // Moved weights would measure mostly the rerouting that `took_routes` has ruled out.
+    const bool is_calm =
+        is(Closeness::Kind::kSameForward) || (closeness_.took_routes && !closeness_.has_casts);
+    return is(Closeness::Kind::kSameOperands) || (is_calm && pair.is_matrix() && peaks_.size() > 1);
   }
 
   double distance(const Pair& pair) const {
     const double sums = closeness_.sums_in_16_bits ? kOrderOf16BitSums : kOrderOfSums;
     if (is(Closeness::Kind::kSameOperands)) return sums;
+    if (routers_.contains(pair.key))
+      return std::max(kUsualWithoutCasts, kStandsOut * routers_.at(pair.key));
     const Peak others = peak_beside(pair.kind);
     const double by_others = std::max(kUsualWithoutCasts, kStandsOut * others.distance);
-    if (is_final(pair) && experts_.empty()) return by_others;
+    if (is_final(pair)) return by_others;
     const double usual = closeness_.has_casts ? kUsualWithCasts : kUsualWithoutCasts;
     const double unmeasured = std::max(std::min(usual, by_others), by_rerouting(pair));
-    if (is_final(pair) || noise_of(pair) == 0) return unmeasured;
+    if (noise_of(pair) == 0) return unmeasured;
     return std::max(unmeasured, noise_of(pair) * std::min(kBandFactor, kStandsOut * others.excess));
   }
 
@@ -90,10 +93,9 @@ class GradientLimits {
     return std::max(own, kBandFactor * measured) + lost * fit.noise;
   }
 
-  std::string reason(const Pair& pair) const {
-    if (is_final(pair) && !experts_.empty())
-      return fmt::format(", since no expert's is further away than {:.2g}", experts_.back());
-    return is(Closeness::Kind::kOtherOperands) ? "" : ", since " + closeness_.why;
+  std::string reason() const {
+    if (!is(Closeness::Kind::kOtherOperands)) return ", since " + closeness_.why;
+    return closeness_.took_routes ? ", since the baseline took this run's routes" : "";
   }
 
   std::string title() const {
@@ -109,6 +111,21 @@ class GradientLimits {
 
   bool is(Closeness::Kind kind) const { return closeness_.kind == kind; }
 
+  // A router has the input and the output gradient of its experts, and so their noise. Its own fault
+  // reaches the layers before it, so those cannot tell.
+  void measure_routers(const std::vector<Pair>& pairs) {
+    for (const Pair& router : pairs) {
+      const size_t end = router.key.name.rfind(".router.weight");
+      if (end == std::string::npos || router.is_faint) continue;
+      for (const Pair& pair : pairs) {
+        if (pair.is_expert() && pair.is_matrix() &&
+            pair.key.name.starts_with(router.key.name.substr(0, end + 1))) {
+          routers_[router.key] = std::max(routers_[router.key], pair.distance);
+        }
+      }
+    }
+  }
+
   double noise_of(const Pair& pair) const {
     if (band_ == nullptr) return 0;
     const auto found = band_->distances.find(pair.kind);
@@ -118,7 +135,7 @@ class GradientLimits {
   // Few tokens change their expert, so most experts stay much closer than those that they touch.
   double by_rerouting(const Pair& pair) const {
     if (experts_.empty()) return 0;
-    if (!pair.is_expert()) return kBesideExperts * std::min(experts_.back(), kReroutedExpert);
+    if (!pair.is_expert()) return std::min(kStandsOut * experts_.back(), kReroutedExpert);
     return pair.distance > 2 * experts_[experts_.size() / 4] ? kReroutedExpert : 0;
   }
 
@@ -135,6 +152,7 @@ class GradientLimits {
   const Closeness& closeness_;
   const NoiseBand* band_;
   std::map<std::string, Peak> peaks_;  // by kind
+  std::map<TensorKey, double> routers_;  // the largest distance of each one's experts
   std::vector<double> experts_;        // their distances, ascending, where tokens may be rerouted
 };
 
@@ -186,7 +204,7 @@ void Comparison::first_gradients(const Record& ours, const Record& theirs) {
           pair.key, rank_of_worst(pair), pair.distance, distances.back(),
           fmt::format("`grad` is {:.2g} of its norm away from the {}'s, where {:.2g} is allowed{}\n"
                       "the norm is {:.4g} times the {}'s",
-                      pair.distance, other_, distances.back(), limits.reason(pair),
+                      pair.distance, other_, distances.back(), limits.reason(),
                       pair.fit.our_norm / pair.fit.their_norm, other_));
       continue;
     }

@@ -14,7 +14,7 @@ constexpr double kExactLimit = 1e-9;
 struct UsualNoise {
   double loss;
   double grad_norm;
-  double element;  // of a first gradient, as a share of the largest
+  double element;  // of a first gradient or activation, as a share of the largest
 };
 constexpr UsualNoise kWithoutCasts{2e-4, 4e-3, 0.03};
 constexpr UsualNoise kWithCasts{1.5e-3, 0.03, 0.3};
@@ -84,16 +84,17 @@ std::optional<Limit> Limits::limit_of(const std::string& name,
 double Limits::usual_for_metric(const std::string& name) const {
   if (!closeness_) return kNarrowestBand;
   const UsualNoise& usual =
-      closeness_->has_casts || closeness_->has_experts ? kWithCasts : kWithoutCasts;
+      closeness_->has_casts || closeness_->may_reroute ? kWithCasts : kWithoutCasts;
   return name == "loss" ? usual.loss : name == "grad_norm" ? usual.grad_norm : kNarrowestBand;
 }
 
 double Limits::usual_for_tensor(const Role& role) const {
-  // Activations are seldom captured, so their noise is always measured.
-  if (!closeness_ || role.traits().per_microbatch) return kNarrowestBand;
+  if (!closeness_) return kNarrowestBand;
+  const bool is_rerouted = closeness_->may_reroute && !closeness_->took_routes;
+  if (band_ && role.traits().per_microbatch && !is_rerouted) return kNarrowestBand;
   if (role == Role::kMaster) return kOneBf16Rounding;
   if (closeness_->kind != Closeness::Kind::kOtherOperands) return kWithoutCasts.element;
-  if (closeness_->has_experts) return kReroutedElement;
+  if (is_rerouted) return kReroutedElement;
   return (closeness_->has_casts ? kWithCasts : kWithoutCasts).element;
 }
 

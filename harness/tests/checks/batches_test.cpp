@@ -35,7 +35,7 @@ TEST(Samples, ThatRanksRepeatAreNamedInThePlaceOfWeights) {
 
 TEST(Samples, ThatTheBaselineLacksAreNamedWithTheirRank) {
   EXPECT_THAT(told(against_whole_batch(reading({{"a", "b", "c"}, {"d", "x", "f"}}, 0.1))),
-              AllOf(HasSubstr("no rank read sample 4 of"), Not(HasSubstr("the same")),
+              AllOf(HasSubstr("no rank read sample 4 of"), Not(HasSubstr("read the same")),
                     HasSubstr("rank 1 read 1 sample that the baseline did not")));
 }
 

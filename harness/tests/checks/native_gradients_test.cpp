@@ -174,7 +174,7 @@ TEST(NativeGradients, AReroutedTokenExcusesARouterOnlyAsFarAsItsExperts) {
                 .noises = {{"layers.0.mlp.router.weight", 0.1}},
                 .kinds = {"fc1", "mlp.router", "mlp.experts.0", "mlp.experts.1", "mlp.experts.2"}};
   EXPECT_THAT(run.verdict(0.1), AllOf(StartsWith("step 1, layers.0.mlp.router.weight"),
-                                      HasSubstr("no expert's is further away")));
+                                      HasSubstr("where 0.041 is allowed")));
   run.noises.insert(
       {{"layers.0.mlp.experts.0.weight", 0.2}, {"layers.0.mlp.experts.2.weight", 0.2}});
   EXPECT_EQ(run.verdict(), "pass");

@@ -1,6 +1,6 @@
 """The megatron-core trainer, with the case's `fault` put into the real libraries."""
 
-import dataclasses
+import copy
 import inspect
 import sys
 import textwrap
@@ -76,7 +76,9 @@ def gradients_in_e4m3():
     create = base.RecipeState.create
 
     def create_in_e4m3(recipe, **options):
-        return create(dataclasses.replace(recipe, fp8_format=Format.E4M3), **options)
+        recipe = copy.copy(recipe)
+        recipe.fp8_format = Format.E4M3
+        return create(recipe, **options)
 
     base.RecipeState.create = create_in_e4m3
 

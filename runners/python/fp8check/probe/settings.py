@@ -23,6 +23,7 @@ class Settings:
     phase_start: int = 0  # the first and the last step of this launch; 0 where they are not known
     phase_end: int = 0
     traced_step: int = 0  # after a failure: the step whose modules are traced, and the last to run
+    routes: Path | None = None  # the record of a run whose routing this one takes over
     # The rest can be set under `probe:`; docs/probe.md describes each.
     numerics: str = "native"
     attach: str = "explicit"
@@ -125,6 +126,7 @@ def read_settings(environ: Mapping[str, str]) -> Settings | None:
         phase_start=int(environ.get("FP8CHECK_FIRST_STEP", 0)),
         phase_end=int(environ.get("FP8CHECK_LAST_STEP", 0)),
         traced_step=int(environ.get("FP8CHECK_TRACE_STEP", 0)),
+        routes=Path(environ["FP8CHECK_ROUTES"]) if "FP8CHECK_ROUTES" in environ else None,
         **parsed,
     )
 

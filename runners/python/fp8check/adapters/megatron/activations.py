@@ -15,28 +15,56 @@ import torch
 
 from fp8check.patching import Arguments, Function, wrap_when_imported
 from fp8check.placement import Placement
+from fp8check.probe import routes
 from fp8check.probe.layout import Piece
 from fp8check.probe.session import Probe
 from fp8check.probe.source import Source
 
 _MODEL = "megatron.core.models.gpt.gpt_model"
 _LAYER = "megatron.core.transformer.transformer_layer"
+_ROUTER = "megatron.core.transformer.moe.router"
 
 
 class Activations:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._microbatches: Counter[str] = Counter()  # seen so far in this step, by name
+        self._repeats: Counter[str] = Counter()  # of those, how many were recomputed
+        followed = probe.require_settings().routes
+        self._routes = routes.Routes(followed) if followed else None
 
     def install(self) -> None:
         wrap_when_imported(_MODEL, "GPTModel._preprocess", self._before(self._capture_tokens))
         wrap_when_imported(_MODEL, "GPTModel._postprocess", self._before(self._capture_labels))
+        wrap_when_imported(_ROUTER, "Router.gating", self._gating)
         wrap_when_imported(
             _LAYER, "TransformerLayer._forward_attention", self._before(self._capture_input)
         )
 
     def start_step(self) -> None:
         self._microbatches.clear()
+        self._repeats.clear()
+
+    def _gating(self, original: Function, router: Any, /, *args: Any, **kwargs: Any) -> Any:
+        logits, source = original(router, *args, **kwargs), self._probe.source
+        if not (router.training and self._probe.is_capturing and logits.dim() == 3):
+            return logits
+        if source is None or router.weight not in source.layout:
+            return logits
+        module = source.layout[router.weight][0].name.rpartition(".")[0]
+        name, is_split = module + routes.SUFFIX, router.config.sequence_parallel
+        with self._probe.working():
+            if torch._C._current_graph_task_id() == -1:
+                turn = self._microbatches[name]
+                self._write("activation", name, logits, module, is_split=is_split)
+            else:
+                turn = self._repeats[name]
+                self._repeats[name] += 1
+            rows = token_rows(len(logits), logits.shape[1], turn, is_split=is_split)
+            theirs = self._routes.of(self._probe.step, name, rows) if self._routes else None
+        if theirs is None:
+            return logits
+        return theirs.to(logits).view_as(logits) + (logits - logits.detach())
 
     def _before(self, capture: Function) -> Function:
         def wrapper(original: Function, module: Any, /, *args: Any, **kwargs: Any) -> Any:
