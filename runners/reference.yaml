@@ -273,6 +273,10 @@ invalid:
       tp) != 0"
     reason: "the Hadamard transform mixes 16 tokens, and each rank casts {micro_batch * seq // tp}"
     remedy: "make micro_batch * seq a multiple of 16 * tp, or turn sp_fp8_gather off"
+  - when: "fp8 == nvfp4 and nvfp4_with has hadamard and cp > 1 and (seq % (32 * cp) != 0 or sp and sp_fp8_gather and
+      (micro_batch * seq) % (16 * cp * tp) != 0)"
+    reason: "the Hadamard transform mixes 16 tokens, and a context-parallel chunk has {seq // (2 * cp)}"
+    remedy: "make seq a multiple of 32 * cp * tp, or take hadamard out of nvfp4_with"
   - when: "te_scaling and fp8 == delayed and not fp8_weight_cache"
     reason: "without the cache, TransformerEngine's delayed scaling gives a weight new bytes in each microbatch"
     remedy: "turn fp8_weight_cache on"

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "harness/cli/run_chosen.h"
+#include "harness/plan/unset_values.h"
 
 namespace fp8check {
 namespace {
@@ -30,6 +31,8 @@ void print_listing(const Listing& listing, std::ostream& out) {
   for (const Case& subject : listing.cases) text.append(subject.id).append("\n");
   text += "\n";
   for (const ExpansionSummary& file : listing.files) text += describe_expansion(file) + "\n";
+  for (const auto& [trainer, unset] : unset_values(listing.cases))
+    text += inert(fmt::format("No selected case of {} sets: {}", trainer, join(unset, ", "))) + "\n";
   out << text << counted(std::ssize(listing.cases), "case") << " selected\n";
 }
 
@@ -63,7 +66,8 @@ void print_listing_json(const Listing& listing, std::ostream& out) {
   }
   Json files = Json::array();
   for (const ExpansionSummary& expanded : listing.files) files.push_back(expansion_json(expanded));
-  out << "\n], \"files\": " << dump_json(files) << "}\n";
+  out << "\n], \"files\": " << dump_json(files)
+      << ", \"unset\": " << dump_json(unset_values(listing.cases)) << "}\n";
 }
 
 }  // namespace

@@ -31,8 +31,14 @@ def find_harness(environ: Mapping[str, str]) -> Path:
 
 
 def harness_environment(environ: Mapping[str, str]) -> dict[str, str]:
-    """Trainers use this Python and this package, and the core this Python's LibTorch."""
+    """Trainers use this Python and this package, and the core this Python's LibTorch.
+
+    A wheel has no core: its harness starts the script that builds one when a case needs it.
+    """
     result = {"FP8CHECK_PYTHON": sys.executable, "FP8CHECK_PACKAGE": str(_PACKAGE), **environ}
+    builder = find_harness(environ).with_name("fp8check-build-core")
+    if builder.is_file():
+        result |= {"FP8CHECK_LACKS": "core", "FP8CHECK_SETUP": str(builder)}
     libraries = [*map(str, _torch_libraries()), environ.get("LD_LIBRARY_PATH", "")]
     if any(libraries):
         result["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
