@@ -11,6 +11,7 @@ x-conditions:
 env:
   CUDA_DEVICE_MAX_CONNECTIONS: "{if(fsdp, 8, 1)}" # Megatron demands 1, and Megatron-FSDP more
   CUBLAS_WORKSPACE_CONFIG: ":4096:8"
+  NVTE_ALLOW_UNSAFE_PICKLE_EXTRA_STATE: 1 # a case loads only the amax histories that it saved itself
   NVTE_ALLOW_NONDETERMINISTIC_ALGO: 0
   TORCH_COMPILE_DISABLE: "{if(compile, 0, 1)}"
   TORCHINDUCTOR_COMPILE_THREADS: 1 # or every rank starts a compiler on every core
@@ -162,6 +163,9 @@ invalid:
       or seq * micro_batch % (cp * if(sp, tp, 1) * if(fp8 in [mxfp8, nvfp4], 32, 16)) != 0)
     reason: each rank's features and tokens must be multiples of 16 under FP8, and of 32 under MXFP8 and NVFP4
     remedy: raise hidden, ffn or seq
+  - when: mla and fp8 != off and (hidden // heads) % if(fp8 in [mxfp8, nvfp4], 32, 16) != 0
+    reason: latent attention's projections are a head wider than hidden, and must be multiples of 16, or of 32 under MXFP8 and NVFP4
+    remedy: raise hidden
 
   # Pipeline and data parallelism
   - when: vpp > 1 and (pp == 1 or resume_pp == 1 or (pp == 2 or resume_pp == 2) and not overlap has p2p)
@@ -240,6 +244,14 @@ invalid:
   - when: fp8_param_gather and (fp8_off_layers != off or fp8_off_gemms != off or current_tensors != off)
     reason: a debug feature cannot change how a weight is cast that is kept in FP8
     remedy: turn fp8_param_gather off
+  - when: >-
+      te == '2.8.0' and (fp8_param_gather or offload has activations)
+      and (inspect or fp8_off_layers != off or fp8_off_gemms != off or current_tensors != off or fake_quant != off)
+    reason: TransformerEngine 2.8 refuses FP8 parameters and offloaded activations under a debug feature
+    remedy: choose a later te
+  - when: te == '2.8.0' and fp8 == block and sp and tp > 1 and seq * micro_batch % (cp * tp * 128) != 0
+    reason: TransformerEngine 2.8 gathers block-scaled activations only in whole tiles of 128 tokens
+    remedy: raise seq, or choose a later te
 
   # Between steps
   - when: eval_at > steps or resume_at >= steps
@@ -301,10 +313,12 @@ baseline:
       and gradients are cast while they are dp times too large
   - set: {cp: 1, cp_comm: p2p}
     when: >-
-      numerics == native or cp == 1 or current_tensors == off and fake_quant == off and (fp8 == off or fp8 == delayed and ep == 1 and per_token_loss
+      cp == 1 or mtp == 0 and (numerics == native or current_tensors == off and fake_quant == off and (fp8 == off or fp8 == delayed and ep == 1 and per_token_loss
       or fp8 in [block, mxfp8] and experts == 0 and seq * micro_batch % (2 * cp * if(fp8 == block, 128, 32)) == 0
-      and (per_token_loss or 1024 % cp == 0))
-    reason: each context-parallel rank scales its own tokens, and gradients are cast while they are cp times too large
+      and (per_token_loss or 1024 % cp == 0)))
+    reason: >-
+      each context-parallel rank scales its own tokens, and divides the MTP loss by its own count of them,
+      and gradients are cast while they are cp times too large
   - set: {micro_batch: 1}
     when: fp8 == off and fake_quant == off
     reason: a scale covers a whole microbatch

@@ -50,15 +50,17 @@ void explain_microbatch_size(const FinishedRun& baseline, const CheckInput& inpu
     input.findings.explain_first(
         fmt::format("if the two differ in the size of a microbatch, this is by design: {}", kWhy));
   } else if (*ours != *theirs) {
-    input.findings.explain_first(fmt::format(
-        "the two differ by design: the global batch is cut in {} here, and in {} in the baseline\n{}",
-        *ours, *theirs, kWhy));
+    input.findings.explain_first(
+        fmt::format("the two differ by design: the global batch is cut in {} here, and in {} in "
+                    "the baseline\n{}",
+                    *ours, *theirs, kWhy));
   }
 }
 
 Record with_first_tensors_of(const Record& other, Record record) {
   for (const auto& [key, tensor] : other.tensors) {
-    if (key.step <= record.first_update() && key.role != Role::kUpdated) record.tensors[key] = tensor;
+    if (key.step <= record.first_update() && key.role != Role::kUpdated)
+      record.tensors[key] = tensor;
   }
   return record;
 }

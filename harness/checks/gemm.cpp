@@ -151,7 +151,8 @@ CheckSummary check_gemm(const CheckInput& input) {
   summary.compared = "samples of " + counted(std::ssize(samples), "GEMM");
   if (const int gathers = judge_gathers(samples, input.findings); gathers > 0)
     summary.compared += "; " + counted(gathers, "gathered operand");
-  summary.note = fmt::format("within rounding and accumulation, of which it takes {:.0f}%", 100 * share);
+  summary.note =
+      fmt::format("within rounding and accumulation, of which it takes {:.0f}%", 100 * share);
   return summary;
 }
 

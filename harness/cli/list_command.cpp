@@ -32,7 +32,8 @@ void print_listing(const Listing& listing, std::ostream& out) {
   text += "\n";
   for (const ExpansionSummary& file : listing.files) text += describe_expansion(file) + "\n";
   for (const auto& [trainer, unset] : unset_values(listing.cases))
-    text += inert(fmt::format("No selected case of {} sets: {}", trainer, join(unset, ", "))) + "\n";
+    text +=
+        inert(fmt::format("No selected case of {} sets: {}", trainer, join(unset, ", "))) + "\n";
   out << text << counted(std::ssize(listing.cases), "case") << " selected\n";
 }
 

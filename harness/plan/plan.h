@@ -20,7 +20,7 @@ struct RunUse {
 struct PlannedRun {
   Case subject;
   RunSpec spec;
-  bool is_case = false;  // else it only supports others
+  bool is_case = false;                   // else it only supports others
   std::optional<RunSpec> noisy_baseline;  // of a case that is compared within noise
 };
 

@@ -22,7 +22,8 @@ Strings unset_of(const Key& key, const std::set<std::string>& seen) {
     });
   };
   Strings unset;
-  for (const std::string& value : key.type == Key::Type::kBool ? Strings{"off", "on"} : key.values) {
+  for (const std::string& value :
+       key.type == Key::Type::kBool ? Strings{"off", "on"} : key.values) {
     if (!has(value)) unset.push_back(key.name + "=" + value);
   }
   const bool is_open = key.type != Key::Type::kBool && !key.has_choices();

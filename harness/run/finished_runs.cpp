@@ -120,7 +120,7 @@ std::optional<Judgement> FinishedRuns::judge_case(size_t index) {
   std::optional<FinishedRun> twin;
   std::optional<FinishedRun> evaluator;
   ReferenceRuns references{.core = judgement.finished.core.get(),
- .routed_baseline = judgement.finished.routed_baseline.get()};
+                           .routed_baseline = judgement.finished.routed_baseline.get()};
   if (planned.evaluator) references.evaluator = &evaluator.emplace(run_for(*planned.evaluator));
   if (planned.baseline) references.baseline = &baseline.emplace(run_for(*planned.baseline));
   if (planned.twin) references.twin = &twin.emplace(run_for(*planned.twin));

@@ -21,7 +21,8 @@ std::optional<RunSpec> repeat_by_core(const FinishedRun& finished) {
   return spec;
 }
 
-std::optional<RunSpec> baseline_with_routes(const PlannedRun& planned, const FinishedRun& finished) {
+std::optional<RunSpec> baseline_with_routes(const PlannedRun& planned,
+                                            const FinishedRun& finished) {
   const auto holds_routes = [](const auto& entry) {
     return entry.first.name.ends_with(".router_logits");
   };

@@ -99,7 +99,8 @@ Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const
   }
   const auto vet = [&](const RunSpec& spec) {
     validate_expectations(spec);
-    require_setup({&spec.file->trainer}, host.launch, host.environment);  // the core, for `reference`
+    require_setup({&spec.file->trainer}, host.launch,
+                  host.environment);  // the core, for `reference`
     return executor.vet(spec);
   };
   return make_plan(cases,

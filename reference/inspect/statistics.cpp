@@ -117,7 +117,8 @@ void Statistics::measure_cast(const Tensor& x, const Operand& operand, const std
   // After the Hadamard transform, codes do not stand for the tensor's elements.
   if (!operand.cast || operand.cast->rule().has_hadamard) return;
   // Spreading leaves out the grid's entries for other ranks' tiles.
-  const Tensor scale_inv = operand.tiling->spread(operand.inverse_scales()).to(at::kDouble);
+  Tensor scale_inv = operand.tiling->spread(operand.inverse_scales()).to(at::kDouble);
+  if (operand.data.numel() == 0) scale_inv = scale_inv.new_zeros({1});  // an idle expert has none
   partials.raise("scale_inv" + suffix, largest_of(scale_inv));
   partials.raise("-scale_inv" + suffix,
                  dense::smallest(scale_inv.masked_fill(scale_inv.eq(0), INFINITY)).neg_());

@@ -166,7 +166,8 @@ Tensor Linear::multiply(GemmKind kind, const Operand& a, const Operand& b, const
   state_.notify(pass,
                 [&](Observer& observer) { observer.on_gemm(weight_, kind, a, b, pass.batch); });
   Tensor result = gemm(rank_, kind, a, b);
-  state_.notify(pass, [&](Observer& observer) { observer.on_product(weight_, kind, a, b, result); });
+  state_.notify(pass,
+                [&](Observer& observer) { observer.on_product(weight_, kind, a, b, result); });
   return result;
 }
 

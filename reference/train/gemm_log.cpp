@@ -21,14 +21,15 @@ void GemmLog::on_product(const Parameter& weight, GemmKind kind, const Operand& 
   if (!taken_.emplace(&weight, kind).second) return;
   const Tensor left = a.dequantized(at::kFloat);
   const Tensor right = b.dequantized(at::kFloat);
-  for (const Tensor& sample :
-       {some_rows(kind == GemmKind::kWgrad ? left.t() : left),
-        some_rows(kind == GemmKind::kFprop ? right : right.t()), some_rows(some_rows(result).t()).t()}) {
+  for (const Tensor& sample : {some_rows(kind == GemmKind::kWgrad ? left.t() : left),
+                               some_rows(kind == GemmKind::kFprop ? right : right.t()),
+                               some_rows(some_rows(result).t()).t()}) {
     samples_.push_back(sample.clone(at::MemoryFormat::Contiguous));
   }
-  lines_.push_back({{"name", weight.name},
-                    {"gemm", name_of(kind)},
-                    {"fast", kind == GemmKind::kFprop && a.cast->rule().recipe->fast_accumulation}});
+  lines_.push_back(
+      {{"name", weight.name},
+       {"gemm", name_of(kind)},
+       {"fast", kind == GemmKind::kFprop && a.cast->rule().recipe->fast_accumulation}});
 }
 
 void GemmLog::finish_step() {

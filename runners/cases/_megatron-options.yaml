@@ -21,6 +21,8 @@ distributed: {dist_opt: on}
 precision-aware: {dist_opt: on, precision_aware: on}
 fsdp: {dist_opt: on, fsdp: on}
 
+mtp: {mtp: 1, tied: off}
+
 resume: {resume_at: 2, steps: 4}
 
 statistics: {inspect: on}

@@ -1,17 +1,32 @@
-# Bugs of megatron-core 0.16 in a router's gradient, which 0.19 has mended. See docs/megatron.md.
+# The smallest case of each bug in docs/upstream.md, for megatron-core 0.16.1.
 trainer: megatron-core
 tier: L2
 golden: off
-config: {numerics: native, te: on, layers: 2, steps: 2, experts: 4, bias: off, aux_loss: 0.02, sp: on}
+config: {te: 2.21.0, layers: 2, ffn: 64, steps: 3, global_batch: 4, position: rope}
 matrix:
-  per_token_loss: [off, on]
-  layout:
-    tp2: {tp: 2}
-    microbatch: {micro_batch: 4}
+  bug:
+    router-tp: {<<: &router {numerics: native, ffn: 0, position: learned, experts: 4, bias: off, aux_loss: 0.02, per_token_loss: on}, tp: 2, sp: on}
+    router-batch: {<<: *router, micro_batch: 4}
+    latent-norm: {mla: on, tp: 2, sp: on}
+    latent-rope: {mla: on, tp: 2, clip: 0}
+    mtp-head: {mtp: 1, pp: 2, overlap: grad}
+    mtp-overlap: {mtp: 1, tp: 2, sp: on, overlap: tp}
+    offload-count: {dist_opt: on, offload: optimizer, resume_at: 2}
+    fsdp-fp16: {dist_opt: on, fsdp: on, dp: 2, fp16: on}
+    padding: {dist_opt: on, precision_aware: on, dp: 2, resume_at: 1}
+    grouped-save: {fp8: current, experts: 4, bias: off, grouped_gemm: on, resume_at: 1}
+    wgrad-off: {fp8: current, fp8_off_gemms: wgrad}
+    recompute: {te: 2.8.0, fp8: current, recompute: full}
 expect:
-  - when: per_token_loss and tp > 1
-    fails: baseline
-    reason: "NVIDIA/Megatron-LM#5047: the auxiliary loss shrinks with tp * cp"
-  - when: per_token_loss and micro_batch > 1
-    fails: baseline
-    reason: "NVIDIA/Megatron-LM#5798: the auxiliary loss shrinks with the microbatch's size"
+  - {when: bug == 'router-tp', fails: baseline, reason: "NVIDIA/Megatron-LM#5047: the auxiliary loss shrinks with tp * cp"}
+  - {when: bug == 'router-batch', fails: baseline, reason: "NVIDIA/Megatron-LM#5798: the auxiliary loss shrinks with micro_batch"}
+  - {when: bug == 'latent-norm', fails: [update, baseline], reason: the gradient norm counts duplicated weights once for each TP rank}
+  - {when: bug == 'latent-rope', fails: [replicas, update, baseline], reason: the gradient of the keys' rotary part is not summed over TP}
+  - {when: bug == 'mtp-head', fails: completed, reason: the last stage has a head weight that nothing uses}
+  - {when: bug == 'mtp-overlap', fails: completed, reason: MTP's projection names no user buffer}
+  - {when: bug == 'offload-count', fails: [update, baseline], reason: the offloaded optimizer's step count is not restored}
+  - {when: bug == 'fsdp-fp16', fails: completed, reason: unscaling reads the gradient of an empty shard}
+  - {when: bug == 'padding', fails: completed, reason: the checkpoint's `padding` flag is loaded as an optimizer state}
+  - {when: bug == 'grouped-save', fails: completed, reason: a recipe with no state has no extra state to split}
+  - {when: bug == 'wgrad-off', fails: completed, reason: the debug quantizer asks for a columnwise cast alone}
+  - {when: bug == 'recompute', fails: completed, reason: attention restores a scale history that it never saved}

@@ -13,7 +13,7 @@ matrix:
   memory: # TransformerEngine leaves an activation of under 262,144 elements on the GPU
     none: {}
     activations: {offload: activations, seq: 4096}
-    optimizer: {offload: optimizer}
+    optimizer: {offload: optimizer, tied: off}
     both: {offload: on, seq: 4096}
   tensor: {from: _megatron-options.yaml, only: [none, tp2, tp2-sp]}
   pipeline: {from: _megatron-options.yaml, only: [none, pp2, interleaved]}
@@ -25,8 +25,14 @@ matrix:
   checkpoint: {from: _megatron-options.yaml, only: [none, resume]}
   fp16: [off, on]
   mla: [off, on]
-  mtp: [0, 1]
+  prediction: {from: _megatron-options.yaml, only: [none, mtp]}
 cover: 2
 exclude:
   - ranks > 4
   - overlap == on and (not dist_opt or sp and fp8 != block) # user buffers need a GPU for each rank
+  # Known bugs, each of which has a case in megatron-bugs.yaml.
+  - mla and tp > 1
+  - fsdp and fp16
+  - resume_at > 0 and (precision_aware or offload has optimizer)
+  - resume_at > 0 and grouped_gemm and fp8 not in [off, delayed]
+  - fp8 == current and fp8_off_gemms != off

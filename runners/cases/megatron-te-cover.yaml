@@ -9,7 +9,11 @@ matrix:
   overlap: [off, grad, tp, p2p, on]
   optimizer: {from: _megatron-options.yaml, only: [none, distributed, precision-aware, fsdp]}
   context: {from: _megatron-options.yaml, only: [none, ring, all-gather, all-to-all]}
-  offload: [off, activations, optimizer, on]
+  memory:
+    none: {}
+    activations: {offload: activations}
+    optimizer: {offload: optimizer, tied: off}
+    both: {offload: on}
   te: [2.21.0, 2.20.2, 2.8.0]
   tensor: {from: _megatron-options.yaml, only: [none, tp2, tp2-sp]}
   pipeline: {from: _megatron-options.yaml, only: [none, pp2, interleaved]}
@@ -20,9 +24,19 @@ matrix:
   fp8_param_gather: [off, on]
   checkpoint: {from: _megatron-options.yaml, only: [none, resume]}
   fp16: [off, on]
-  mla: [off, on]
-  mtp: [0, 1]
+  attention:
+    plain: {}
+    latent: {mla: on, hidden: 128}
+  prediction: {from: _megatron-options.yaml, only: [none, mtp]}
 cover: 2
 exclude:
   - ranks > 4 # no pair needs more
   - overlap == on and not dist_opt # so that `on` always overlaps the gather
+  # Known bugs, each of which has a case in megatron-bugs.yaml.
+  - mla and tp > 1
+  - mtp > 0 and overlap has tp and sp
+  - fsdp and fp16
+  - resume_at > 0 and (precision_aware or offload has optimizer)
+  - resume_at > 0 and grouped_gemm and fp8 not in [off, delayed] and te != '2.8.0'
+  - fp8 == current and fp8_off_gemms != off
+  - te == '2.8.0' and recompute == full and fp8 not in [off, delayed]

@@ -42,6 +42,23 @@ def test_a_coalesced_gather_keeps_each_tensors_type(ranks):
     )
 
 
+def test_parts_of_different_sizes_are_gathered_and_scattered(ranks):
+    ranks(
+        """
+        whole = torch.empty(3, 2)
+        dist.all_gather(list(whole.split([1, 2])), torch.full([RANK + 1, 2], RANK + 5.0))
+        assert whole[:, 0].tolist() == [5, 6, 6]
+        part = torch.empty(RANK + 1, 2)
+        dist.reduce_scatter(part, list(whole.split([1, 2])))
+        assert part[:, 0].tolist() == [[10], [12, 12]][RANK]
+        dist.barrier()
+        """,
+        world=2,
+        probe=PROBE,
+        numerics="native",
+    )
+
+
 def test_a_cuda_graph_is_unsupported(ranks):
     record = ranks("torch.cuda.CUDAGraph()", probe=PROBE, numerics="native", status=1)
     assert "UnsupportedError: CUDA graphs need a GPU" in str(record.logs)

@@ -49,7 +49,9 @@ for step in range(2):
 
 
 def test_an_unchanged_script_is_emulated_or_unsupported_by_name(harness):
-    harness.write("train.py", "import sys\nCALLS_WHAT_IS_LACKING = sys.argv[1] == 'muon'\n" + SCRIPT)
+    harness.write(
+        "train.py", "import sys\nCALLS_WHAT_IS_LACKING = sys.argv[1] == 'muon'\n" + SCRIPT
+    )
     harness.write(
         "case.yaml",
         """

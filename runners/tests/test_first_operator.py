@@ -49,7 +49,9 @@ def test_each_fault_is_named_where_it_is(harness):
     found = {fault: cases[fault]["evidence"]["first_operator"] for fault in expected}
     fields = ("site", "module", "pass", "ranks", "called_at")
     assert {fault: tuple(map(each.get, fields)) for fault, each in found.items()} == expected
-    written = [(harness.folder / "out" / name).read_text() for name in ("summary.md", "report.html")]
+    written = [
+        (harness.folder / "out" / name).read_text() for name in ("summary.md", "report.html")
+    ]
     for report in (printed, *written):
         assert "layers.1.square, backward; step 1, rank 1" in report
 

@@ -111,8 +111,8 @@ class GradientLimits {
 
   bool is(Closeness::Kind kind) const { return closeness_.kind == kind; }
 
-  // A router has the input and the output gradient of its experts, and so their noise. Its own fault
-  // reaches the layers before it, so those cannot tell.
+  // A router has the input and the output gradient of its experts, and so their noise. Its own
+  // fault reaches the layers before it, so those cannot tell.
   void measure_routers(const std::vector<Pair>& pairs) {
     for (const Pair& router : pairs) {
       const size_t end = router.key.name.rfind(".router.weight");
@@ -151,9 +151,9 @@ class GradientLimits {
 
   const Closeness& closeness_;
   const NoiseBand* band_;
-  std::map<std::string, Peak> peaks_;  // by kind
+  std::map<std::string, Peak> peaks_;    // by kind
   std::map<TensorKey, double> routers_;  // the largest distance of each one's experts
-  std::vector<double> experts_;        // their distances, ascending, where tokens may be rerouted
+  std::vector<double> experts_;          // their distances, ascending, where tokens may be rerouted
 };
 
 // The whole first, and then each shard of a tensor that has several.
@@ -166,6 +166,23 @@ std::vector<std::pair<const Piece*, GradientFit>> fits_of(const Pair& pair) {
     if (fit.their_norm > 1e-3 * pair.fit.their_norm) fits.emplace_back(&piece, fit);
   }
   return fits;
+}
+
+// The one matrix, if any, whose gain lies far from all the others', and their median gain.
+std::pair<const Pair*, double> lone_gain(const std::vector<Pair>& pairs) {
+  constexpr size_t kFewestMatrices = 8;
+  constexpr double kFarther = 3;
+  std::vector<const Pair*> matrices;
+  for (const Pair& pair : pairs) {
+    if (pair.is_matrix()) matrices.push_back(&pair);
+  }
+  if (matrices.size() < kFewestMatrices) return {};
+  std::ranges::sort(matrices, {}, [](const Pair* pair) { return pair->fit.gain; });
+  const double median = matrices[matrices.size() / 2]->fit.gain;
+  const auto apart = [&](const Pair* pair) { return std::abs(pair->fit.gain - median); };
+  std::ranges::sort(matrices, std::greater(), apart);
+  if (apart(matrices[0]) <= kFarther * apart(matrices[1])) return {};
+  return {matrices[0], median};
 }
 
 int rank_of_worst(const Pair& pair) {
@@ -194,6 +211,8 @@ void Comparison::first_gradients(const Record& ours, const Record& theirs) {
   if (pairs.empty()) return;
 
   const GradientLimits limits(*closeness, limits_.band(), pairs);
+  const auto [lone, median_gain] = lone_gain(pairs);
+  const GradientLimits unmeasured(*closeness, nullptr, pairs);
   std::vector<double> distances;
   std::vector<double> gains;
   for (const Pair& pair : pairs) {
@@ -209,16 +228,19 @@ void Comparison::first_gradients(const Record& ours, const Record& theirs) {
       continue;
     }
     if (pair.is_faint) continue;
-    gains.push_back(limits.gain(pair, pair.fit));
+    const bool is_alone =
+        &pair == lone && std::abs(pair.fit.gain - median_gain) > unmeasured.gain(pair, pair.fit);
+    const GradientLimits& held_to = is_alone ? unmeasured : limits;
+    gains.push_back(held_to.gain(pair, pair.fit));
     for (const auto& [piece, fit] : fits_of(pair)) {
-      if (std::abs(fit.gain) <= limits.gain(pair, fit)) continue;
+      if (std::abs(fit.gain) <= held_to.gain(pair, fit)) continue;
       fail_gradient(
           pair.key, piece != nullptr ? piece->rank : rank_of_worst(pair), std::abs(fit.gain),
-          limits.gain(pair, fit),
+          held_to.gain(pair, fit),
           fmt::format("{}`grad` is {:.4g} times the {}'s, where noise could change it by {:.2g}\n"
                       "what the factor leaves unexplained is {:.2g} of its norm",
                       piece != nullptr ? "this rank's shard of " : "",
-                      fit.our_norm / fit.their_norm, other_, limits.gain(pair, fit), fit.noise));
+                      fit.our_norm / fit.their_norm, other_, held_to.gain(pair, fit), fit.noise));
       break;
     }
   }

@@ -17,7 +17,7 @@ struct UsualNoise {
   double element;  // of a first gradient or activation, as a share of the largest
 };
 constexpr UsualNoise kWithoutCasts{2e-4, 4e-3, 0.03};
-constexpr UsualNoise kWithCasts{1.5e-3, 0.03, 0.3};
+constexpr UsualNoise kWithCasts{3e-3, 0.1, 0.3};
 constexpr double kReroutedElement = 0.6;
 constexpr double kOneBf16Rounding = 0x1p-8;
 

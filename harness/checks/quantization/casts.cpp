@@ -22,6 +22,9 @@ struct ExpectedScales {
   std::vector<float> inverses;
   float tensor_amax = 0;  // these two with two levels of scales
   std::optional<float> tensor_scale;
+  // By tile, the other neighbour where its scale lies midway between two codes. The order of fp32
+  // products then decides, and TransformerEngine changed that in 2.14.
+  std::map<int64_t, float> tied_inverses;
 
   // Raises the amaxes by `region`, whose box starts at the tiles' element `start`.
   void fold(const Tensor& source, const Region& region, int64_t start, Dtype via) {
@@ -49,7 +52,14 @@ struct ExpectedScales {
     tensor_amax = largest_magnitude(amax.data(), std::ssize(amax));
     tensor_scale = rule.scale_for(tensor_amax, format);
     for (const float value : amax) {
-      inverses.push_back(rule.scaling->tile_inverse(value, *tensor_scale, largest_of(format)));
+      const auto inverse_at = [&](float factor) {
+        return rule.scaling->tile_inverse(value * factor, *tensor_scale, largest_of(format));
+      };
+      const float inverse = inverse_at(1);
+      for (const float near : {inverse_at(1 - 0x1p-22F), inverse_at(1 + 0x1p-22F)}) {
+        if (near != inverse) tied_inverses[std::ssize(inverses)] = near;
+      }
+      inverses.push_back(inverse);
     }
   }
 };
@@ -151,8 +161,14 @@ std::string misfit_of_scales(const Piece& piece, const ExpectedScales& expected)
     piece.tiles.expand(stored, in_box, part.length, theirs.data());
     expected.tiles.expand(wanted, in_region, part.length, ours.data());
     if (std::memcmp(ours.data(), theirs.data(), part.length * sizeof(float)) == 0) return;
+    const auto fits = [&](int64_t at) {
+      const auto tied = expected.tied_inverses.find(expected.tiles.tile_of(in_region + at));
+      return ours[at] == theirs[at] ||
+             (tied != expected.tied_inverses.end() && tied->second == theirs[at]);
+    };
     int64_t i = 0;
-    while (i + 1 < part.length && ours[i] == theirs[i]) ++i;
+    while (i < part.length && fits(i)) ++i;
+    if (i == part.length) return;
     misfit = fmt::format("at {}: {} is {}, but the {}'s amax of {} gives {}",
                          position_text(piece.place.shape, part.global + i),
                          by_inverse ? "scale_inv" : "scale", theirs[i],

@@ -29,7 +29,10 @@ CheckSummary check_reference(const CheckInput& input) {
   if (!input.spec.reference) return CheckSummary::not_implied("the case does not ask for it");
   const RepeatByCore& request = *input.spec.reference;
   if (!request.core) {
-    return {CheckSummary::Kind::kNoEvidence, "", request.obstacle, "",
+    return {CheckSummary::Kind::kNoEvidence,
+            "",
+            request.obstacle,
+            "",
             {"the core's second opinion: " + request.obstacle}};
   }
   const FinishedRun* core = input.references.core;

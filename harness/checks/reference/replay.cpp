@@ -80,10 +80,10 @@ std::string replay_file(const Record& record, const CoreMapping& mapping) {
       add_input(record, step, "loss_mask", file);
       if (add_input(record, step, "tokens", file) && add_input(record, step, "labels", file))
         continue;
-      throw InputError(mapping.where,
-                       fmt::format("`reference` needs the batch of step {}, which the record lacks",
-                                   step),
-                       "record `tokens` and `labels` in the role `input`, with their `rows`");
+      throw InputError(
+          mapping.where,
+          fmt::format("`reference` needs the batch of step {}, which the record lacks", step),
+          "record `tokens` and `labels` in the role `input`, with their `rows`");
     }
   }
   return file.bytes();

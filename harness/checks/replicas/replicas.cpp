@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "harness/checks/check.h"
+#include "harness/checks/compare/closeness.h"
 #include "harness/checks/compare/token_rows.h"
 #include "harness/checks/coverage.h"
 #include "harness/checks/replicas/copies.h"
@@ -136,6 +137,7 @@ void check_microbatches(const CheckInput& input) {
   for (const StatedStatistics& line : record.statistics) {
     TensorKey key = line.tensor;
     if (key.role.traits().presence == Presence::kOwnRun || !checked.insert(key).second) continue;
+    if (is_routed_expert(key.name)) continue;  // a microbatch may send it no token
     const TokenRows recorded(record, key);
     if (recorded.microbatches.empty() || recorded.microbatches.contains(-1)) continue;
     if (!counts.contains(key.step))

@@ -43,7 +43,8 @@ TEST(Yaml, TabsIndentUnlessMixedWithSpaces) {
 }
 
 TEST(Yaml, InvisibleSpacesAreNamed) {
-  for (const char* text : {"a: 1\nb:\u00A02", "a:\n\u00A0\u00A0b: 1", "a: 1\n\uFEFFb: 2", "a:\n  \u200Bc: 2"}) {
+  for (const char* text :
+       {"a: 1\nb:\u00A02", "a:\n\u00A0\u00A0b: 1", "a: 1\n\uFEFFb: 2", "a:\n  \u200Bc: 2"}) {
     EXPECT_THAT(yaml_error(text), testing::ContainsRegex("f.yaml:2:.*invisible space")) << text;
   }
 }

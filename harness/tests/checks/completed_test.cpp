@@ -36,9 +36,10 @@ TEST(Completed, ACorrectRunPassesEveryCheckThatApplies) {
   Strings results;
   for (const CheckResult& result : verdict.checks)
     results.push_back(result.check + " " + told(result));
-  EXPECT_THAT(results, testing::ElementsAre("completed pass", "features pass", "replicas pass",
-                                            "quantization pass", "gemm n/a", "update n/a", "baseline n/a",
-                                            "twin n/a", "reference n/a", "golden n/a"));
+  EXPECT_THAT(results,
+              testing::ElementsAre("completed pass", "features pass", "replicas pass",
+                                   "quantization pass", "gemm n/a", "update n/a", "baseline n/a",
+                                   "twin n/a", "reference n/a", "golden n/a"));
   EXPECT_THAT(verdict.notes, testing::ElementsAre("GEMMs were emulated"));
   EXPECT_LT(dump_json(verdict.evidence).size(), 200);
 }

@@ -29,11 +29,13 @@ struct ToyGemm {
     for (double& value : right) value = static_cast<double>(random() % 17) - 8;
     std::vector<uint16_t> result;
     for (int64_t at = 0; at < kSide * kSide; ++at) {
-      const double sum = std::inner_product(&left[at / kSide * inner], &left[at / kSide * inner] + inner,
-                                            &right[at % kSide * inner], at == 0 ? slip : 0);
-      result.push_back(std::bit_cast<uint32_t>(round_to_bf16(static_cast<float>(factor * sum))) >> 16U);
+      const double sum =
+          std::inner_product(&left[at / kSide * inner], &left[at / kSide * inner] + inner,
+                             &right[at % kSide * inner], at == 0 ? slip : 0);
+      result.push_back(std::bit_cast<uint32_t>(round_to_bf16(static_cast<float>(factor * sum))) >>
+                       16U);
     }
-    Json line{{"type", "gemm"},   {"step", 2},        {"name", kFirstWeight}, {"gemm", "dgrad"},
+    Json line{{"type", "gemm"}, {"step", 2},        {"name", kFirstWeight}, {"gemm", "dgrad"},
               {"left", "data"}, {"right", "right"}, {"result", "result"}};
     line.update(fields);
     run.add(rank, line,

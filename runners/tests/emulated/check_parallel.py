@@ -73,7 +73,9 @@ def test_a_user_buffer_is_nan_until_its_transfer_has_ended():
     for _ in range(2):  # the second time, the buffer holds the right values of the first
         gathered, _ = base.fill_userbuffers_buffer_for_all_gather(buffer, mine(x), None, None)
         too_early = general_gemm(weight, gathered, **workspace(), **bulk)[0]
-        assert too_early.isnan().sum() == too_early.numel() // 2 and mine(too_early).isfinite().all()
+        assert (
+            too_early.isnan().sum() == too_early.numel() // 2 and mine(too_early).isfinite().all()
+        )
         assert torch.equal(gathered, x)
 
 
@@ -82,7 +84,8 @@ def workspace():
 
 
 @pytest.mark.parametrize(
-    ("exchange", "format_"), [("p2p", "sbhd"), ("p2p", "thd"), ("all_gather", "bshd"), ("a2a", "sbhd")]
+    ("exchange", "format_"),
+    [("p2p", "sbhd"), ("p2p", "thd"), ("all_gather", "bshd"), ("a2a", "sbhd")],
 )
 @runs(ranks=2)
 def test_context_parallelism_changes_nothing(exchange, format_):
@@ -115,4 +118,8 @@ def test_a_parameter_cast_in_two_fragments_is_the_whole_ones_cast(name):
     whole = weight._get_quantizer()(master.view(256, 256))
     start, stop = ((0, 20002), (20002, len(master)))[dist.get_rank()]
     utils.cast_master_weights_to_fp8([weight], [master[start:stop]], [start], dist.group.WORLD)
-    assert_same([weight.dequantize().flatten()[start:stop]], [whole.dequantize().flatten()[start:stop]], 1e-7)
+    assert_same(
+        [weight.dequantize().flatten()[start:stop]],
+        [whole.dequantize().flatten()[start:stop]],
+        1e-7,
+    )

@@ -42,7 +42,9 @@ def on_model_config(change):
 
 
 def undefined_name():
-    rewrite(fp8_utils, "_quantize_param_shard_impl", "offsets, data_parallel_group]", "offsets, dp]")
+    rewrite(
+        fp8_utils, "_quantize_param_shard_impl", "offsets, data_parallel_group]", "offsets, dp]"
+    )
 
 
 def debug_tensor_quantized_again():

@@ -42,6 +42,7 @@ def install() -> None:
     for name in ("send", "recv"):
         wrap(dist, f"ProcessGroup.{name}", _Transfer)
     wrap(dist, "ProcessGroup.allgather_into_tensor_coalesced", _gather_bytes)
+    wrap(dist, "ProcessGroup.allgather", _gather_unequal)
     setattr(torch.Tensor, "is_cuda", property(_believes_in_cuda))  # noqa: B010
     wrap(torch, "Tensor.record_stream", _constant(None))
     wrap(torch, "Tensor.type", _cuda_type_name)
@@ -178,6 +179,18 @@ def _gather_bytes(
             for tensors in (outputs, inputs)
         )
     return original(group, outputs, inputs, *options)
+
+
+def _gather_unequal(original: Function, group: dist.ProcessGroup, /, *args: Any, **kw: Any) -> Any:
+    """NCCL gathers parts of different sizes, by one broadcast from each rank. Gloo refuses them."""
+    outputs, inputs, *_ = args
+    if not isinstance(outputs[0], list) or len({part.shape for part in outputs[0]}) == 1:
+        return original(group, *args, **kw)
+    outputs[0][group.rank()].detach().copy_(inputs[0].detach())
+    for rank, part in enumerate(outputs[0]):
+        work = dist.broadcast(part.detach(), group=group, group_src=rank, async_op=True)
+        work.wait()
+    return work
 
 
 def _cuda_type_name(original: Function, /, *args: Any, **kwargs: Any) -> Any:

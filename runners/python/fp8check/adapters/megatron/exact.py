@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from fp8check.exact import widen_dtype_names
-from fp8check.patching import Function, when_imported, wrap
+from fp8check.patching import Function, when_imported, wrap, wrap_when_imported
 
+_BUFFERS = "megatron.core.distributed.param_and_grad_buffer"
 _FSDP_BUFFERS = "megatron.core.distributed.fsdp.src.megatron_fsdp.param_and_grad_buffer"
 
 
@@ -19,6 +20,21 @@ def install() -> None:
     when_imported(_FSDP_BUFFERS, widen_dtype_names)
     when_imported("megatron.core.optimizer", _MegatronTypeNames().install)
     when_imported("megatron.core.optimizer.optimizer", _replace_unscaling)
+    wrap_when_imported(_BUFFERS, "_ParamAndGradBuffer.__init__", _sharing_whole_buffer)
+
+
+def _sharing_whole_buffer(original: Function, /, *args: Any, **kwargs: Any) -> None:
+    """MXFP8 weights are gathered as bf16 in half of an fp32 buffer. Widened, they need it all."""
+    from megatron.core.fp8_utils import is_mxfp8tensor
+
+    call = inspect.signature(original).bind(*args, **kwargs)
+    if call.arguments["ddp_config"].fp8_param_gather:
+        held = call.arguments.get("params") or [
+            parameter for parameter, _ in call.arguments["params_with_names"]
+        ]
+        if any(map(is_mxfp8tensor, held)):
+            call.arguments["grad_dtype"] = torch.float64
+    original(*call.args, **call.kwargs)
 
 
 def _replace_unscaling(_: ModuleType) -> None:

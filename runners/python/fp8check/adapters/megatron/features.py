@@ -82,13 +82,15 @@ def _spans_data_parallel_ranks(group: dist.ProcessGroup) -> bool:
 
 
 def _tensor_parallel(*features: str) -> Features:
-    """The experts' dispatcher uses the same functions, over a group of its own."""
+    """The experts' dispatcher and the router use the same functions, over groups of their own."""
 
     def count(call: Arguments) -> dict[str, bool]:
         from megatron.core import parallel_state
 
         experts = parallel_state.get_expert_tensor_and_model_parallel_group(check_initialized=False)
-        return dict.fromkeys(features, call["group"].size() > 1 and call["group"] is not experts)
+        tokens = parallel_state.get_tensor_and_context_parallel_group(check_initialized=False)
+        group = call["group"]
+        return dict.fromkeys(features, group.size() > 1 and group not in (experts, tokens))
 
     return count
 

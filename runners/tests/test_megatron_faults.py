@@ -1,0 +1,90 @@
+"""Faults that are put into Megatron and TransformerEngine at run time, found with no golden."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from runner_support.harness import RUNNERS
+
+FAULTS = Path(__file__).with_name("megatron_faults")
+QUICKLY = ("--no-pinpoint", "--jobs", "2")
+
+# The check that leads, a part of the tensor's name, and a part of the message.
+NATIVE = {
+    "amax_not_reduced": ("quantization", "input", "was the amax reduced over both?"),
+    "margin_of_4": ("quantization", "linear_qkv", "a margin of 4"),
+    "gradients_in_e4m3": ("quantization", "grad_output", "asks for E5M2"),
+    "gradient_scales_stand_still": ("quantization", "grad_output", "it is 1, but"),
+    "gathered_with_own_scale": ("gemm", "linear_qkv.weight", "gathered input differs"),
+    "gemm_1_percent": ("gemm", "linear_fc2.weight", "dgrad GEMM's result"),
+    "stages_1_percent": ("baseline", "layers.0.mlp", "1.01 times"),
+    "stages_5_percent": ("baseline", "layers.0.mlp", "times the baseline's"),
+    "one_gradient_3_percent": ("baseline", "layers.1.mlp.linear_fc2.weight", "times the"),
+}
+
+
+def assert_native_names_each_fault(harness, device, *flags):
+    cases = harness.run(
+        FAULTS / "native.yaml", "--device", device, "--no-pinpoint", *flags, expect=1
+    )
+    by_fault = {case["config"]["fault"]: case for case in cases.values()}
+    assert by_fault.pop("none")["outcome"] == "pass"
+    for fault, case in by_fault.items():
+        check, tensor, message = NATIVE[fault]
+        first = case["failures"][0]
+        assert first["check"] == check and tensor in first["tensor"], (fault, first)
+        assert message in first["message"], (fault, first)
+    return by_fault.keys()
+
+
+def test_native_names_a_wrong_gemm_gather_and_transfer(harness):
+    chosen = "fault in [none, gemm_1_percent, gathered_with_own_scale, stages_1_percent]"
+    assert len(assert_native_names_each_fault(harness, "cpu", "--filter", chosen)) == 3
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="`ci/gpu-test te-faults` runs this")
+def test_native_names_every_fault_on_gpu(harness):
+    assert assert_native_names_each_fault(harness, "cuda") == NATIVE.keys()
+
+
+@pytest.mark.parametrize(
+    ("fault", "condition", "error"),
+    [
+        ("undefined_name", "fp8_param_gather == on", "NameError"),
+        ("debug_tensor_quantized_again", "inspect == on", "DebugQuantizedTensor"),
+        ("offload_signature", "offload has activations and te == '2.8.0'", "positional arguments"),
+    ],
+)
+def test_a_classic_crash_is_blamed_on_its_options(harness, fault, condition, error):
+    chosen = ("--set", f"fault={fault}", "--device", "cpu", "--jobs", "2")
+    cases = harness.run(FAULTS / "crashes.yaml", *chosen, expect=1)
+    (cause,) = harness.results()["groups"]
+    assert cause["when"] == condition
+    for case in cases.values():
+        assert case["outcome"] == "pass" or error in case["failures"][0]["message"]
+
+
+def test_the_core_finds_what_every_layout_shares(harness):
+    cases = harness.run(FAULTS / "shared.yaml", "--device", "cpu", *QUICKLY, expect=1)
+    failed = {
+        case["config"]["fault"]: {failure["check"] for failure in case["failures"]}
+        for case in cases.values()
+    }
+    assert failed.pop("none") == set()
+    assert failed == {name: {"reference"} for name in failed} and len(failed) == 3
+
+
+def test_a_case_that_the_core_cannot_repeat_names_the_key(harness):
+    chosen = ("--filter", "fault == none", "--set", "mtp=1", "--set", "position=rope")
+    done = harness("run", FAULTS / "shared.yaml", *chosen, "--device", "cpu", "--out", "out")
+    (case,) = harness.results()["cases"]
+    assert case["checks"]["reference"] == "n/a"
+    assert "the core cannot repeat `mtp`" in done.stdout
+
+
+def test_both_router_bugs_of_megatron_are_laid_on_the_router(harness):
+    chosen = ("--filter", "numerics == native", "--device", "cpu", *QUICKLY)
+    cases = harness.run(RUNNERS / "cases" / "megatron-bugs.yaml", *chosen, expect=0)
+    assert [case["outcome"] for case in cases.values()] == ["xfail", "xfail"]
+    for case in cases.values():
+        assert case["failures"][0]["tensor"].endswith("router.weight")
