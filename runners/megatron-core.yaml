@@ -245,10 +245,15 @@ invalid:
     reason: a debug feature cannot change how a weight is cast that is kept in FP8
     remedy: turn fp8_param_gather off
   - when: >-
-      te == '2.8.0' and (fp8_param_gather or offload has activations)
+      te == '2.8.0' and (fp8_param_gather or offload has activations or grouped_gemm)
       and (inspect or fp8_off_layers != off or fp8_off_gemms != off or current_tensors != off or fake_quant != off)
-    reason: TransformerEngine 2.8 refuses FP8 parameters and offloaded activations under a debug feature
+    reason: TransformerEngine 2.8 has no debug features for FP8 parameters, offloaded activations or grouped GEMMs
     remedy: choose a later te
+  - when: >-
+      overlap has tp and sp and tp > 1 and fp8 not in [block, nvfp4]
+      and (inspect or fp8_off_layers != off or fp8_off_gemms != off or current_tensors != off or fake_quant != off)
+    reason: TransformerEngine's debug features do not work with user buffers
+    remedy: take tp out of overlap
   - when: te == '2.8.0' and fp8 == block and sp and tp > 1 and seq * micro_batch % (cp * tp * 128) != 0
     reason: TransformerEngine 2.8 gathers block-scaled activations only in whole tiles of 128 tokens
     remedy: raise seq, or choose a later te

@@ -16,6 +16,7 @@ constexpr double kSumPrecision = 0x1p-13;
 constexpr double kProductsAtOnce = 32;
 constexpr double kProductsUntilFp32 = 128;
 constexpr double kSmallestF16 = 0x1p-24;
+constexpr double kUnderflow = 1e-30;  // below it, the product of two scales may have left fp32
 
 std::vector<double> values_of(const StoredArray& array) {
   std::vector<double> values(array.count);
@@ -69,7 +70,7 @@ std::vector<Element> elements_of(const GemmSample& sample) {
     const double allowed = sample.roundings * rounding_of(sample.result.dtype) *
                                std::max(std::abs(product), std::abs(expected)) +
                            loss * std::abs(product) + scatter * std::sqrt(squares) +
-                           (sample.result.dtype == Dtype::kF16 ? kSmallestF16 : 0);
+                           (sample.result.dtype == Dtype::kF16 ? kSmallestF16 : kUnderflow);
     elements.push_back({product, expected, result[at], allowed});
   }
   return elements;

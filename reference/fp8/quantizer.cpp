@@ -30,6 +30,8 @@ Cast::Cast(Rank& rank, const CastSource& source, CastRule rule, Tile tile)
       slot_(rule.recipe->is_delayed ? source.history.add_slot(source.name, source.groups) : -1) {}
 
 const Tiling& Cast::tiling(const Extent& rows) const {
+  if (rule_.has_hadamard && !rows.is_split())  // the transform pads the rows
+    return tilings_.over(Extent::whole(round_up(rows.local(), kNvfp4Block)));
   return ignores_other_ranks_ ? tilings_.over(rows.alone()) : tilings_.over(rows);
 }
 
@@ -38,13 +40,10 @@ bool Cast::shares_amax(const Tiling& tiling) const {
          (rule_.recipe->has_two_levels() && tiling.placement().is_split());
 }
 
-Operand Cast::operator()(Tensor values, Extent rows, const CastContext& context,
+Operand Cast::operator()(Tensor values, const Extent& rows, const CastContext& context,
                          bool with_transposed) const {
   count_use();
-  if (rule_.has_hadamard) {
-    values = transformed(values, rows);
-    if (!rows.is_split()) rows = Extent::whole(values.size(0));
-  }
+  if (rule_.has_hadamard) values = transformed(values, rows);
   const Tiling& tiles = tiling(rows);
   if (rule_.recipe->is_delayed) {  // its scale is known already, and its amax is reduced later
     Scales scales = delayed_scales(context);

@@ -57,7 +57,7 @@ class Cast {
   Cast(Rank& rank, const CastSource& source, CastRule rule, Tile tile);
 
   // The Hadamard transform may add rows.
-  Operand operator()(Tensor values, Extent rows, const CastContext& context,
+  Operand operator()(Tensor values, const Extent& rows, const CastContext& context,
                      bool with_transposed) const;
 
   // The steps of that, for a caller that reduces the amax over other ranks itself.

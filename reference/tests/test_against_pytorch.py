@@ -17,6 +17,7 @@ SMALL = {
     "steps": 3,
     "global_batch": 12,
     "clip": 0.5,
+    "adam_eps": 1e-6,  # Adam multiplies the noise of a gradient that is truly 0 by lr / eps
 }
 LLAMA = {
     "norm": "rmsnorm",
@@ -235,7 +236,7 @@ def test_losses_gradients_and_updates(train, run_part, model, layout):
         optimizer = torch.optim.SGD(groups, lr=0.1, momentum=0.8)
         states = {"momentum": "momentum_buffer"}
     else:
-        optimizer = torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.95), eps=1e-8)
+        optimizer = torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.95), eps=config["adam_eps"])
         states = {"adam_m": "exp_avg"}
     for gpt.step in range(3):
         assert_close(run.tensors(gpt.step + 1, "master"), gpt.weights)
@@ -282,13 +283,14 @@ def test_muon(train, run_part, monkeypatch, model, layout):
         for name, weight in gpt.weights.items()
         if name not in matrices
     ]
-    adamw = torch.optim.AdamW(rest, lr=1e-3, betas=(0.9, 0.95), eps=1e-8)
+    adamw = torch.optim.AdamW(rest, lr=1e-3, betas=(0.9, 0.95), eps=config["adam_eps"])
     for step, batch in enumerate(
         zip(data["tokens"].chunk(3), data["lengths"].chunk(3), strict=True)
     ):
         assert_close(run.tensors(step + 1, "master"), gpt.weights)
         muon.zero_grad()
         adamw.zero_grad()
+        gpt.positions = data["positions"].chunk(3)[step]
         loss = gpt.loss(*batch)
         loss.backward()
         assert run.metric("loss")[step] == pytest.approx(loss.item(), rel=TOLERANCE)

@@ -1,4 +1,4 @@
-"""`fp8: nvfp4`. runners/tests/emulated/check_core_nvfp4.py holds its bytes to TransformerEngine's."""
+"""`fp8: nvfp4`. runners/tests/emulated/check_core_nvfp4.py holds its bytes to a library's."""
 
 import json
 

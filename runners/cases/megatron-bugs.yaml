@@ -5,8 +5,9 @@ golden: off
 config: {te: 2.21.0, layers: 2, ffn: 64, steps: 3, global_batch: 4, position: rope}
 matrix:
   bug:
-    router-tp: {<<: &router {numerics: native, ffn: 0, position: learned, experts: 4, bias: off, aux_loss: 0.02, per_token_loss: on}, tp: 2, sp: on}
-    router-batch: {<<: *router, micro_batch: 4}
+    none: {<<: &router {numerics: native, steps: 2, ffn: 0, position: learned, experts: 4, bias: off, aux_loss: 0.02}, tp: 2, sp: on}
+    router-tp: {<<: *router, per_token_loss: on, tp: 2, sp: on}
+    router-batch: {<<: *router, per_token_loss: on, micro_batch: 4}
     latent-norm: {mla: on, tp: 2, sp: on}
     latent-rope: {mla: on, tp: 2, clip: 0}
     mtp-head: {mtp: 1, pp: 2, overlap: grad}
@@ -16,6 +17,9 @@ matrix:
     padding: {dist_opt: on, precision_aware: on, dp: 2, resume_at: 1}
     grouped-save: {fp8: current, experts: 4, bias: off, grouped_gemm: on, resume_at: 1}
     wgrad-off: {fp8: current, fp8_off_gemms: wgrad}
+    resumed-amax: {fp8: delayed, tp: 2, dist_opt: on, fp8_param_gather: on, resume_at: 2}
+    mtp-recompute: {fp8: current, mtp: 1, recompute: full}
+    offload-ignored: {offload: activations, experts: 4, bias: off, dp: 2, ep: 2, ep_overlap: on}
     recompute: {te: 2.8.0, fp8: current, recompute: full}
 expect:
   - {when: bug == 'router-tp', fails: baseline, reason: "NVIDIA/Megatron-LM#5047: the auxiliary loss shrinks with tp * cp"}
@@ -29,4 +33,7 @@ expect:
   - {when: bug == 'padding', fails: completed, reason: the checkpoint's `padding` flag is loaded as an optimizer state}
   - {when: bug == 'grouped-save', fails: completed, reason: a recipe with no state has no extra state to split}
   - {when: bug == 'wgrad-off', fails: completed, reason: the debug quantizer asks for a columnwise cast alone}
+  - {when: bug == 'resumed-amax', fails: [quantization, baseline], reason: only the first TP rank's pending weight amax is saved}
+  - {when: bug == 'mtp-recompute', fails: [quantization, baseline], reason: MTP's projection is recomputed without FP8}
+  - {when: bug == 'offload-ignored', fails: features, reason: the overlapped schedule passes over the offload}
   - {when: bug == 'recompute', fails: completed, reason: attention restores a scale history that it never saved}

@@ -1,20 +1,14 @@
-# Every pair of options that one Hopper GPU can run, in stock pretrain_gpt.py on the real kernels.
+# Every pair of these options that one Hopper GPU can run, in stock pretrain_gpt.py on the real kernels.
 # MEGATRON_LM_DIR=~/Megatron-LM fp8check run runners/cases/megatron-lm-cover.yaml
 trainer: megatron-lm
 tier: L2
 golden: off
 config: {numerics: native, te: on, hidden: 128, ffn: 256, seq: 512, steps: 3, global_batch: 2, position: rope, loss_scale: 1024}
 matrix:
-  debug: {from: _megatron-options.yaml, only: [none, statistics, layer-off, gemm-off, per-tensor, fake]}
   fp8: [off, delayed, current, block]
   overlap: [off, grad, p2p, on]
-  optimizer: {from: _megatron-options.yaml, only: [none, distributed, precision-aware, fsdp]}
   context: {from: _megatron-options.yaml, only: [none, ring, all-gather, all-to-all]}
-  memory: # TransformerEngine leaves an activation of under 262,144 elements on the GPU
-    none: {}
-    activations: {offload: activations, seq: 4096}
-    optimizer: {offload: optimizer, tied: off}
-    both: {offload: on, seq: 4096}
+  optimizer: {from: _megatron-options.yaml, only: [none, distributed, precision-aware]}
   tensor: {from: _megatron-options.yaml, only: [none, tp2, tp2-sp]}
   pipeline: {from: _megatron-options.yaml, only: [none, pp2, interleaved]}
   moe: {from: _megatron-options.yaml, only: [none, sequential, grouped]}
@@ -24,15 +18,25 @@ matrix:
   fp8_param_gather: [off, on]
   checkpoint: {from: _megatron-options.yaml, only: [none, resume]}
   fp16: [off, on]
-  mla: [off, on]
-  prediction: {from: _megatron-options.yaml, only: [none, mtp]}
+  inspect: [off, on]
+  memory: # TransformerEngine leaves an activation of under 262,144 elements on the GPU
+    none: {}
+    activations: {offload: activations, seq: 4096}
 cover: 2
 exclude:
   - ranks > 4
   - overlap == on and (not dist_opt or sp and fp8 != block) # user buffers need a GPU for each rank
   # Known bugs, each of which has a case in megatron-bugs.yaml.
-  - mla and tp > 1
-  - fsdp and fp16
-  - resume_at > 0 and (precision_aware or offload has optimizer)
+  - resume_at > 0 and precision_aware
   - resume_at > 0 and grouped_gemm and fp8 not in [off, delayed]
-  - fp8 == current and fp8_off_gemms != off
+  - resume_at > 0 and fp8_param_gather and fp8 == delayed and tp > 1
+  - offload has activations and ep_overlap
+include: # these have run only in simple company; ../examples/megatron-hunt.yaml mixes them with the rest
+  - {fp8: current, optimizer: distributed, fsdp: on, dp: 2}
+  - {fp8: delayed, optimizer: distributed, offload: optimizer, dp: 2}
+  - {fp8: current, mla: on, hidden: 128, pipeline: pp2}
+  - {fp8: delayed, mtp: 1, tied: off, pipeline: pp2}
+  - {fp8: block, fp8_off_layers: fc1, dp: 2}
+  - {fp8: delayed, fp8_off_gemms: dgrad, pipeline: pp2}
+  - {fp8: delayed, current_tensors: activation+gradient, pipeline: pp2}
+  - {fake_quant: e4m3, pipeline: pp2}

@@ -1,20 +1,13 @@
-# Every pair of Megatron's and TransformerEngine's options, on the CPU. See docs/megatron.md.
+# Every pair of these options of Megatron and TransformerEngine, on the CPU. See docs/megatron.md.
 trainer: megatron-core
 tier: L2
 golden: off
-config: {layers: 2, ffn: 128, seq: 128, steps: 3, global_batch: 2, position: rope, bucket_size: 20000}
+config: {te: 2.21.0, layers: 2, ffn: 128, seq: 64, steps: 3, global_batch: 2, position: rope, bucket_size: 20000}
 matrix:
   fp8: [off, delayed, current, block, mxfp8, nvfp4]
-  debug: {from: _megatron-options.yaml, only: [none, statistics, layer-off, gemm-off, per-tensor, fake]}
   overlap: [off, grad, tp, p2p, on]
-  optimizer: {from: _megatron-options.yaml, only: [none, distributed, precision-aware, fsdp]}
   context: {from: _megatron-options.yaml, only: [none, ring, all-gather, all-to-all]}
-  memory:
-    none: {}
-    activations: {offload: activations}
-    optimizer: {offload: optimizer, tied: off}
-    both: {offload: on}
-  te: [2.21.0, 2.20.2, 2.8.0]
+  optimizer: {from: _megatron-options.yaml, only: [none, distributed, precision-aware]}
   tensor: {from: _megatron-options.yaml, only: [none, tp2, tp2-sp]}
   pipeline: {from: _megatron-options.yaml, only: [none, pp2, interleaved]}
   moe: {from: _megatron-options.yaml, only: [none, sequential, grouped]}
@@ -24,19 +17,26 @@ matrix:
   fp8_param_gather: [off, on]
   checkpoint: {from: _megatron-options.yaml, only: [none, resume]}
   fp16: [off, on]
-  attention:
-    plain: {}
-    latent: {mla: on, hidden: 128}
-  prediction: {from: _megatron-options.yaml, only: [none, mtp]}
+  inspect: [off, on]
+  offload: [off, activations]
+  te: [2.21.0, 2.20.2]
 cover: 2
 exclude:
   - ranks > 4 # no pair needs more
   - overlap == on and not dist_opt # so that `on` always overlaps the gather
   # Known bugs, each of which has a case in megatron-bugs.yaml.
-  - mla and tp > 1
-  - mtp > 0 and overlap has tp and sp
-  - fsdp and fp16
-  - resume_at > 0 and (precision_aware or offload has optimizer)
-  - resume_at > 0 and grouped_gemm and fp8 not in [off, delayed] and te != '2.8.0'
-  - fp8 == current and fp8_off_gemms != off
-  - te == '2.8.0' and recompute == full and fp8 not in [off, delayed]
+  - resume_at > 0 and precision_aware
+  - resume_at > 0 and grouped_gemm and fp8 not in [off, delayed]
+  - resume_at > 0 and fp8_param_gather and fp8 == delayed and tp > 1
+  - offload has activations and ep_overlap
+include: # these have run only in simple company; ../examples/megatron-hunt.yaml mixes them with the rest
+  - {fp8: current, optimizer: distributed, fsdp: on, dp: 2}
+  - {fp8: delayed, optimizer: distributed, offload: optimizer, dp: 2}
+  - {fp8: current, mla: on, hidden: 128, pipeline: pp2}
+  - {fp8: delayed, mtp: 1, tied: off, pipeline: pp2}
+  - {fp8: block, fp8_off_layers: fc1, dp: 2}
+  - {fp8: delayed, fp8_off_gemms: dgrad, pipeline: pp2}
+  - {fp8: delayed, current_tensors: activation+gradient, pipeline: pp2}
+  - {fake_quant: e4m3, pipeline: pp2}
+  - {te: 2.8.0, fp8: delayed, tensor: tp2-sp, pipeline: pp2}
+  - {te: 2.8.0, fp8: current, optimizer: distributed, dp: 2, fp8_param_gather: on, overlap: on}

@@ -60,3 +60,4 @@ trainer:
     - {when: fp8, compute_capability: 8.9}
   baseline:
     - set: {resume_at: 0}
+    - {set: {tp: 1, pp: 1}, when: off, reason: NeMo's first weights depend on the layout}

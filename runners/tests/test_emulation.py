@@ -59,6 +59,7 @@ def test_an_unchanged_script_is_emulated_or_unsupported_by_name(harness):
           command: ["{python}", "{here}/train.py", "{optimizer}"]
           probe: {cpu_for_cuda: true}
           keys: {optimizer: {type: string, default: sgd}, steps: {type: int, default: 2}}
+        tier: L0
         compare: off
         stall: 300
         matrix: {optimizer: [sgd, muon]}

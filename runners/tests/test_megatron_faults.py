@@ -52,11 +52,13 @@ def test_native_names_every_fault_on_gpu(harness):
     [
         ("undefined_name", "fp8_param_gather == on", "NameError"),
         ("debug_tensor_quantized_again", "inspect == on", "DebugQuantizedTensor"),
-        ("offload_signature", "offload has activations and te == '2.8.0'", "positional arguments"),
+        ("offload_signature", "te == '2.8.0' and offload == activations", "positional arguments"),
     ],
 )
 def test_a_classic_crash_is_blamed_on_its_options(harness, fault, condition, error):
     chosen = ("--set", f"fault={fault}", "--device", "cpu", "--jobs", "2")
+    if fault == "debug_tensor_quantized_again":  # it edits a function that 2.8 lacks
+        chosen += ("--set", "te=2.21.0")
     cases = harness.run(FAULTS / "crashes.yaml", *chosen, expect=1)
     (cause,) = harness.results()["groups"]
     assert cause["when"] == condition
@@ -85,6 +87,6 @@ def test_a_case_that_the_core_cannot_repeat_names_the_key(harness):
 def test_both_router_bugs_of_megatron_are_laid_on_the_router(harness):
     chosen = ("--filter", "numerics == native", "--device", "cpu", *QUICKLY)
     cases = harness.run(RUNNERS / "cases" / "megatron-bugs.yaml", *chosen, expect=0)
-    assert [case["outcome"] for case in cases.values()] == ["xfail", "xfail"]
-    for case in cases.values():
+    assert [case["outcome"] for case in cases.values()] == ["pass", "xfail", "xfail"]
+    for case in list(cases.values())[1:]:
         assert case["failures"][0]["tensor"].endswith("router.weight")

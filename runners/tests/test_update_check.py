@@ -79,7 +79,10 @@ def updates(harness, matrix, expect):
     results = {}
     for case in harness.run("case.yaml", expect=expect).values():
         key = tuple(case["config"][name] for name in ("kind", "numerics", "fault"))
-        results[key] = next(check for check in case["checks"] if check["check"] == "update")
+        results[key] = next(check for check in case["details"] if check["check"] == "update") | {
+            "status": case["checks"]["update"],
+            "failures": [each for each in case["failures"] if each["check"] == "update"],
+        }
     return results
 
 

@@ -49,7 +49,7 @@ def test_runs_share_a_worker_and_nothing_else(harness, worker_arguments):
     harness.write("train.py", SCRIPT)
     harness.write("own_worker.py", "from fp8check import worker\nworker.main()")
     file = harness.write("warm.yaml", CASES.replace("-m, fp8check.worker", worker_arguments))
-    cases = harness.run(file, "--jobs", "1", expect=1)
+    cases = harness.run(file, "--jobs", "1", "--no-pinpoint", expect=1)
     assert [case["outcome"] for case in cases.values()] == ["pass", "pass", "fail"]
     assert "SIGKILL" in cases["warm/run=c"]["failures"][0]["message"]
     seen = [json.loads(line) for line in (harness.folder / "seen").read_text().splitlines()]
@@ -167,7 +167,7 @@ trainer:
   env: {REMOVED_BY_IMPORT: there}
   metrics: {reader: regex, pattern: 'step (?<step>\d+) loss (?<loss>\S+)'}
 tier: L0
-golden: off
+compare: off
 config: {steps: 1}
 """
 

@@ -68,10 +68,10 @@ def test_one_declaration_reaches_every_file(tmp_path):
         ("min = 0", "least = 0", "`warmup`: .*'least'"),
         ("help =", "# help =", "`warmup`: .*'help'"),
         ("default = 0", 'default = "a"', "`warmup`: give its `type`"),
-        ("$some_tp", "$some_cp", "`warmup`: 'some_cp' is missing"),
+        ("$some_tp", "$some_xp", "`warmup`: 'some_xp' is missing"),
         ("steps //", "step //", "`step` is no option"),
-        ("== sgd", "== muon", "`optimizer` cannot be compared with `muon`"),
-        ("has tp", "has ep", "`overlap` has no flag"),
+        ("== sgd", "== lion", "`optimizer` cannot be compared with `lion`"),
+        ("has tp", "has xp", "`overlap` has no flag"),
         ("Training.warmup", "Model.lr", "`lr` is declared twice"),
     ],
 )

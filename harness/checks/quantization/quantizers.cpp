@@ -184,7 +184,7 @@ bool tie_delayed_scale(const TensorKey& key, const Tensor& cast, EntrySpan in_st
 }
 
 void tie_amax(const TensorKey& key, const Tensor& cast, EntrySpan in_step, const Record& record,
-              const CastGroups& groups, Findings& findings) {
+              const CastGroups& groups, const Quantization& rule, Findings& findings) {
   const Tensor* source = record.whole_tensor(key.in_role(key.role.source()));
   const Piece& piece = cast.pieces[0];
   if (source == nullptr || in_step.empty() || piece.is_master) return;
@@ -197,8 +197,8 @@ void tie_amax(const TensorKey& key, const Tensor& cast, EntrySpan in_step, const
   const float stated = entry.amax;
   const float half_ulp = std::ldexp(real, -1 - code_format(piece.dtype).mantissa_bits);
   const float slack = entry.source == QuantizerEntry::Source::kDecoded ? half_ulp : 0;
-  // A microbatch need not hold the step's largest value.
-  const bool may_exceed =
+  // A microbatch need not hold the step's largest value, nor an expert that of those that share it.
+  const bool may_exceed = rule.local_experts > 0 ||
       cast.description.per_microbatch || entry.source == QuantizerEntry::Source::kCarried;
   if (stated == real || (stated >= real - slack && (may_exceed || stated <= real + slack))) return;
   findings.add({key.step, key.name, Role::kAmax}, std::nullopt,
@@ -219,7 +219,7 @@ void tie_to_casts(int step, const std::string& name, const Record& record, const
     if (rule.hadamard && key.role.is_columnwise()) continue;  // it has an amax of its own
     if (!rule.is(Scaling::Kind::kDelayed) ||
         tie_delayed_scale(key, cast, {first, last}, findings)) {
-      tie_amax(key, cast, {first, last}, record, groups, findings);
+      tie_amax(key, cast, {first, last}, record, groups, rule, findings);
     }
   }
 }

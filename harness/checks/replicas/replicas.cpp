@@ -93,7 +93,7 @@ void check_skips(const PhaseRecord& phase, Findings& findings) {
 
 // What a rank sends of the weights at one captured step, it must send at all of them.
 void check_captures_of(int rank, const RankRecord& own, const std::vector<int>& steps,
-                       Findings& findings) {
+                       const PhaseRecord& phase, Findings& findings) {
   std::set<std::pair<std::string, Role>> usual;
   for (const auto& [step, sent] : own.sent) {
     for (const auto& [name, role] : sent) {
@@ -109,6 +109,8 @@ void check_captures_of(int rank, const RankRecord& own, const std::vector<int>& 
     for (const auto& [name, role] : usual) {
       if (own.sent.at(step).contains({name, role})) continue;
       if (role.traits().stage == Stage::kBackward && own.skipped.contains(step)) continue;
+      // A weight that a step did not use has no gradient. `update` sees that it does not move.
+      if (role == Role::kGrad && phase.updates.contains(step)) continue;
       findings.add({step, name, role}, rank,
                    fmt::format("`{}` is missing, though it was sent at another step", role));
     }
@@ -124,7 +126,7 @@ void check_captures(const PhaseRecord& phase, const CheckInput& input) {
   const bool all_must_send = input.spec.required_checks.contains("replicas") ||
                              std::all_of(phase.ranks.begin(), phase.ranks.end(), is_silent);
   for (const auto& [rank, own] : phase.ranks) {
-    if (all_must_send || !own.sent.empty()) check_captures_of(rank, own, steps, input.findings);
+    if (all_must_send || !own.sent.empty()) check_captures_of(rank, own, steps, phase, input.findings);
   }
 }
 

@@ -203,17 +203,20 @@ class WeightReplay {
       const ElementUpdate element{planned.rule, planned.rounding, master[i], applied,
                                   grad_rounding * std::abs(applied)};
       double more = 0;
-      double slack = 0;
+      double without_matrix = updated[i];
       if (const std::optional<MatrixRule>& matrix = planned.rule.matrix) {
         if (!has_matrix_moves_) {
           update.matrix_moves.push_back(
               matrix->direction(applied, element.state_after(states_[i]).value));
         }
         more = update.matrix_moves[global + i];
-        slack = std::clamp(updated[i] - master[i] - more - element.move_from(states_[i]),
-                           -update.matrix_error, update.matrix_error);
+        // In this order, a tiny weight is not held to less than the rounding of its large move.
+        const double plain = master[i] + element.move_from(states_[i]);
+        const double apart = updated[i] - plain - more;
+        without_matrix =
+            plain + (apart - std::clamp(apart, -update.matrix_error, update.matrix_error));
       }
-      if (!element.may_give(updated[i] - more - slack, states_[i]) &&
+      if (!element.may_give(without_matrix, states_[i]) &&
           update.wrong_moves.count++ == 0) {
         update.wrong_moves = {
             1, global + i,

@@ -1,4 +1,4 @@
-"""The core's NVFP4 operands have the bytes and scales of TransformerEngine's reference quantizer."""
+"""The core's NVFP4 operands have the bytes and scales of TransformerEngine's own reference."""
 
 import json
 import os

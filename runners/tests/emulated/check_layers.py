@@ -24,6 +24,7 @@ ACTIVATIONS = {
 )
 def test_an_mlp_has_float64s_precision(norm, activation):
     mlp = te.LayerNormMLP(32, 48, normalization=norm, activation=activation)
+    mlp.bias_gelu_nvfusion = False  # TransformerEngine's own Python, with constants of 8 digits
     for parameter in mlp.parameters():
         parameter.data.normal_()
     x = leaf(4, 2, 32)
@@ -186,4 +187,4 @@ def test_what_is_lacking_is_unsupported_by_name():
 
 def test_the_default_recipe_is_hoppers():
     with te.fp8_autocast():
-        assert te.fp8.FP8GlobalStateManager.get_fp8_recipe().delayed()
+        assert te.module.base.FP8GlobalStateManager.get_fp8_recipe().delayed()

@@ -61,6 +61,7 @@ def loss_of(logits, tokens):
     return nn.functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())
 
 
+torch.manual_seed(0)
 model = Model()
 if has("between"):
     model.layers["1"].slip = 1.01

@@ -1,4 +1,4 @@
-"""Records each microbatch's tokens and labels and each layer's input, so that any two layouts align.
+"""Records the tokens, the labels, each layer's input and each router's logits, token by token.
 
 Which samples a microbatch holds is up to the data loader. The probe's `samples: interleaved` says
 that they are dealt as Megatron-LM deals them: microbatches in turn to the data-parallel ranks.

@@ -104,3 +104,7 @@ class TransformerEngine(Adapter):
             quantizer.update_quantized(values, local)
         else:
             local.copy_(values)
+        masters = self.probe.source.masters if self.probe.source else ()
+        if hasattr(local, "_columnwise_data") and any(each.weight is parameter for each in masters):
+            # Its rowwise copy is all that the optimizer sees, so the other one must come from it.
+            local.copy_(local.dequantize())

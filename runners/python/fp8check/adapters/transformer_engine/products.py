@@ -67,7 +67,7 @@ class Products:
                 bias = product.bias[spread(len(product.bias), out.device)].double()
                 addend = bias.expand_as(result) + (0 if earlier is None else earlier)
             fields: dict[str, object] = {
-                "left": b.sampled(transposed=gemm.kind == "wgrad") * call.get("alpha", 1),
+                "left": b.sampled(transposed=gemm.kind == "wgrad") * (call.get("alpha") or 1),
                 "right": a.sampled(transposed=gemm.kind != "fprop"),
                 "result": result,
                 "addend": addend,

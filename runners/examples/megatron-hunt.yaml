@@ -1,0 +1,42 @@
+# Every pair of all options, with many of them on in each case. It does not pass: docs/upstream.md.
+trainer: megatron-core
+tier: L2
+golden: off
+config: {layers: 2, ffn: 128, seq: 128, steps: 3, global_batch: 2, position: rope, bucket_size: 20000}
+matrix:
+  fp8: [off, delayed, current, block, mxfp8, nvfp4]
+  debug: {from: ../cases/_megatron-options.yaml, only: [none, statistics, layer-off, gemm-off, per-tensor, fake]}
+  overlap: [off, grad, tp, p2p, on]
+  optimizer: {from: ../cases/_megatron-options.yaml, only: [none, distributed, precision-aware, fsdp]}
+  context: {from: ../cases/_megatron-options.yaml, only: [none, ring, all-gather, all-to-all]}
+  memory:
+    none: {}
+    activations: {offload: activations}
+    optimizer: {offload: optimizer, tied: off}
+    both: {offload: on}
+  te: [2.21.0, 2.20.2, 2.8.0]
+  tensor: {from: ../cases/_megatron-options.yaml, only: [none, tp2, tp2-sp]}
+  pipeline: {from: ../cases/_megatron-options.yaml, only: [none, pp2, interleaved]}
+  moe: {from: ../cases/_megatron-options.yaml, only: [none, sequential, grouped]}
+  dispatch: {from: ../cases/_megatron-options.yaml, only: [none, ep2, ep2-overlap]}
+  recompute: [off, selective, full]
+  dp: [1, 2]
+  fp8_param_gather: [off, on]
+  checkpoint: {from: ../cases/_megatron-options.yaml, only: [none, resume]}
+  fp16: [off, on]
+  attention:
+    plain: {}
+    latent: {mla: on, hidden: 128}
+  prediction: {from: ../cases/_megatron-options.yaml, only: [none, mtp]}
+cover: 2
+exclude:
+  - ranks > 4 # no pair needs more
+  - overlap == on and not dist_opt # so that `on` always overlaps the gather
+  # Known bugs, each of which has a case in megatron-bugs.yaml.
+  - mla and tp > 1
+  - mtp > 0 and overlap has tp and sp
+  - fsdp and fp16
+  - resume_at > 0 and (precision_aware or offload has optimizer)
+  - resume_at > 0 and grouped_gemm and fp8 not in [off, delayed] and te != '2.8.0'
+  - fp8 == current and fp8_off_gemms != off
+  - te == '2.8.0' and recompute == full and fp8 not in [off, delayed]
