@@ -280,6 +280,8 @@ requires:
     reason: "user buffers need a GPU for each rank; `numerics: exact` emulates them"
   - when: numerics == native and device == cuda and te != 'off' and te != 'on'
     refuse: "real kernels come from the TransformerEngine that is installed, whatever its version: set te to on"
+  - when: precision_aware and fp8_param_gather and fp8 == delayed
+    refuse: "this optimizer makes its masters from the FP8 parameters, so the probe cannot give it the baseline's first weights"
   - when: compile and numerics == exact
     refuse: "compiled kernels cannot be widened: set numerics to native"
   - when: cuda_graphs != off and (numerics == exact or device == cpu)
@@ -299,8 +301,11 @@ phases:
 baseline:
   - set:
       {pp: 1, vpp: 1, resume_pp: 0, overlap: off, ep_overlap: off, bucket_size: 40000, recompute: off, offload: off,
-       fsdp: off, dist_opt: off, fp8_param_gather: off, precision_aware: off, adam_dtype: fp32, grouped_gemm: off,
+       fsdp: off, precision_aware: off, adam_dtype: fp32, grouped_gemm: off,
        eval_at: 0, inspect: off, compile: off, cuda_graphs: off, reference: off}
+  - set: {dist_opt: off, fp8_param_gather: off}
+    when: not (numerics == exact and fp8 == current and fp8_param_gather and resume_at > 0)
+    reason: a load casts FP8 parameters again from their decoded values, which moves a scale by an ulp
   - set: {tp: 1, resume_tp: 0, sp: off}
     when: >-
       numerics == native or max(tp, resume_tp) == 1 or
@@ -328,8 +333,10 @@ baseline:
     when: fp8 == off and fake_quant == off
     reason: a scale covers a whole microbatch
   - set: {resume_at: 0}
-    when: numerics == native or resume_tp + resume_dp == 0 or fp8 == off and fake_quant == off
-    reason: the scales depend on the layout, which the resume changes
+    when: >-
+      numerics == native or fp8 == off and fake_quant == off
+      or resume_tp + resume_dp == 0 and not (fp8 == current and fp8_param_gather)
+    reason: the scales depend on the layout that the resume changes, or on a load's second cast of FP8 parameters
 
 # In exact numerics the baseline already holds these options to the byte.
 twin:

@@ -105,7 +105,8 @@ def _option(fields: dict[str, Any], resets: dict[str, Any], enums: dict[str, lis
         if reset := fields.get(role):
             stated = resets[reset] if isinstance(reset, str) else reset
             typed[role] = Reset() if reset is True else Reset(**stated)
-    return Option(**fields | typed)
+    arguments: dict[str, Any] = fields | typed
+    return Option(**arguments)
 
 
 def read_declaration(text: str) -> Declaration:

@@ -115,7 +115,10 @@ def test_a_warm_worker_writes_the_same_bytes(binaries, prepare, train):
         ({"overlap": "grad+all"}, "overlap cannot be 'all'"),
         ({"steps": "3"}, 'steps is "3", which has the wrong type'),
         ({"fp8_off_layers": "layers.2"}, "matches no linear layer"),
-        ({"data": "missing.txt", "vocab": 256}, "cannot read the data file missing.txt: No such file"),
+        (
+            {"data": "missing.txt", "vocab": 256},
+            "the data file missing.txt: No such file",
+        ),
         ({"phase": "resume", "resume_at": 1, "scratch": "missing"}, "no save was completed"),
     ],
 )

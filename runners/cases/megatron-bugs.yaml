@@ -8,6 +8,7 @@ matrix:
     none: {<<: &router {numerics: native, steps: 2, ffn: 0, position: learned, experts: 4, bias: off, aux_loss: 0.02}, tp: 2, sp: on}
     router-tp: {<<: *router, per_token_loss: on, tp: 2, sp: on}
     router-batch: {<<: *router, per_token_loss: on, micro_batch: 4}
+    grouped-norm: {experts: 4, bias: off, grouped_gemm: on, tp: 2, sp: on}
     latent-norm: {mla: on, tp: 2, sp: on}
     latent-rope: {mla: on, tp: 2, clip: 0}
     mtp-head: {mtp: 1, pp: 2, overlap: grad}
@@ -20,10 +21,15 @@ matrix:
     resumed-amax: {fp8: delayed, tp: 2, dist_opt: on, fp8_param_gather: on, resume_at: 2}
     mtp-recompute: {fp8: current, mtp: 1, recompute: full}
     offload-ignored: {offload: activations, experts: 4, bias: off, dp: 2, ep: 2, ep_overlap: on}
+    grouped-load: {fp8: delayed, experts: 4, bias: off, grouped_gemm: on, dist_opt: on, fp8_param_gather: on, resume_at: 1}
+    erased-weights: {fp8: mxfp8, dp: 2, dist_opt: on, fp8_param_gather: on, overlap: grad}
+    debug-cache: {fp8: mxfp8, inspect: on, recompute: full, pp: 2}
+    fp4-ignored: {fp8: nvfp4, experts: 4, bias: off, dp: 2, ep: 2, ep_overlap: on}
     recompute: {te: 2.8.0, fp8: current, recompute: full}
 expect:
   - {when: bug == 'router-tp', fails: baseline, reason: "NVIDIA/Megatron-LM#5047: the auxiliary loss shrinks with tp * cp"}
   - {when: bug == 'router-batch', fails: baseline, reason: "NVIDIA/Megatron-LM#5798: the auxiliary loss shrinks with micro_batch"}
+  - {when: bug == 'grouped-norm', fails: [update, baseline], reason: the gradient norm counts only the first TP rank's shard of each expert}
   - {when: bug == 'latent-norm', fails: [update, baseline], reason: the gradient norm counts duplicated weights once for each TP rank}
   - {when: bug == 'latent-rope', fails: [replicas, update, baseline], reason: the gradient of the keys' rotary part is not summed over TP}
   - {when: bug == 'mtp-head', fails: completed, reason: the last stage has a head weight that nothing uses}
@@ -36,4 +42,8 @@ expect:
   - {when: bug == 'resumed-amax', fails: [quantization, baseline], reason: only the first TP rank's pending weight amax is saved}
   - {when: bug == 'mtp-recompute', fails: [quantization, baseline], reason: MTP's projection is recomputed without FP8}
   - {when: bug == 'offload-ignored', fails: features, reason: the overlapped schedule passes over the offload}
+  - {when: bug == 'grouped-load', fails: completed, reason: the experts' saved scales do not fit those that FP8 parameters were made with}
+  - {when: bug == 'erased-weights', fails: [replicas, quantization, update, baseline], reason: clearing the shared buffer erases the bf16 weights}
+  - {when: bug == 'debug-cache', fails: completed, reason: the cached weight has no columnwise copy}
+  - {when: bug == 'fp4-ignored', fails: [features, quantization, baseline], reason: the overlapped schedule runs without NVFP4}
   - {when: bug == 'recompute', fails: completed, reason: attention restores a scale history that it never saved}

@@ -26,7 +26,10 @@ cover: 2
 exclude:
   - ranks > 4
   - overlap == on and (not dist_opt or sp and fp8 != block) # user buffers need a GPU for each rank
+  - precision_aware and fp8_param_gather and fp8 == delayed # the probe cannot seed it
   # Known bugs, each of which has a case in megatron-bugs.yaml.
+  - grouped_gemm and tp > 1
+  - grouped_gemm and fp8 == delayed and fp8_param_gather and resume_at > 0
   - resume_at > 0 and precision_aware
   - resume_at > 0 and grouped_gemm and fp8 not in [off, delayed]
   - resume_at > 0 and fp8_param_gather and fp8 == delayed and tp > 1

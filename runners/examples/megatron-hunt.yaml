@@ -32,7 +32,9 @@ cover: 2
 exclude:
   - ranks > 4 # no pair needs more
   - overlap == on and not dist_opt # so that `on` always overlaps the gather
+  - precision_aware and fp8_param_gather and fp8 == delayed # the probe cannot seed it
   # Known bugs, each of which has a case in megatron-bugs.yaml.
+  - grouped_gemm and tp > 1
   - mla and tp > 1
   - mtp > 0 and overlap has tp and sp
   - fsdp and fp16

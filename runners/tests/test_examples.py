@@ -59,7 +59,8 @@ def test_nemos_resume_is_compared_with_an_unbroken_run(harness):
     harness.write(
         "examples/nlp/language_modeling/megatron_gpt_pretraining.py", NOTE_THE_CALL + NEMO
     )
-    cases = harness.run(without_hardware(harness, "nemo-resume.yaml"), "--no-golden", expect=1)
+    example = without_hardware(harness, "nemo-resume.yaml")
+    cases = harness.run(example, "--no-golden", "--no-pinpoint", expect=1)
     assert cases["nemo-resume/layout=tp2"]["outcome"] == "pass"
     failure = cases["nemo-resume/layout=pp2"]["failures"][0]
     assert (failure["check"], failure["step"]) == ("baseline", 4)

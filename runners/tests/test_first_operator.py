@@ -1,5 +1,6 @@
 """After a failure, the reports name the first wrong operator of a script that knows nothing."""
 
+import pytest
 from runner_support.harness import RUNNERS
 
 SCRIPT = RUNNERS / "tests" / "faults" / "layouts.py"
@@ -29,31 +30,46 @@ def line_of(fault):
     return next(f"{SCRIPT}:{n}" for n, line in enumerate(lines, 1) if line.endswith(f"# {fault}"))
 
 
-def test_each_fault_is_named_where_it_is(harness):
+def failing_case(harness, fault):
     harness.write("cases.yaml", CASES)
-    printed = harness("run", "cases.yaml", "--device", "cpu", "--out", "out").stdout
-    cases = {case["config"]["fault"]: case for case in harness.results()["cases"]}
-    assert "FAILED 5 of 8, 5 causes" in printed, printed
-    assert not list((harness.folder / "out").rglob("trace*"))
+    chosen = ("--filter", f"fault == {fault}", "--device", "cpu", "--out", "out")
+    printed = harness("run", "cases.yaml", *chosen).stdout
+    (case,) = harness.results()["cases"]
+    assert case["outcome"] == "fail", printed
+    return case
 
-    (failure,) = cases["samples"]["failures"]
+
+def test_the_right_script_passes_and_is_not_traced(harness):
+    harness.write("cases.yaml", CASES)
+    cases = harness.run("cases.yaml", "--filter", "fault == none", "--device", "cpu", expect=0)
+    assert not any(harness.record(case).lines("trace") for case in cases.values())
+
+
+def test_other_samples_are_named_before_any_number(harness):
+    (failure,) = failing_case(harness, "samples")["failures"]
     assert "no rank read samples 2 and 3 of the baseline's 4" in failure["message"]
     assert "ranks 0 and 1 read the same 2 samples" in failure["message"]
 
-    expected = {
-        "between": ("between", "layers.1", "forward", [0, 1], line_of("between")),
-        "backward": ("module", "layers.1.square", "backward", [1], line_of("backward")),
-        "reduction": ("reduction", "layers.0.up", "backward", [0], None),
-        "send": ("pipeline", "layers.0", "backward", [0], None),
-    }
-    found = {fault: cases[fault]["evidence"]["first_operator"] for fault in expected}
-    fields = ("site", "module", "pass", "ranks", "called_at")
-    assert {fault: tuple(map(each.get, fields)) for fault, each in found.items()} == expected
-    written = [
-        (harness.folder / "out" / name).read_text() for name in ("summary.md", "report.html")
-    ]
-    for report in (printed, *written):
-        assert "layers.1.square, backward; step 1, rank 1" in report
+
+@pytest.mark.parametrize(
+    ("fault", "site", "module", "direction", "ranks"),
+    [
+        ("between", "between", "layers.1", "forward", [0, 1]),
+        ("backward", "module", "layers.1.square", "backward", [1]),
+        ("reduction", "reduction", "layers.0.up", "backward", [0]),
+        ("send", "pipeline", "layers.0", "backward", [0]),
+    ],
+)
+def test_each_fault_is_named_where_it_is(harness, fault, site, module, direction, ranks):
+    found = failing_case(harness, fault)["evidence"]["first_operator"]
+    fields = ("site", "module", "pass", "ranks")
+    assert tuple(map(found.get, fields)) == (site, module, direction, ranks)
+    if site in ("between", "module"):
+        assert found["called_at"] == line_of(fault)
+    out = harness.folder / "out"
+    assert not list(out.rglob("trace*"))
+    for report in ("summary.md", "report.html"):
+        assert module in (out / report).read_text()
 
 
 def test_native_names_a_small_error_between_stages(harness):

@@ -86,7 +86,9 @@ class GradientLimits {
                         : closeness_.underflows_apart         ? 0.5
                                                               : fit.noise / 2;
     const double least = is(Closeness::Kind::kSameOperands) ? kRoundedSum : kRoundedConstant;
-    const double own = std::hypot(least, kStandardErrors * spread * fit.gain_error);
+    // An expert may have a single token, all of whose noise is then a factor.
+    const double of_one_token = pair.is_expert() && !experts_.empty() ? experts_.back() : 0;
+    const double own = std::hypot(least, kStandardErrors * spread * fit.gain_error, of_one_token);
     if (noise_of(pair) == 0) return own + lost * fit.noise;
     // Gains were measured at the noise of moved weights, which may be far more than this run has.
     const double measured = band_->gains.at(pair.kind) * std::min(1.0, fit.noise / noise_of(pair));

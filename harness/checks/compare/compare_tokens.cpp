@@ -134,10 +134,11 @@ void Comparison::token_rows(TensorKey key, const TokenRows& ours, const TokenRow
 bool Comparison::unmatched_rows(const TensorKey& key, const TokenRows& ours,
                                 const TokenRows& theirs, const RowDifference& found) {
   if (found.only_ours.empty() && found.only_theirs.empty()) return true;
-  const bool is_routed = ours.microbatches.size() == theirs.microbatches.size() &&
-                         !found.only_ours.empty() && !found.only_theirs.empty();
-  if (!limits_.is_strict() && key.role != Role::kInput && is_routed &&
-      2 * found.only_theirs.size() < theirs.rows.size()) {
+  const bool looks_routed = ours.microbatches.size() == theirs.microbatches.size() &&
+                            !found.only_ours.empty() && !found.only_theirs.empty() &&
+                            2 * found.only_theirs.size() < theirs.rows.size();
+  if (!limits_.is_strict() && key.role != Role::kInput &&
+      (looks_routed || is_routed_expert(key.name))) {
     leave_out(fmt::format("some rows of `{}`", key.role),
               "each run holds a few tokens that the other does not");
     return true;

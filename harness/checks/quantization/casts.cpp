@@ -292,6 +292,9 @@ void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& recorded
     const auto [first, is_new] = first_in_place.try_emplace(piece.place, &piece);
     if (!is_new && repeats(piece, *first->second)) continue;
 
+    // With no master, the rowwise copy stands for the weight, and other tiles round it otherwise.
+    if (piece.is_master && key.role.is_columnwise() && piece.tiles.count() > 1) continue;
+
     // Stale bytes come with a stale scale; the bytes say more, so they are reported first.
     BytePicture picture(cast.shape);
     std::string misfit = misfit_of_bytes(piece, source, source_name, rule.stochastic, picture);

@@ -198,8 +198,8 @@ void tie_amax(const TensorKey& key, const Tensor& cast, EntrySpan in_step, const
   const float half_ulp = std::ldexp(real, -1 - code_format(piece.dtype).mantissa_bits);
   const float slack = entry.source == QuantizerEntry::Source::kDecoded ? half_ulp : 0;
   // A microbatch need not hold the step's largest value, nor an expert that of those that share it.
-  const bool may_exceed = rule.local_experts > 0 ||
-      cast.description.per_microbatch || entry.source == QuantizerEntry::Source::kCarried;
+  const bool may_exceed = rule.local_experts > 0 || cast.description.per_microbatch ||
+                          entry.source == QuantizerEntry::Source::kCarried;
   if (stated == real || (stated >= real - slack && (may_exceed || stated <= real + slack))) return;
   findings.add({key.step, key.name, Role::kAmax}, std::nullopt,
                fmt::format("the largest amax of this step is {}, but the `{}` has {}", stated,

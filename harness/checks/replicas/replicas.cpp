@@ -126,7 +126,8 @@ void check_captures(const PhaseRecord& phase, const CheckInput& input) {
   const bool all_must_send = input.spec.required_checks.contains("replicas") ||
                              std::all_of(phase.ranks.begin(), phase.ranks.end(), is_silent);
   for (const auto& [rank, own] : phase.ranks) {
-    if (all_must_send || !own.sent.empty()) check_captures_of(rank, own, steps, phase, input.findings);
+    if (all_must_send || !own.sent.empty())
+      check_captures_of(rank, own, steps, phase, input.findings);
   }
 }
 

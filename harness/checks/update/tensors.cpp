@@ -216,8 +216,7 @@ class WeightReplay {
         without_matrix =
             plain + (apart - std::clamp(apart, -update.matrix_error, update.matrix_error));
       }
-      if (!element.may_give(without_matrix, states_[i]) &&
-          update.wrong_moves.count++ == 0) {
+      if (!element.may_give(without_matrix, states_[i]) && update.wrong_moves.count++ == 0) {
         update.wrong_moves = {
             1, global + i,
             fmt::format("{} moved by {}, expected {}", master[i], updated[i] - master[i],

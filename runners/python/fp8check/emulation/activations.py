@@ -155,9 +155,8 @@ def _in_blocks(x: Tensor, block: int, *, apart: bool) -> Tensor:
     """Between alternating blocks of the two halves, and the halves apart."""
     if not block:
         return x
-    return (
-        x.unflatten(-1, (-1, 2, block) if apart else (2, -1, block)).transpose(-2, -3).flatten(-3)
-    )
+    blocks = torch.unflatten(x, -1, (-1, 2, block) if apart else (2, -1, block))
+    return blocks.transpose(-2, -3).flatten(-3)
 
 
 def _scaled(make: Callable[..., tuple[Callable[..., Any], ...]]) -> tuple[Callable[..., Any], ...]:

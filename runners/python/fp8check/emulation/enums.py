@@ -28,7 +28,7 @@ COMPILED = "transformer_engine_torch"  # pickles name it, so checkpoints open wi
 
 def _enum(name: str, members: str, prefix: str = "", **others: int) -> Any:
     values = {prefix + member: value for value, member in enumerate(members.split())}
-    return enum.IntEnum(name, values | others, module=COMPILED)  # type: ignore[misc]
+    return enum.IntEnum(name, values | others, module=COMPILED)
 
 
 def of_this_release() -> dict[str, Any]:

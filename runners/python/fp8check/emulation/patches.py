@@ -108,7 +108,7 @@ def _cast_to_float64(_: Function, module: torch.nn.Module, /) -> Any:
         is_narrow = tensor.is_floating_point() and tensor.dtype != torch.float64
         return tensor.double() if is_narrow else tensor
 
-    return module._apply(cast)  # type: ignore[no-untyped-call]
+    return module._apply(cast)
 
 
 class _Widener(importlib.abc.MetaPathFinder):

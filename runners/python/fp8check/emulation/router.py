@@ -83,7 +83,7 @@ def _in_format(chosen: Tensor, format_: int) -> Tensor:
     if format_ != NVTERoutingMapFormat.BITMAP_U8:
         return chosen
     octets = pad(chosen, (0, -chosen.shape[-1] % 8)).unflatten(-1, (-1, 8))
-    return (octets * _bits(chosen.device)).sum(-1, dtype=torch.uint8)
+    return torch.sum(octets * _bits(chosen.device), -1, dtype=torch.uint8)
 
 
 def fused_topk_with_score_function_fwd(

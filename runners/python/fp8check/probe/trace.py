@@ -153,8 +153,9 @@ class Trace:
             return
 
         def hook(gradient: torch.Tensor | None) -> None:
-            for owner, place in reversed(owners) if gradient is not None else ():
-                self._add(owner, "grad_output", place, gradient)
+            if gradient is not None:
+                for owner, place in reversed(owners):
+                    self._add(owner, "grad_output", place, gradient)
 
         tensor.register_hook(hook)
 
@@ -191,7 +192,7 @@ class Trace:
             boxes = self._weights.get((id(module), attribute))
             if boxes and weight is not None and weight.requires_grad:
                 if id(weight) not in self._watched:
-                    weight.register_hook(self._weight_hook(name, weight, boxes))  # type: ignore[no-untyped-call]
+                    weight.register_hook(self._weight_hook(name, weight, boxes))
                 self._watched[id(weight)] = weight
 
     def _weight_hook(self, module: str, weight: torch.Tensor, boxes: Boxes) -> Function:

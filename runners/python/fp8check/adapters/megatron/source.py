@@ -107,7 +107,8 @@ class MegatronSource(Source):
         yield from self._offloaded_copies(masters)
 
     def _offloaded_copies(self, masters: Sequence[Master]) -> Iterator[Piece]:
-        for optimizer in filter(_is_offloaded, self.optimizers):
+        offloaded: list[Any] = list(filter(_is_offloaded, self.optimizers))
+        for optimizer in offloaded:
             for master in masters:
                 copy = optimizer.param_to_inner_param.get(master.weight, master.weight)
                 if copy is not master.weight:

@@ -89,9 +89,10 @@ def _products_of(call: Arguments) -> Iterator[_Product]:
     if not isinstance(call["out"], list | tuple):
         return
     outs = call["out"][0].split(call["m_splits"]) if call.get("single_output") else call["out"]
+    quantizers = quantizers or [None] * len(outs)
     for index, (a, b) in enumerate(zip(call["A"], call["B"], strict=True)):
         bias = call["bias"][index] if call.get("use_bias") and not call.get("grad") else None
-        yield _Product(a, b, outs[index], bias, bool(quantizers) and _casts(quantizers[index]))
+        yield _Product(a, b, outs[index], bias, _casts(quantizers[index]))
 
 
 def _casts(quantizer: Any) -> bool:

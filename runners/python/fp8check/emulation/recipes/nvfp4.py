@@ -141,7 +141,7 @@ class Nvfp4(Recipe):
 def _hadamard_transform(matrix: Tensor, quantizer: Any) -> Tensor:
     blocks = matrix.to(accumulator()).reshape(-1, BLOCK)
     mixed = blocks @ quantizer.rht_matrix.to(blocks)
-    return mixed.to(stored_as(torch.bfloat16)).float().reshape(matrix.shape)
+    return torch.reshape(mixed.to(stored_as(torch.bfloat16)).float(), matrix.shape)
 
 
 def global_scale(amax: Tensor) -> Tensor:
