@@ -25,8 +25,9 @@ bool scales_span_a_microbatch(const Record& record, const RunSpec& spec) {
           [](const QuantizerEntry& quantizer) { return quantizer.turn > 0; });
     }
     const Piece& piece = tensor.pieces[0];
-    return piece.tiles == TileGrid(piece.place.size, {0, 0}) ||
-           piece.tiles == TileGrid(piece.place.size, {1, 0});
+    const TileGrid whole(piece.place.size, {0, 0});
+    const TileGrid by_row(piece.place.size, {1, 0});
+    return piece.tiles == whole || piece.tiles == by_row;
   });
 }
 

@@ -206,7 +206,7 @@ std::string compare_metrics(const CompareRequest& request, const CompareSide& a,
                        "check that these are the files you meant");
     }
     const int64_t fewest = std::min(std::ssize(ours), std::ssize(theirs));
-    if (!request.partial && 2 * found.shared < fewest) {
+    if (!request.partial && int64_t{2} * found.shared < fewest) {
       findings.add_for_metric(
           name, theirs.begin()->first,
           fmt::format("the two have {} at other steps, and share only {}\n--partial compares those",

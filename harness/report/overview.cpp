@@ -139,9 +139,9 @@ std::string group_counts(const Overview& overview, const Group& group) {
                              : single ? "the one such case fails"
                                       : fmt::format("all {} such cases fail", failing);
   const std::string others = number_text(group.other_passing);
-  const std::string counts = overview.groups.size() == 1
-                                 ? fmt::format("{}, none of the other {}", inside, others)
-                                 : fmt::format("{}; {} others are free of it", inside, others);
+  std::string counts = overview.groups.size() == 1
+                           ? fmt::format("{}, none of the other {}", inside, others)
+                           : fmt::format("{}; {} others are free of it", inside, others);
   if (group.neighbours == 0) return counts;
   return fmt::format("{}; {} to settle that", counts,
                      counted(static_cast<int64_t>(group.neighbours), "more case") + " ran");

@@ -172,6 +172,7 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
   };
   const auto perform_all = [&](const std::vector<size_t>& runs) {
     std::vector<Job> jobs;
+    jobs.reserve(runs.size());
     for (const size_t run : runs) {
       jobs.push_back({demand_of(plan.runs[run].spec, host), std::bind_front(perform, run)});
     }

@@ -161,7 +161,7 @@ class RingAttention final : public CoreAttention {
   // The first step has each query's own key, so `largest` is finite from then on.
   Tensor forward(const Heads& heads, const Pass& pass) override {
     rank_.features.count("cp.p2p");
-    const Tensor context = heads.q.new_zeros(heads.q.sizes());
+    Tensor context = heads.q.new_zeros(heads.q.sizes());
     const Tensor total = context.sum(-1, /*keepdim=*/true);
     const Tensor largest = at::full_like(total, -std::numeric_limits<double>::infinity());
     for_each_step(heads, [&](const Window& window, const Heads& seen) {

@@ -22,7 +22,7 @@ matrix:
     mtp-recompute: {fp8: current, mtp: 1, recompute: full}
     offload-ignored: {offload: activations, experts: 4, bias: off, dp: 2, ep: 2, ep_overlap: on}
     grouped-load: {fp8: delayed, experts: 4, bias: off, grouped_gemm: on, dist_opt: on, fp8_param_gather: on, resume_at: 1}
-    erased-weights: {fp8: mxfp8, dp: 2, dist_opt: on, fp8_param_gather: on, overlap: grad}
+    erased-weights: {fp8: mxfp8, experts: 4, bias: off, ep: 2, dp: 2, dist_opt: on, fp8_param_gather: on, overlap: grad}
     debug-cache: {fp8: mxfp8, inspect: on, recompute: full, pp: 2}
     fp4-ignored: {fp8: nvfp4, experts: 4, bias: off, dp: 2, ep: 2, ep_overlap: on}
     recompute: {te: 2.8.0, fp8: current, recompute: full}

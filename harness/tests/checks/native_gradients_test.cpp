@@ -55,7 +55,7 @@ struct Gradients {
   void add(ToyRun& toy, int rank, const std::string& name, unsigned number) const {
     std::mt19937 signal(number);
     std::mt19937 rounding(1000 * seed + number);
-    const auto draw = [](std::mt19937& from) { return from() / 2147483648.0 - 1; };
+    const auto draw = [](std::mt19937& from) { return static_cast<double>(from()) / 0x1p31 - 1; };
     const double size = noises.contains(name) ? noises.at(name) : noise;
     const bool is_gained = gains.contains(name) && (gained_rank < 0 || gained_rank == rank);
     const int64_t count = kSide * kSide / ranks;

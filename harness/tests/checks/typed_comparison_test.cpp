@@ -183,8 +183,8 @@ TEST(Buffers, AreEqualOnAllRanksUnlessLocal) {
   const auto with_buffers = [](double on_rank_1, bool local) {
     ToyRun run(2);
     for (const int rank : {0, 1}) {
-      add_vector(run, rank, 1, "router.bias", "buffer", {-INFINITY, NAN, rank == 1 ? on_rank_1 : 1},
-                 {{"local", local}});
+      add_vector(run, rank, 1, "router.bias", "buffer",
+                 {-HUGE_VAL, std::nan(""), rank == 1 ? on_rank_1 : 1}, {{"local", local}});
     }
     return run;
   };
@@ -195,7 +195,7 @@ TEST(Buffers, AreEqualOnAllRanksUnlessLocal) {
               Contains(StartsWith("router.bias: each rank")));
 
   ToyRun plain;
-  add_vector(plain, 0, 1, "router.bias", "buffer", {-INFINITY, NAN, 1});
+  add_vector(plain, 0, 1, "router.bias", "buffer", {-HUGE_VAL, std::nan(""), 1});
   EXPECT_EQ(told(with_baseline(with_buffers(1, false), plain)), "pass");
   EXPECT_THAT(told(with_baseline(ToyRun(), plain)), HasSubstr("`buffer` is missing"));
   edit<double>(plain.tensor(0, 1, "router.bias", "buffer"), 2, [](double) { return 1.5; });
