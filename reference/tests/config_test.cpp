@@ -21,7 +21,7 @@ TEST(Config, ARefusalGivesTheValueAndTheRemedy) {
            {R"({"label_smoothing": 1})", "and 1 leaves no label; set it below 1"},
            {R"({"fp8_margin": 4294967296})", "fp8_margin is 4294967296; use at most 127"},
            {R"({"eval_at": 9})", "the run ends at step 8, too early for eval_at"},
-           {R"({"pp": 4, "dp": 8192, "global_batch": 8192})", "tp * pp * dp is 32768; use at most"},
+           {R"({"pp": 4, "dp": 8192, "global_batch": 8192})", "cp * pp * dp is 32768; use at most"},
            {R"({"tpp": 2})", "there is no option 'tpp'"},
            {R"({"seq": 1.5})", "seq is 1.5; use a whole number"},
            {R"({"norm": 1})",

@@ -42,6 +42,7 @@ TEST(Linear, TakesAnyNumberOfRowsInEachCall) {
   const Tensor w = at::randn({12, 8}, at::kDouble);
   for (size_t recipe = 0; recipe < spellings(RecipeKind::kOff).size(); ++recipe) {
     const Options options{.bias = false, .fp8 = static_cast<RecipeKind>(recipe), .fp8_block = 4};
+    const double coarse = options.fp8 == RecipeKind::kNvfp4 ? 2 : 1;  // it has one bit of mantissa
     on_ranks(options, [&](Rank& rank) {
       LoneLinear shared(rank, w);
       std::vector<std::pair<Tensor, Tensor>> in_flight;  // dy, and what a layer of its own gives
@@ -51,10 +52,11 @@ TEST(Linear, TakesAnyNumberOfRowsInEachCall) {
         LoneLinear fresh(rank, w);
         const Tensor y = shared.forward(x);
         EXPECT_TRUE(y.equal(fresh.forward(x)));
-        EXPECT_LE((y - x.mm(w.t())).norm().item<double>(), 0.1 * y.norm().item<double>());
+        EXPECT_LE((y - x.mm(w.t())).norm().item<double>(), coarse * 0.1 * y.norm().item<double>());
         const Tensor wanted = at::cat({dy.mm(w), dy.t().mm(x)});
         const Tensor& found = in_flight.emplace_back(dy, fresh.backward(dy)).second;
-        EXPECT_LE((found - wanted).norm().item<double>(), 0.15 * wanted.norm().item<double>());
+        EXPECT_LE((found - wanted).norm().item<double>(),
+                  coarse * 0.15 * wanted.norm().item<double>());
       }
       for (auto call = in_flight.rbegin(); call != in_flight.rend(); ++call)
         EXPECT_TRUE(shared.backward(call->first).equal(call->second)) << name_of(options.fp8);
