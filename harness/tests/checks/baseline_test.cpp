@@ -124,6 +124,19 @@ TEST(Baseline, NativeFindsAShardThatIsNeverUpdated) {
       StartsWith("step 3, layers.2.fc.weight, rank 1: this piece of the weight was never updated"));
 }
 
+TEST(Baseline, OneNoisyElementDoesNotWidenEveryGradientsBand) {
+  ToyRun moved(1, false, 0.01);
+  edit<double>(moved.tensor(0, 1, kNormWeight, "grad"), 0,
+               [](double value) { return value + 0.15; });
+  const FinishedRun perturbed = moved.examined();
+  const auto band = measure_noise(ToyRun(1, false).examined(), {&perturbed});
+  ToyRun run(2, false);
+  scale_values(run.tensor(1, 1, kFirstWeight, "grad"), 0.5);
+  EXPECT_THAT(against(run, ToyRun(1, false), band.get()),
+              testing::AllOf(StartsWith("step 1, layers.2.fc.weight, rank 1"),
+                             HasSubstr("of its norm away")));
+}
+
 TEST(Baseline, AUselessBandIsNeverAnExcuse) {
   EXPECT_THAT(against(ToyRun(2, false, 1e-2), ToyRun(1, false), band_of(0).get()),
               HasSubstr("the trainer ignores `perturb`"));
