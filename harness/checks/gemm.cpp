@@ -18,12 +18,6 @@ constexpr double kProductsUntilFp32 = 128;
 constexpr double kSmallestF16 = 0x1p-24;
 constexpr double kUnderflow = 1e-30;  // below it, the product of two scales may have left fp32
 
-std::vector<double> values_of(const StoredArray& array) {
-  std::vector<double> values(array.count);
-  widen(array.dtype, array.data, array.count, values.data());
-  return values;
-}
-
 double rounding_of(Dtype dtype) {
   return dtype == Dtype::kBf16 ? 0x1p-8 : dtype == Dtype::kF16 ? 0x1p-11 : 0x1p-22;
 }

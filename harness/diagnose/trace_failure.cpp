@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "harness/checks/compare/limits.h"
 #include "harness/checks/findings.h"
 #include "harness/diagnose/experiment.h"
 #include "harness/diagnose/trace/search.h"
@@ -12,9 +13,6 @@
 
 namespace fp8check {
 namespace {
-
-// As for tensors in `exact`.
-constexpr double kExactTraceLimit = 1e-9;
 
 // A check of the run itself has held a cast against its own source, so no other run is needed.
 // Nor is one where the step starts from wrong weights.
@@ -112,7 +110,7 @@ std::optional<FirstOperator> run_and_search(const PlannedCase& planned, const Ca
       {.ours = runs[0],
        .theirs = runs[1],
        .noise = runs.size() > 2 ? &runs[2] : nullptr,
-       .limit = by_twin ? 0 : kExactTraceLimit,
+       .limit = by_twin ? 0 : kExactLimit,
        .other = check_against(by_twin ? Reference::kTwin : Reference::kBaseline),
        .step = step,
        .failures = failures});

@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "harness/record/kernels.h"
+
 namespace fp8check {
 namespace {
 
@@ -37,6 +39,12 @@ StoredArray parse_stored_array(const std::string& key, const Fields& entry, std:
 }
 
 }  // namespace
+
+std::vector<double> values_of(const StoredArray& array) {
+  std::vector<double> values(array.count);
+  widen(array.dtype, array.data, array.count, values.data());
+  return values;
+}
 
 StoredArrays parse_safetensors(std::string_view bytes, const Location& where) {
   uint64_t length = 0;

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "harness/record/fields.h"
 #include "harness/record/formats.h"
@@ -15,6 +16,8 @@ struct StoredArray {
   int64_t count = 0;
   const uint8_t* data = nullptr;
 };
+
+std::vector<double> values_of(const StoredArray& array);
 
 using StoredArrays = std::map<std::string, StoredArray>;
 

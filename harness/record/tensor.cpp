@@ -139,4 +139,13 @@ void TensorReader::codes(int64_t global, int64_t length, uint8_t* out, float* in
   });
 }
 
+std::vector<double> values_of(const Tensor& tensor) {
+  std::vector<double> values(tensor.count());
+  TensorReader reader(tensor);
+  for_each_chunk(tensor.count(), [&](int64_t global, int64_t length) {
+    reader.values(global, length, &values[global]);
+  });
+  return values;
+}
+
 }  // namespace fp8check

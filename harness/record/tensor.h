@@ -4,6 +4,7 @@
 #include <compare>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "harness/record/description.h"
@@ -105,6 +106,28 @@ class TensorReader {
   size_t cursor_ = 0;
   std::vector<std::vector<float>> inverses_;  // of each piece, once needed
 };
+
+// Reads the same elements of two tensors, as TensorReader does.
+class PairReader {
+ public:
+  PairReader(const Tensor& first, const Tensor& second) : first_(first), second_(second) {}
+
+  // The chunks are the caller's to change, until the next call.
+  std::pair<Chunk<double>&, Chunk<double>&> values(int64_t global, int64_t length) {
+    first_.values(global, length, of_first_.data());
+    second_.values(global, length, of_second_.data());
+    return {of_first_, of_second_};
+  }
+
+ private:
+  TensorReader first_;
+  TensorReader second_;
+  Chunk<double> of_first_;
+  Chunk<double> of_second_;
+};
+
+// All of a tensor without gaps, row-major.
+std::vector<double> values_of(const Tensor& tensor);
 
 // visit(global, length) for each chunk of `count` elements.
 template <typename Visit>

@@ -68,6 +68,27 @@ std::vector<Gpu> granted_gpus(const Grant& grant, const Host& host) {
   return gpus;
 }
 
+// What the runs of one call share.
+struct Launching {
+  Launching(const RunOptions& options, const Host& host)
+      : resources(host.machine, options.jobs, lock_folder(host.environment)),
+        workers(options.workers ? options.workers : make_worker_pool(options, host)),
+        executor{host.environment,  host.machine, host.launch,
+                 *host.fork_server, &stop,        options.warm ? workers.get() : nullptr},
+        keeps_workers(options.workers && host.machine.gpus.empty()) {}
+
+  // An idle worker holds memory on its GPU, whose lock ends here.
+  void finish() const {
+    if (!keeps_workers) workers->clear();
+  }
+
+  const StopSignal stop;
+  Resources resources;
+  const std::shared_ptr<WorkerPool> workers;
+  const Executor executor;
+  const bool keeps_workers;
+};
+
 }  // namespace
 
 Host Host::probe(const Environment& environment, const LaunchOptions& launch) {
@@ -111,25 +132,21 @@ Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const
 
 std::vector<FinishedRun> launch_runs(const std::vector<RunSpec>& specs, const RunOptions& options,
                                      const Host& host) {
-  const StopSignal stop;
-  Resources resources(host.machine, options.jobs, lock_folder(host.environment));
-  const auto workers = options.workers ? options.workers : make_worker_pool(options, host);
-  const Executor executor{host.environment,  host.machine, host.launch,
-                          *host.fork_server, &stop,        options.warm ? workers.get() : nullptr};
+  Launching launching(options, host);
   Plan plan;
   for (const RunSpec& spec : specs) plan.runs.push_back({.spec = spec});
-  const std::shared_ptr<const Secrets> secrets = secrets_of(plan, executor);
+  const std::shared_ptr<const Secrets> secrets = secrets_of(plan, launching.executor);
   std::vector<std::optional<FinishedRun>> slots(specs.size());
   std::vector<Job> jobs;
   for (size_t run = 0; run < specs.size(); ++run) {
     const auto perform = [&, run](const Grant& grant, const std::function<void()>& free_gpus) {
-      slots[run] = launch_and_examine(executor, specs[run], options.out, granted_gpus(grant, host),
-                                      secrets, free_gpus);
+      slots[run] = launch_and_examine(launching.executor, specs[run], options.out,
+                                      granted_gpus(grant, host), secrets, free_gpus);
     };
     jobs.push_back({demand_of(specs[run], host), perform});
   }
-  run_jobs(jobs, resources, stop, {[] {}, [&] { workers->clear(); }});
-  if (!options.workers || !host.machine.gpus.empty()) workers->clear();
+  run_jobs(jobs, launching.resources, launching.stop, {[] {}, [&] { launching.workers->clear(); }});
+  launching.finish();
   std::vector<FinishedRun> finished;
   for (std::optional<FinishedRun>& slot : slots) {
     if (slot) finished.push_back(std::move(*slot));
@@ -139,13 +156,9 @@ std::vector<FinishedRun> launch_runs(const std::vector<RunSpec>& specs, const Ru
 
 Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, Progress& progress,
                  Results results) {
-  const StopSignal stop;
-  Resources resources(host.machine, options.jobs, lock_folder(host.environment));
-  const auto workers = options.workers ? options.workers : make_worker_pool(options, host);
-  const Executor executor{host.environment,  host.machine, host.launch,
-                          *host.fork_server, &stop,        options.warm ? workers.get() : nullptr};
+  Launching launching(options, host);
   FinishedRuns finished_runs(plan, options, provenance_of(results.origin));
-  const std::shared_ptr<const Secrets> secrets = secrets_of(plan, executor);
+  const std::shared_ptr<const Secrets> secrets = secrets_of(plan, launching.executor);
   LiveResults live_results(plan, options, host, *secrets, progress, std::move(results));
 
   const auto perform = [&](size_t run, const Grant& grant, const std::function<void()>& free_gpus) {
@@ -154,7 +167,7 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
     const auto launch = [&](const RunSpec& next) {
       std::vector<Gpu> gpus = granted_gpus(grant, host);
       gpus.resize(std::min<size_t>(gpus.size(), next.gpus));
-      return launch_and_examine(executor, next, options.out, gpus, secrets, [&] {
+      return launch_and_examine(launching.executor, next, options.out, gpus, secrets, [&] {
         if (!plan.runs[run].noisy_baseline) free_gpus();  // which may have to follow
       });
     };
@@ -166,7 +179,7 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
   };
   bool told = false;
   const auto starved = [&] {
-    workers->clear();
+    launching.workers->clear();
     if (!std::exchange(told, true))
       live_results.notice("waiting for GPUs that another fp8check is using");
   };
@@ -176,17 +189,16 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
     for (const size_t run : runs) {
       jobs.push_back({demand_of(plan.runs[run].spec, host), std::bind_front(perform, run)});
     }
-    run_jobs(jobs, resources, stop, {[&] { live_results.tick(); }, starved});
+    run_jobs(jobs, launching.resources, launching.stop, {[&] { live_results.tick(); }, starved});
   };
   perform_all(launch_order(plan, options.durations));
   if (const std::vector<size_t> noise = finished_runs.wanted_noise_runs();
-      !noise.empty() && !stop.requested()) {
+      !noise.empty() && !launching.stop.requested()) {
     live_results.measuring_noise(noise.size());
     perform_all(noise);
   }
-  // An idle worker holds memory on its GPU, whose lock ends here.
-  if (!options.workers || !host.machine.gpus.empty()) workers->clear();
-  return live_results.finish(stop.requested());
+  launching.finish();
+  return live_results.finish(launching.stop.requested());
 }
 
 }  // namespace fp8check

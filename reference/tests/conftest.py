@@ -11,6 +11,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from faults.core import Core
+
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("FP8CHECK_BUILD_DIR", ROOT / "build")).resolve() / "bin"
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
@@ -111,5 +113,18 @@ def run_part(tmp_path):
         )
         with safe_open(made, "pt") as file:
             return load_file(made) | {"features": json.loads(file.metadata()["features"])}
+
+    return run
+
+
+@pytest.fixture
+def run_rows(binaries, checkout, tmp_path):
+    """The harness's results for one case of each named row."""
+
+    def run(config, rows, trainer="reference"):
+        (tmp_path / "bin").symlink_to(binaries)
+        cases = {"trainer": trainer, "tier": "L0", "golden": "off", "config": config}
+        (tmp_path / "rows.yaml").write_text(json.dumps(cases | {"matrix": {"row": rows}}))
+        return Core(tmp_path, checkout, "none").run("out", tmp_path / "rows.yaml", "--device=cpu")
 
     return run

@@ -1,23 +1,14 @@
 """`optimizer: muon` under the harness. test_against_pytorch.py holds it to torch.optim.Muon."""
 
-import json
-
 import pytest
 
-from faults.core import Core, failed_cases
+from faults.core import failed_cases
 
 SMALL = {"layers": 2, "hidden": 16, "seq": 8, "vocab": 16, "steps": 4, "global_batch": 6}
+MUON = SMALL | {"optimizer": "muon", "activation": "swiglu"}
 
 
-def run_rows(binaries, checkout, folder, rows, trainer="reference"):
-    (folder / "bin").symlink_to(binaries)
-    config = SMALL | {"optimizer": "muon", "activation": "swiglu"}
-    cases = {"trainer": trainer, "tier": "L0", "golden": "off", "config": config}
-    (folder / "muon.yaml").write_text(json.dumps(cases | {"matrix": {"row": rows}}))
-    return Core(folder, checkout, "none").run("out", folder / "muon.yaml", "--device=cpu")
-
-
-def test_layouts_and_resumes_pass_every_check(binaries, checkout, tmp_path):
+def test_layouts_and_resumes_pass_every_check(run_rows):
     sharded = {"tp": 2, "dp": 3, "dist_opt": True, "bucket_size": 700}
     rows = {
         "gather": sharded | {"fp8": "current", "fp8_param_gather": True, "overlap": "on"},
@@ -25,7 +16,7 @@ def test_layouts_and_resumes_pass_every_check(binaries, checkout, tmp_path):
         "afresh": {"pp": 2, "resume_at": 2, "resume_optimizer": False},
         "native": sharded | {"numerics": "native", "offload": "on", "resume_at": 1},
     }
-    results = run_rows(binaries, checkout, tmp_path, rows)
+    results = run_rows(MUON, rows)
     assert failed_cases(results) == []
     assert [case["checks"]["update"] for case in results["cases"]] == ["pass"] * len(rows)
 
@@ -39,17 +30,17 @@ def test_layouts_and_resumes_pass_every_check(binaries, checkout, tmp_path):
         ('/"step":3,/s/"momentum":0.9/"momentum":0.8/', "`momentum` is 0.8"),
     ],
 )
-def test_update_sees_other_settings_than_ran(binaries, checkout, tmp_path, edit, message, numerics):
+def test_update_sees_other_settings_than_ran(run_rows, edit, message, numerics):
     script = '"$0" && sed -i "$1" "$FP8CHECK_OUT/rank-0.jsonl"'
     command = ["sh", "-c", script, "{bin}/fp8check-reference", edit]
     trainer = {"extends": "reference", "command": command, "worker": []}
     rows = {"one": {"numerics": numerics, "layers": 1}}
-    (case,) = run_rows(binaries, checkout, tmp_path, rows, trainer)["cases"]
+    (case,) = run_rows(MUON, rows, trainer)["cases"]
     assert case["checks"]["update"] == "fail"
     assert message in case["failures"][0]["message"]
 
 
-def test_update_sees_a_matrix_that_muon_was_to_take(binaries, checkout, tmp_path):
+def test_update_sees_a_matrix_that_muon_was_to_take(run_rows):
     trainer = {"extends": "reference", "optimizer": {"algorithm": "muon", "matrices": "*"}}
-    (case,) = run_rows(binaries, checkout, tmp_path, {"one": {"steps": 1}}, trainer)["cases"]
+    (case,) = run_rows(MUON, {"one": {"steps": 1}}, trainer)["cases"]
     assert "`algorithm` is adamw, but the manifest asks for muon" in case["failures"][0]["message"]

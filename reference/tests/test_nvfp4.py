@@ -1,11 +1,9 @@
 """`fp8: nvfp4`. runners/tests/emulated/check_core_nvfp4.py holds its bytes to a library's."""
 
-import json
-
 import pytest
 import torch
 
-from faults.core import Core, failed_cases
+from faults.core import failed_cases
 
 SMALL = {"layers": 1, "hidden": 24, "seq": 32, "vocab": 16, "steps": 3, "fp8": "nvfp4"}
 
@@ -34,14 +32,7 @@ def test_products_are_those_of_the_operands_and_near_the_true_ones(run_part, dev
         assert (run[gemm] - multiply(a, b)).norm() < 0.25 * own.norm()
 
 
-def run_rows(binaries, checkout, folder, rows, trainer="reference"):
-    (folder / "bin").symlink_to(binaries)
-    cases = {"trainer": trainer, "tier": "L0", "golden": "off", "config": SMALL}
-    (folder / "fp4.yaml").write_text(json.dumps(cases | {"matrix": {"row": rows}}))
-    return Core(folder, checkout, "none").run("out", folder / "fp4.yaml", "--device=cpu")
-
-
-def test_layouts_hold_the_same_bytes_and_pass_every_check(binaries, checkout, tmp_path):
+def test_layouts_hold_the_same_bytes_and_pass_every_check(run_rows):
     """With 12 features on each TP rank, tiles straddle ranks."""
     split = {"tp": 2, "sp": True, "inspect": True, "capture_activations": True}
     gather = {"dp": 2, "dist_opt": True, "fp8_param_gather": True, "overlap": "on"}
@@ -52,7 +43,7 @@ def test_layouts_hold_the_same_bytes_and_pass_every_check(binaries, checkout, tm
         "mixed": split | {"current_tensors": "activation"},
         "native": split | {"numerics": "native", "recompute": "full"},
     }
-    results = run_rows(binaries, checkout, tmp_path, rows)
+    results = run_rows(SMALL, rows)
     assert failed_cases(results) == []
     assert [case["checks"]["quantization"] for case in results["cases"]] == ["pass"] * len(rows)
 
@@ -66,11 +57,9 @@ def test_layouts_hold_the_same_bytes_and_pass_every_check(binaries, checkout, tm
         ("stochastic", {"stochastic": False}, "not the cast of the gradient"),
     ],
 )
-def test_the_harness_sees_a_technique_that_was_not_as_asked(
-    binaries, checkout, tmp_path, ran, rule, message
-):
+def test_the_harness_sees_a_technique_that_was_not_as_asked(run_rows, ran, rule, message):
     trainer = {"extends": "reference", "recipe": [rule | {"names": "*.grad_output"}]}
     rows = {"one": {"nvfp4_with": ran, "capture_activations": True, "steps": 1}}
-    (case,) = run_rows(binaries, checkout, tmp_path, rows, trainer)["cases"]
+    (case,) = run_rows(SMALL, rows, trainer)["cases"]
     assert case["checks"]["quantization"] == "fail"
     assert message in case["failures"][0]["message"]

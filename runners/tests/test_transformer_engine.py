@@ -8,6 +8,7 @@ import pytest
 from runner_support.harness import Harness
 
 SCRIPT = Path(__file__).with_name("te_script")
+SCALE_FAULTS = SCRIPT.with_name("megatron_faults")
 
 
 class Runs:
@@ -15,7 +16,7 @@ class Runs:
 
     def __init__(self, build, folder, file):
         self.harness = Harness(build, folder)
-        self.harness.env["PYTHONPATH"] += os.pathsep + str(SCRIPT)
+        self.harness.env["PYTHONPATH"] += os.pathsep.join(["", str(SCRIPT), str(SCALE_FAULTS)])
         self.done = self.harness("run", SCRIPT / file, "--device", "cpu", "--out", "out")
         self.cases = {
             case["id"].partition("/")[2]: case for case in self.harness.results()["cases"]

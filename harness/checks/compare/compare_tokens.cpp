@@ -44,11 +44,7 @@ double gradient_factor(const std::vector<TensorKey>& keys, int step, const Recor
     const double ratio = TokenRows(ours, key).norm / TokenRows(theirs, key).norm;
     if (std::isnormal(ratio)) first = {place, ratio};
   }
-  if (!first) return 1;
-  constexpr double kNearEnough = 0.05;
-  const double ratio = first->second;
-  const double factor = ratio > 1 ? std::round(ratio) : 1 / std::round(1 / ratio);
-  return std::abs(ratio / factor - 1) < kNearEnough ? factor : 1;
+  return first ? round_factor(first->second) : 1;
 }
 
 }  // namespace

@@ -11,13 +11,9 @@ namespace {
 
 template <typename Visit>
 void for_each_value_pair(const Tensor& ours, const Tensor& theirs, Visit visit) {
-  TensorReader our_reader(ours);
-  TensorReader their_reader(theirs);
-  Chunk<double> a;
-  Chunk<double> b;
+  PairReader pair(ours, theirs);
   for_each_chunk(ours.count(), [&](int64_t global, int64_t length) {
-    our_reader.values(global, length, a.data());
-    their_reader.values(global, length, b.data());
+    const auto [a, b] = pair.values(global, length);
     for (int64_t i = 0; i < length && !std::isfinite(theirs.largest); ++i) {
       if (!std::isfinite(a[i]) && same_number(a[i], b[i])) a[i] = b[i] = 0;
     }
@@ -105,18 +101,21 @@ double distance_between(const Tensor& ours, const Tensor& theirs) {
 
 int64_t count_changed(const Tensor& before, const Tensor& after, const Region& region,
                       int64_t enough) {
-  TensorReader earlier(before);
-  TensorReader later(after);
-  Chunk<double> a;
-  Chunk<double> b;
+  PairReader pair(before, after);
   int64_t changed = 0;
   region.for_each_stretch(kChunk, [&](const Stretch& part) {
     if (changed >= enough) return;
-    earlier.values(part.global, part.length, a.data());
-    later.values(part.global, part.length, b.data());
+    const auto [a, b] = pair.values(part.global, part.length);
     for (int64_t i = 0; i < part.length; ++i) changed += same_number(a[i], b[i]) ? 0 : 1;
   });
   return changed;
+}
+
+double round_factor(double ratio) {
+  constexpr double kNearEnough = 0.05;
+  if (!std::isnormal(ratio) || ratio < 0) return 1;
+  const double factor = ratio > 1 ? std::round(ratio) : 1 / std::round(1 / ratio);
+  return std::abs(ratio / factor - 1) < kNearEnough ? factor : 1;
 }
 
 CodeDifference code_difference(const Tensor& ours, const Tensor& theirs, BytePicture& picture) {

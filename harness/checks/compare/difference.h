@@ -30,6 +30,9 @@ double distance_between(const Tensor& ours, const Tensor& theirs);
 int64_t count_changed(const Tensor& before, const Tensor& after, const Region& region,
                       int64_t enough);
 
+// The nearest whole number or reciprocal of one, if it is within 5%; else 1.
+double round_factor(double ratio);
+
 // 0x00 and 0x80 are equal.
 struct CodeDifference {
   int64_t codes = 0;

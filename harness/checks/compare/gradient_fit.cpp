@@ -45,14 +45,10 @@ GradientFit fit_gradient(const Tensor& ours, const Tensor& theirs, const Region&
   const int64_t width = std::max<int64_t>(ours.shape.empty() ? 1 : ours.shape.back(), 1);
   std::vector<Squares> columns(std::min(width, kMostParts));
   std::vector<Squares> rows(std::clamp<int64_t>(ours.count() / width, 1, kMostParts));
-  TensorReader our_reader(ours);
-  TensorReader their_reader(theirs);
-  Chunk<double> a;
-  Chunk<double> b;
+  PairReader pair(ours, theirs);
   double apart = 0;
   region.for_each_stretch(kChunk, [&](const Stretch& part) {
-    our_reader.values(part.global, part.length, a.data());
-    their_reader.values(part.global, part.length, b.data());
+    const auto [a, b] = pair.values(part.global, part.length);
     for (int64_t i = 0; i < part.length;) {
       const int64_t column = (part.global + i) % width;
       const int64_t first = column % kMostParts;

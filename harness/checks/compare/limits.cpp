@@ -8,8 +8,6 @@
 namespace fp8check {
 namespace {
 
-constexpr double kExactLimit = 1e-9;
-
 // What correct runs seldom pass, so that few of them need their noise measured.
 struct UsualNoise {
   double loss;

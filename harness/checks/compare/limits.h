@@ -14,6 +14,7 @@
 
 namespace fp8check {
 
+constexpr double kExactLimit = 1e-9;
 // A band is never narrower than the noise of fp32 sums.
 constexpr double kNarrowestBand = 1e-5;
 constexpr double kBandFactor = 3;

@@ -32,11 +32,7 @@ bool HadamardTransformed::applies_to(const Tensor& source) {
 }
 
 HadamardTransformed::HadamardTransformed(const Tensor& source)
-    : values_(source.count()), tensor_{source.shape, source.description} {
-  TensorReader reader(source);
-  for_each_chunk(source.count(), [&](int64_t global, int64_t length) {
-    reader.values(global, length, values_.data() + global);
-  });
+    : values_(values_of(source)), tensor_{source.shape, source.description} {
   const int64_t columns = source.shape.back();
   for (int64_t first = 0; first < source.count(); first += kMixedRows * columns)
     mix_rows(values_.data() + first, columns);

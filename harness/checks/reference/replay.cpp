@@ -69,11 +69,7 @@ std::string replay_file(const Record& record, const CoreMapping& mapping) {
   for (const auto& [name, core_name] : core_names(record, mapping)) {
     const Tensor* weight = record.whole_tensor({1, name, Role::kMaster});
     if (weight == nullptr) continue;  // the core then names it
-    std::vector<double> values(weight->count());
-    TensorReader reader(*weight);
-    for_each_chunk(weight->count(),
-                   [&](int64_t at, int64_t length) { reader.values(at, length, &values[at]); });
-    file.add(core_name, weight->shape, values);
+    file.add(core_name, weight->shape, values_of(*weight));
   }
   for (const PhaseRecord& phase : record.phases) {
     for (const int step : phase.steps) {

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "harness/checks/compare/difference.h"
+
 namespace fp8check {
 namespace {
 
@@ -15,14 +17,6 @@ constexpr int64_t kRowsThatChooseAShard = 4;
 constexpr int64_t kMostSections = 3;
 // A piece that is nearly zero, such as a masked sample's gradient, is measured against the others.
 constexpr double kSmallestPieceShare = 0.1;
-
-std::vector<double> widened(const StoredArray& array) {
-  std::vector<double> values(array.count);
-  for_each_chunk(array.count, [&](int64_t done, int64_t length) {
-    widen(array.dtype, array.data + done * width_of(array.dtype), length, &values[done]);
-  });
-  return values;
-}
 
 struct RowBlock {
   const TracedPiece* piece = nullptr;
@@ -39,7 +33,7 @@ std::optional<RowBlock> block_of(const TracedPiece& piece, int64_t every) {
   const int64_t tokens = piece.values.shape[0];
   if (every % piece.every != 0 || (piece.ids == nullptr && tokens * piece.every % every != 0))
     return std::nullopt;
-  const std::vector<double> values = widened(piece.values);
+  const std::vector<double> values = values_of(piece.values);
   RowBlock block{&piece, piece.width()};
   const int64_t rows = piece.values.count / block.width;
   for (int64_t row = 0; row < rows; ++row) {
@@ -236,7 +230,7 @@ class RowFinder {
 double root_mean_square(const TracedPort& port) {
   GapTally tally;
   for (const TracedPiece& piece : port.pieces) {
-    for (const double value : widened(piece.values)) tally.add(value, value);
+    for (const double value : values_of(piece.values)) tally.add(value, value);
   }
   return tally.typical();
 }
@@ -246,7 +240,7 @@ std::map<int64_t, double> summed_boxes(const TracedWeight& weight) {
   std::map<int64_t, double> sums;
   for (const TracedWeight::Box& box : weight.boxes) {
     const Region region{weight.shape, box.offset, box.values.shape, 0, box.values.count};
-    const std::vector<double> values = widened(box.values);
+    const std::vector<double> values = values_of(box.values);
     for (int64_t i = 0; i < region.count; ++i) sums[region.at_local(i).global] += values[i];
   }
   return sums;
@@ -300,23 +294,12 @@ std::optional<Gap> gap_between(const TracedWeight& ours, const TracedWeight& the
 
 Gap gap_between(const Tensor& ours, const Tensor& theirs) {
   GapTally tally;
-  TensorReader own(ours);
-  TensorReader other(theirs);
-  Chunk<double> a{};
-  Chunk<double> b{};
+  PairReader pair(ours, theirs);
   for_each_chunk(ours.count(), [&](int64_t first, int64_t length) {
-    own.values(first, length, a.data());
-    other.values(first, length, b.data());
+    const auto [a, b] = pair.values(first, length);
     for (int64_t i = 0; i < length; ++i) tally.add(a[i], b[i]);
   });
   return tally.gap();
-}
-
-double round_factor(double ratio) {
-  constexpr double kNearEnough = 0.05;
-  if (!std::isnormal(ratio) || ratio < 0) return 1;
-  const double factor = ratio > 1 ? std::round(ratio) : 1 / std::round(1 / ratio);
-  return std::abs(ratio / factor - 1) < kNearEnough ? factor : 1;
 }
 
 }  // namespace fp8check

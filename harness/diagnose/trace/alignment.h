@@ -38,7 +38,4 @@ std::optional<Gap> gap_between(const TracedWeight& ours, const TracedWeight& the
 // Of two whole tensors of one shape.
 Gap gap_between(const Tensor& ours, const Tensor& theirs);
 
-// The nearest whole number or reciprocal of one, if it is within 5%; else 1.
-double round_factor(double ratio);
-
 }  // namespace fp8check

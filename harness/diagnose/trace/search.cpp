@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/checks/compare/difference.h"
 #include "harness/diagnose/trace/alignment.h"
 
 namespace fp8check {

@@ -52,8 +52,7 @@ void add_line(const Fields& line, int rank, TensorLines& files, Trace& trace) {
                     .called_at = line.text("called_at", ""),
                     .defined_at = line.text("defined_at", "")};
   if (line.has("rows")) {
-    const Json named{{"file", line.text("file")}, {"key", line.text("rows")}};
-    const StoredArray& ids = files.array_of(line.nested(named, "the line"));
+    const StoredArray& ids = files.array_of(line, "rows");
     if (ids.dtype != Dtype::kI64 || ids.shape != Extents{values.count / piece.width(), 2})
       line.refuse("`rows` must be I64, with the sample and the token of each row");
     piece.ids = ids.data;

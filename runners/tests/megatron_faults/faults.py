@@ -1,24 +1,22 @@
 """The megatron-core trainer, with the case's `fault` put into the real libraries."""
 
-import copy
 import inspect
 import sys
 import textwrap
 
+import scale_faults
 import torch
 import transformer_engine_torch as tex
 from megatron.core import fp8_utils
 from megatron.core.pipeline_parallel import schedules
 from megatron.core.transformer import transformer_block
-from transformer_engine.common.recipe import Format
-from transformer_engine.pytorch.module import base, layernorm_linear
+from transformer_engine.pytorch.module import layernorm_linear
 from transformer_engine.pytorch.tensor.float8_tensor import Float8CurrentScalingQuantizer
 
 from fp8check.trainers import megatron_gpt
 from fp8check.trainers.common import read_case
 
 case = read_case()
-state = base.FP8GlobalStateManager
 
 
 def rewrite(module, name, old, new):
@@ -62,32 +60,7 @@ def offload_signature():
     transformer_block.get_cpu_offload_context = as_the_newest_takes_it
 
 
-# Scales and formats
-
-
-def amax_not_reduced():
-    state.reduce_tensor_across_group_op_max = lambda tensor, group: None
-
-
-def margin_of_4():
-    update = tex.fused_amax_and_scale_update_after_reduction
-    tex.fused_amax_and_scale_update_after_reduction = lambda *given: update(*given[:-1], 4.0)
-
-
-def gradients_in_e4m3():
-    create = base.RecipeState.create
-
-    def create_in_e4m3(recipe, **options):
-        recipe = copy.copy(recipe)
-        recipe.fp8_format = Format.E4M3
-        return create(recipe, **options)
-
-    base.RecipeState.create = create_in_e4m3
-
-
-def gradient_scales_stand_still():
-    update = state.reduce_and_update_fp8_tensors
-    state.reduce_and_update_fp8_tensors = lambda forward: forward and update()
+# Scales, beside those of scale_faults.py
 
 
 def gathered_with_own_scale():
@@ -181,5 +154,5 @@ def wrong_count():
 
 
 if case.fault != "none":
-    globals()[case.fault]()
+    (vars(scale_faults) | globals())[case.fault]()
 megatron_gpt.main()

@@ -12,6 +12,7 @@ from torch.nn.modules.module import register_module_forward_hook
 from torch.utils._pytree import tree_leaves
 
 from fp8check.probe.layout import local_tensor
+from fp8check.probe.recomputation import is_recomputing
 from fp8check.record import RecordWriter
 
 
@@ -49,8 +50,7 @@ class Samples:
         if torch.compiler.is_dynamo_compiling():  # compiled code must stay as it is
             return
         key = id(module)
-        is_recomputed = torch._C._current_graph_task_id() != -1
-        if key not in self._entries or is_recomputed or not torch.is_grad_enabled():
+        if key not in self._entries or is_recomputing() or not torch.is_grad_enabled():
             return
         if key not in self._models and self._batches and key not in self._batches:
             return

@@ -22,6 +22,7 @@ from torch.utils._pytree import tree_leaves
 from fp8check.patching import Function, wrap
 from fp8check.placement import Placement
 from fp8check.probe.layout import Boxes, default_boxes, local_tensor
+from fp8check.probe.recomputation import is_recomputing
 from fp8check.probe.source import Source
 
 if TYPE_CHECKING:
@@ -133,7 +134,7 @@ class Trace:
 
     def _describe(self, module: torch.nn.Module) -> _Call:
         """Schedules run a chunk's backward passes in the order of its forward passes."""
-        is_recomputed = torch._C._current_graph_task_id() != -1
+        is_recomputed = is_recomputing()
         name, chunk = self._names[id(module)]
         number = self._calls[id(module), is_recomputed]
         self._calls[id(module), is_recomputed] += 1

@@ -17,6 +17,7 @@ from fp8check.patching import Arguments, Function, wrap_when_imported
 from fp8check.placement import Placement
 from fp8check.probe import routes
 from fp8check.probe.layout import Piece
+from fp8check.probe.recomputation import is_recomputing
 from fp8check.probe.session import Probe
 from fp8check.probe.source import Source
 
@@ -54,7 +55,7 @@ class Activations:
         module = source.layout[router.weight][0].name.rpartition(".")[0]
         name, is_split = module + routes.SUFFIX, router.config.sequence_parallel
         with self._probe.working():
-            if torch._C._current_graph_task_id() == -1:
+            if not is_recomputing():
                 turn = self._microbatches[name]
                 self._write("activation", name, logits, module, is_split=is_split)
             else:
@@ -68,8 +69,7 @@ class Activations:
 
     def _before(self, capture: Function) -> Function:
         def wrapper(original: Function, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            is_recomputed = torch._C._current_graph_task_id() != -1
-            if module.training and not is_recomputed and self._probe.is_capturing:
+            if module.training and not is_recomputing() and self._probe.is_capturing:
                 call = inspect.signature(original).bind(module, *args, **kwargs).arguments
                 if call.get("packed_seq_params") is None:
                     with self._probe.working():
