@@ -18,6 +18,7 @@ env:
 probe:
   cpu_for_cuda: true
   samples: interleaved
+  whole_up_to: "{whole_up_to}"
   # Megatron takes fused optimizers and norms from whichever of these is installed.
   hide: [apex, "{if(te == 'off' and fp8 == off, 'transformer_engine', 'apex')}"]
   first_step: "{if(fp16 and phase == resume, resume_at + 1, 0)}" # Adam does not count skipped steps
@@ -49,6 +50,7 @@ keys:
   compile: {type: bool, default: off, aliases: [jit_fuser], help: torch.compile builds the functions that Megatron marks with jit_fuser}
   cuda_graphs: {type: enum, values: [off, local], default: off, aliases: [cuda_graph_impl], help: Megatron replays each layer as a CUDA graph}
   reference: {type: bool, default: off, help: "the core repeats the run, and must hold the same FP8 bytes"}
+  whole_up_to: {type: int, default: 2097152, min: 0, help: "in native, a matrix of more elements is recorded as an excerpt"}
   checkout: {type: bool, default: off, help: "set by megatron-lm, whose megatron-core is that of $MEGATRON_LM_DIR"}
 
   # Model
@@ -134,6 +136,10 @@ keys:
   fake_quant: {type: enum, values: [off, e4m3, e5m2], default: off, help: FakeQuant}
 
 invalid:
+  - when: cuda_graphs != off and steps < 2
+    reason: the first step runs before the graphs are made
+    remedy: raise steps
+
   # Sizes
   - when: hidden % heads != 0 or heads % tp != 0 or heads % max(resume_tp, 1) != 0
     reason: "{heads} heads of {hidden} features cannot be split over {max(tp, resume_tp)} ranks"
@@ -341,6 +347,7 @@ baseline:
 # In exact numerics the baseline already holds these options to the byte.
 twin:
   - {set: {recompute: off}, when: numerics == native and not compile and (te != 'off' or fp8 != off)}
+  - {set: {cuda_graphs: off}}
   - {set: {offload: off}, when: numerics == native and offload == activations}
   - {set: {resume_at: 0}, when: numerics == native and resume_tp + resume_pp + resume_dp == 0}
 
@@ -424,6 +431,7 @@ features:
   mla: mla
   mtp: mtp > 0
   compile: compile
+  cuda_graphs: cuda_graphs != off
   inspect: {when: *not-overridden, ran: inspect}
   fp8: {when: fp8_off_gemms == off and fake_quant == off, ran: fp8 != off}
   fp8.fprop: {when: fake_quant == off, ran: fp8 != off and not fp8_off_gemms has fprop}

@@ -76,7 +76,7 @@ command:
   - {when: "overlap has tp and sp and tp > 1 and fp8 not in [block, nvfp4]", args: --tp-comm-overlap}
   - {when: not overlap has p2p, args: --no-overlap-p2p-communication}
   - {when: ep_overlap, args: --overlap-moe-expert-parallel-comm}
-  - {when: cuda_graphs != off, args: [--cuda-graph-impl, "{cuda_graphs}", --te-rng-tracker]}
+  - {when: cuda_graphs != off, args: [--cuda-graph-impl, "{cuda_graphs}", --cuda-graph-warmup-steps, "1", --te-rng-tracker]}
 
   # Memory
   - {when: recompute == selective, args: [--recompute-granularity, selective]}
@@ -97,6 +97,7 @@ maps:
 
 keys:
   checkout: {type: bool, default: on}
+  cuda_graphs: {type: enum, values: [off, local, transformer_engine], default: off, aliases: [cuda_graph_impl], help: each layer is replayed as a CUDA graph}
   seed: {type: int, default: 1234, min: 1}
   layers: {type: int, default: 2, min: 1, size: on, aliases: [num_layers]}
   vocab: {type: int, default: 500, min: 16, size: on, aliases: [vocab_size]}

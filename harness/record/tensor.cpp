@@ -62,6 +62,24 @@ std::vector<float> Piece::inverse_scales() const {
   return inverses;
 }
 
+int64_t WholeTensor::copies() const {
+  int64_t held = 0;
+  for (const PieceSummary& piece : pieces) held += piece.count;
+  return held % product(shape) == 0 ? held / product(shape) : 0;
+}
+
+double WholeTensor::largest() const {
+  double found = 0;
+  for (const PieceSummary& piece : pieces) found = max_or_nan(found, piece.largest);
+  return found;
+}
+
+double WholeTensor::norm() const {
+  double squares = 0;
+  for (const PieceSummary& piece : pieces) squares += piece.squares;
+  return copies() == 0 ? NAN : std::sqrt(squares / static_cast<double>(copies()));
+}
+
 void Tensor::survey(bool by_codes) {
   std::set<Region> places;
   for (size_t index = 0; index < pieces.size(); ++index) {

@@ -38,6 +38,7 @@ struct Piece {
   StoredScales scale;
   StoredScales scale_inv;
   std::optional<float> tensor_scale;  // a second level, by which each `scale_inv` is divided
+  bool has_cut_tiles = false;         // of an excerpt: a scale also covers elements that it lacks
 
   // I64 [rows of the piece's box, 2]; null where the line has no `rows`.
   const uint8_t* rows = nullptr;
@@ -48,6 +49,29 @@ struct Piece {
   // Both levels are in them.
   std::vector<float> scales() const;
   std::vector<float> inverse_scales() const;
+};
+
+// What a rank says of its piece of a tensor that is recorded only as an excerpt.
+struct PieceSummary {
+  int rank = 0;
+  std::string place;  // the same for copies
+  int64_t count = 0;
+  std::string digest;
+  double largest = 0;  // these two are 0 for FP8 codes
+  double squares = 0;
+};
+
+constexpr const char* kSeeWhole = "to see where, raise the probe's `whole_up_to`";
+
+// The tensor from which an excerpt was taken.
+struct WholeTensor {
+  Extents shape;
+  std::vector<PieceSummary> pieces;
+
+  // How often the pieces hold each element; 0 if they cannot all be held equally often.
+  int64_t copies() const;
+  double largest() const;
+  double norm() const;
 };
 
 struct TensorKey {
@@ -65,6 +89,7 @@ struct Tensor {
   Extents shape;
   Description description;
   std::vector<Piece> pieces;  // by rank; none is empty
+  std::optional<WholeTensor> excerpt_of;
 
   // The rest is set by survey().
   std::vector<size_t> distinct;  // the first piece with each placement
@@ -74,6 +99,9 @@ struct Tensor {
   double norm = 0;
 
   int64_t count() const { return product(shape); }
+  // These two include what an excerpt leaves out.
+  double whole_largest() const { return excerpt_of ? excerpt_of->largest() : largest; }
+  double whole_norm() const { return excerpt_of ? excerpt_of->norm() : norm; }
   bool holds_fp8() const { return !pieces.empty() && is_fp8(pieces[0].dtype); }
   // FP8 weights are only ever compared as bytes: `by_codes` leaves `largest` 0, or NaN if a code is
   // not finite.

@@ -97,6 +97,7 @@ void read_quantization(const Fields& line, const StoredArrays& arrays, Piece& pi
   piece.scale = scales_named(line, "scale", arrays, piece.tiles);
   piece.scale_inv = scales_named(line, "scale_inv", arrays, piece.tiles);
   piece.is_master = line.has("is_master") && line.is_on("is_master");
+  piece.has_cut_tiles = line.has("cut_tiles") && line.is_on("cut_tiles");
   if (line.has("group_row")) {
     if (piece.group.empty() || piece.place.size.empty() ||
         piece.place.count != product(piece.place.size)) {
@@ -141,6 +142,22 @@ Piece piece_of(const Fields& line, const Role& role, int rank, const StoredArray
   if (is_cast) read_quantization(line, arrays, piece);
   if (line.has("rows")) piece.rows = rows_named(line, arrays, piece.place);
   return piece;
+}
+
+void add_summary(const Fields& line, int rank, std::optional<WholeTensor>& to) {
+  const Fields whole = line.nested(line.at("whole"), "`whole`");
+  const Extents shape = whole.extents("shape");
+  WholeTensor& known = to ? *to : to.emplace(WholeTensor{shape});
+  if (known.shape != shape || product(shape) == 0) {
+    whole.refuse("the `shape` of `whole` must not be empty, and must be the same in every line");
+  }
+  if (known.pieces.size() == kMostPieces / 8) {
+    whole.refuse(fmt::format("there are more than {} of `whole`", with_commas(kMostPieces / 8)),
+                 "send fewer and larger pieces");
+  }
+  const auto number = [&](const char* name) { return whole.has(name) ? whole.number(name) : 0; };
+  known.pieces.push_back({rank, whole.text("piece"), whole.integer("count", 0, product(shape)),
+                          whole.text("digest"), number("largest"), number("squares")});
 }
 
 }  // namespace
@@ -204,6 +221,7 @@ TensorKey TensorLines::add(const Fields& line, int rank) {
         fmt::format("{} has more pieces than the limit of {}", key.name, with_commas(kMostPieces)),
         "send fewer and larger pieces");
   }
+  if (line.has("whole")) add_summary(line, rank, tensor.excerpt_of);
   if (piece.place.count > 0) tensor.pieces.push_back(std::move(piece));
   return key;
 }

@@ -47,6 +47,35 @@ def test_native_names_every_fault_on_gpu(harness):
     assert assert_native_names_each_fault(harness, "cuda") == NATIVE.keys()
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="`ci/gpu-test te-faults` runs this")
+@pytest.mark.parametrize(
+    ("fault", "check"), [("stale_weight", "quantization"), ("gemm_1_percent", "gemm")]
+)
+def test_the_probe_sees_into_replayed_graphs_on_gpu(harness, fault, check):
+    """Only the first step runs eagerly."""
+    chosen = f"{FAULTS}/native/fault={fault},fp8=current,cuda_graphs=local"
+    (case,) = harness.run(chosen, "--device", "cuda", "--no-pinpoint", expect=1).values()
+    assert any(each["check"] == check and each["step"] > 1 for each in case["failures"]), case
+
+
+def test_excerpts_of_large_matrices_hide_no_fault(harness):
+    cases = harness.run(FAULTS / "excerpts.yaml", "--device", "cpu", *QUICKLY, expect=1).values()
+    right = [case for case in cases if case["config"]["fault"] == "none"]
+    assert [case["outcome"] for case in right] == ["pass", "pass"]
+    firsts = {case["config"]["fault"]: case["failures"][0] for case in cases if case not in right}
+    for fault, check, tensor, message in (
+        ("stale_weight", "quantization", "linear_fc2.weight", "not the cast of the master"),
+        ("dropped_reduction", "replicas", "norm", "differ from their copies"),
+        ("one_element_on_one_rank", "replicas", "linear_fc2.weight", "another digest"),
+        ("corner_left_out", "baseline", "linear_fc2.weight", "times the baseline's"),
+    ):
+        first = firsts.pop(fault)
+        assert (first["check"], tensor in first["tensor"]) == (check, True), first
+        assert message in first["message"], first
+    assert not firsts
+    assert "recorded as excerpts" in (harness.folder / "out" / "summary.md").read_text()
+
+
 @pytest.mark.parametrize(
     ("fault", "condition", "error"),
     [

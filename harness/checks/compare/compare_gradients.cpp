@@ -234,6 +234,14 @@ void Comparison::first_gradients(const Record& ours, const Record& theirs) {
         &pair == lone && std::abs(pair.fit.gain - median_gain) > unmeasured.gain(pair, pair.fit);
     const GradientLimits& held_to = is_alone ? unmeasured : limits;
     gains.push_back(held_to.gain(pair, pair.fit));
+    if (const double whole = pair.ours->whole_norm() / pair.theirs->whole_norm();
+        pair.ours->excerpt_of && std::abs(whole - 1) > gains.back()) {
+      fail_gradient(
+          pair.key, rank_of_worst(pair), std::abs(whole - 1), gains.back(),
+          fmt::format("`grad` is {:.4g} times the {}'s, where noise could change it by {:.2g}",
+                      whole, other_, gains.back()));
+      continue;
+    }
     for (const auto& [piece, fit] : fits_of(pair)) {
       if (std::abs(fit.gain) <= held_to.gain(pair, fit)) continue;
       fail_gradient(

@@ -89,6 +89,8 @@ void Comparison::pieces(const Record& ours, const Record& theirs, const RoleSize
     const Tensor* own = counterpart(key, ours);
     if (own == nullptr) unmatched(key, other, false);
     if (own == nullptr || other.gap) continue;
+    if (own->excerpt_of && other.excerpt_of && limits_.is_bitwise())
+      digests(key, *own->excerpt_of, *other.excerpt_of);
     if ((own->description.local || other.description.local) && !limits_.is_bitwise()) {
       leave_out("`local` buffers", "each rank has its own");
     } else if (own->shape != other.shape) {
@@ -102,6 +104,16 @@ void Comparison::pieces(const Record& ours, const Record& theirs, const RoleSize
     } else {
       leave_out(fmt::format("`{}`", key.role), kOnlyInExact);
     }
+  }
+}
+
+void Comparison::digests(const TensorKey& key, const WholeTensor& ours, const WholeTensor& theirs) {
+  for (const PieceSummary& own : ours.pieces) {
+    const auto other = std::ranges::find(theirs.pieces, own.place, &PieceSummary::place);
+    if (other == theirs.pieces.end() || other->digest == own.digest) continue;
+    return findings_.add(
+        key, own.rank,
+        fmt::format("`{}` has another digest than the {}'s\n{}", key.role, other_, kSeeWhole));
   }
 }
 

@@ -68,6 +68,7 @@ class Comparison {
   // compare_records.cpp
   bool is_comparable(const TensorKey& key, const Record& ours, const Record& theirs);
   void pieces(const Record& ours, const Record& theirs, const RoleSizes& sizes);
+  void digests(const TensorKey& key, const WholeTensor& ours, const WholeTensor& theirs);
   void values(const TensorKey& key, const Tensor& ours, const Tensor& theirs, double size);
   void codes(const TensorKey& key, const Tensor& ours, const Tensor& theirs);
   void standstills(const Record& ours, const Record& theirs);

@@ -180,6 +180,24 @@ std::string misfit_of_scales(const Piece& piece, const ExpectedScales& expected)
   return misfit;
 }
 
+// An excerpt lacks the amax, but a single scale's is that of one of the source's pieces. Members of
+// a group may have it from each other.
+std::string misfit_of_cut_scale(const Piece& piece, const Tensor& source, const Quantization& rule,
+                                Tile tile) {
+  if (!source.excerpt_of || tile != Tile{0, 0} || !piece.group.empty()) return "";
+  const float stored = piece.inverse_scales()[0];
+  const auto inverse_for = [&](double amax) {
+    return 1 / rule.scale_for(round_via(amax, piece.via), piece.dtype);
+  };
+  const auto gives_it = [&](const PieceSummary& own) { return inverse_for(own.largest) == stored; };
+  const double amax = source.whole_largest();
+  if (inverse_for(amax) == stored ||
+      (rule.amax_per_piece() && std::ranges::any_of(source.excerpt_of->pieces, gives_it)))
+    return "";
+  return fmt::format("scale_inv is {}, but the whole tensor's amax of {} gives {}", stored, amax,
+                     inverse_for(amax));
+}
+
 // 1 / (1 / s) need not be s, so a neighbour with the same reciprocal may have been the multiplier.
 bool neighbour_gives(uint8_t code, float value, float scale, Dtype format) {
   for (const float direction : {0.0F, INFINITY}) {
@@ -300,8 +318,8 @@ void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& recorded
     std::string misfit = misfit_of_bytes(piece, source, source_name, rule.stochastic, picture);
     if (!misfit.empty()) return findings.add(key, piece.rank, misfit + copy_label(key), &picture);
     if (!rule.is(Scaling::Kind::kFromAmax) || piece.is_master) continue;
-    if (!expected || expected->box_start || piece.group_row) {
-      const Tile tile = rule.tile_for(key.role);
+    const Tile tile = rule.tile_for(key.role);
+    if (!piece.has_cut_tiles && (!expected || expected->box_start || piece.group_row)) {
       const std::span<const CastGroups::Member> group = groups.of(key, piece);
       const auto is_foreign = [&](const auto& member) { return member.source != &recorded; };
       if (rule.amax_per_piece() ? !group.empty()
@@ -313,7 +331,8 @@ void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& recorded
       }
       expected->apply(rule, piece.dtype);
     }
-    misfit = misfit_of_scales(piece, *expected);
+    misfit = expected && !piece.has_cut_tiles ? misfit_of_scales(piece, *expected)
+                                              : misfit_of_cut_scale(piece, recorded, rule, tile);
     if (misfit.empty()) continue;
     return findings.add(key, piece.rank,
                         fmt::format("the scale does not follow the recipe `{}`\n{}{}",

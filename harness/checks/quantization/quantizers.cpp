@@ -188,9 +188,9 @@ void tie_amax(const TensorKey& key, const Tensor& cast, EntrySpan in_step, const
   const Tensor* source = record.whole_tensor(key.in_role(key.role.source()));
   const Piece& piece = cast.pieces[0];
   if (source == nullptr || in_step.empty() || piece.is_master) return;
-  double largest = source->largest;
+  double largest = source->whole_largest();
   for (const auto& member : groups.of(key, piece))
-    largest = max_or_nan(largest, member.source->largest);
+    largest = max_or_nan(largest, member.source->whole_largest());
   const float real = round_via(largest, piece.via);
   const QuantizerEntry& entry = *std::max_element(in_step.begin(), in_step.end(),
                                                   [](auto& a, auto& b) { return a.amax < b.amax; });
@@ -199,6 +199,7 @@ void tie_amax(const TensorKey& key, const Tensor& cast, EntrySpan in_step, const
   const float slack = entry.source == QuantizerEntry::Source::kDecoded ? half_ulp : 0;
   // A microbatch need not hold the step's largest value, nor an expert that of those that share it.
   const bool may_exceed = rule.local_experts > 0 || cast.description.per_microbatch ||
+                          (cast.excerpt_of && !piece.group.empty()) ||
                           entry.source == QuantizerEntry::Source::kCarried;
   if (stated == real || (stated >= real - slack && (may_exceed || stated <= real + slack))) return;
   findings.add({key.step, key.name, Role::kAmax}, std::nullopt,

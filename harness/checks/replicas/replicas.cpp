@@ -12,6 +12,23 @@
 namespace fp8check {
 namespace {
 
+// What an excerpt leaves out is known only by its digests.
+void check_summaries(const TensorKey& key, const WholeTensor& whole, Findings& findings) {
+  std::map<std::string, const PieceSummary*> firsts;
+  for (const PieceSummary& piece : whole.pieces) {
+    const PieceSummary& first = *firsts.emplace(piece.place, &piece).first->second;
+    if (first.digest == piece.digest) continue;
+    return findings.add(key, piece.rank,
+                        fmt::format("`{}` has another digest than its copy on rank {}\n{}",
+                                    key.role, first.rank, kSeeWhole));
+  }
+  if (whole.copies() == 0 && key.role != Role::kInitial) {
+    findings.add(key, std::nullopt,
+                 fmt::format("the ranks' pieces of `{}` do not add up to its shape of {}", key.role,
+                             extents_text(whole.shape)));
+  }
+}
+
 void check_pieces(const TensorKey& key, const Tensor& tensor, const CheckInput& input) {
   // A rank leaves out first weights that it later replaces.
   if (tensor.gap && key.role != Role::kInitial) {
@@ -20,7 +37,9 @@ void check_pieces(const TensorKey& key, const Tensor& tensor, const CheckInput& 
                                           position_text(tensor.shape, *tensor.gap), key.role,
                                           extents_text(tensor.shape)));
   }
-  if (!tensor.description.local) require_equal_copies(key, tensor, input.findings);
+  if (tensor.description.local) return;
+  require_equal_copies(key, tensor, input.findings);
+  if (tensor.excerpt_of) check_summaries(key, *tensor.excerpt_of, input.findings);
 }
 
 void check_working_copy(const TensorKey& key, const Tensor& copy, const CheckInput& input) {
@@ -168,7 +187,9 @@ CheckSummary summary_of_replicas(const Record& record) {
   int64_t copied = 0;
   int64_t working = 0;
   std::set<std::string> local;
+  std::set<std::string> excerpts;
   for (const auto& [key, tensor] : record.tensors) {
+    if (tensor.excerpt_of) excerpts.insert(key.name);
     if (tensor.description.local) local.insert(key.name);
     if (!tensor.description.local && has_copies(tensor)) ++copied;
     if (key.role == Role::kParam) ++working;
@@ -181,6 +202,12 @@ CheckSummary summary_of_replicas(const Record& record) {
     summary.compared += fmt::format("; {} against masters", counted(working, "working weight"));
   if (!local.empty())
     summary.not_compared.push_back(names_text(local) + ": each rank has its own (`local`)");
+  if (!excerpts.empty()) {
+    summary.not_compared.push_back(fmt::format(
+        "most elements of {}, and those of their scales that cover more than a tile: such large "
+        "matrices are recorded as excerpts, with the digests and norms of the rest",
+        counted(std::ssize(excerpts), "weight")));
+  }
   const auto is_unbounded = [&](const StatedStatistics& line) {
     return record.describe(line.tensor).per_microbatch &&
            !record.microbatches.contains(line.tensor.step) &&

@@ -239,7 +239,7 @@ class StepReplay {
   void require_recorded(const UpdateSample& sample, const Role& role, double value, double share) {
     const Tensor* tensor =
         has_tensors_ ? facts_.input.record.whole_tensor({step_, *sample.name, role}) : nullptr;
-    if (tensor == nullptr || sample.index >= tensor->count()) return;
+    if (tensor == nullptr || tensor->excerpt_of || sample.index >= tensor->count()) return;
     const double recorded = element_of(*tensor, sample.index);
     faults_.require(
         same_number(value, recorded) || std::abs(value - recorded) <= share * std::abs(recorded),

@@ -111,8 +111,9 @@ class WeightReplay {
     const char* obstacle =
         shape.size() != 2 ? "it is not a matrix"
         : is_coarse       ? "it is orthogonalized in 16 bits, whose rounding decides the result"
-        : static_cast<double>(first_.count()) * static_cast<double>(std::min(shape[0], shape[1])) >
-                kMostProducts
+        : first_.excerpt_of || static_cast<double>(first_.count()) *
+                                       static_cast<double>(std::min(shape[0], shape[1])) >
+                                   kMostProducts
             ? "it is too large to be orthogonalized here"
             : nullptr;
     if (obstacle != nullptr) result_.left_out[obstacle].insert(name_);

@@ -186,9 +186,10 @@ UpdateFacts::UpdateFacts(const CheckInput& of_run)
     if (key.role.source() == Role::kMaster) quantized.insert(key.name);
     if (key.role != Role::kGrad || input.record.skipped.contains(key.step)) continue;
     grads.emplace(key.name, &tensor);
-    norms[key.step] = std::hypot(norms[key.step], tensor.gap ? NAN : tensor.norm);
+    norms[key.step] = std::hypot(norms[key.step], tensor.gap ? NAN : tensor.whole_norm());
     rounding.allow_grad(tensor.pieces[0].dtype);
-    longest = std::max(longest, tensor.count());
+    longest =
+        std::max(longest, tensor.excerpt_of ? product(tensor.excerpt_of->shape) : tensor.count());
   }
   // PyTorch's CPU kernel adds a tensor's squares one after another, in a few fp32 lanes.
   constexpr double kErrorOfEachTerm = 0x1p-32;

@@ -92,19 +92,23 @@ def stages_1_percent():
     scale_between_stages(1.01)
 
 
-def one_gradient_3_percent():
-    def change(config):
+def on_gradients(change):
+    def change_config(config):
         finalize = config.finalize_model_grads_func
 
-        def scaled(chunks, *arguments, **options):
+        def changed(chunks, *arguments, **options):
             finalize(chunks, *arguments, **options)
             for name, weight in chunks[0].named_parameters():
-                if case.tp > 1 and name.endswith("layers.1.mlp.linear_fc2.weight"):
-                    weight.main_grad.mul_(1.03)
+                if name.endswith("layers.1.mlp.linear_fc2.weight"):
+                    change(weight.main_grad)
 
-        config.finalize_model_grads_func = scaled
+        config.finalize_model_grads_func = changed
 
-    on_model_config(change)
+    on_model_config(change_config)
+
+
+def one_gradient_3_percent():
+    on_gradients(lambda gradient: gradient.mul_(1.03 if case.tp > 1 else 1))
 
 
 def gemm_1_percent():
@@ -117,6 +121,33 @@ def gemm_1_percent():
         return out, *rest
 
     tex.generic_gemm = spoilt
+
+
+# In models whose matrices are recorded as excerpts
+
+
+def stale_weight():
+    quantize, firsts = Float8CurrentScalingQuantizer.quantize, {}
+
+    def from_the_first_step(quantizer, tensor, **options):
+        if isinstance(tensor, torch.nn.Parameter) and tensor.shape[1] > case.hidden:  # fc2
+            tensor = firsts.setdefault(tensor, tensor.detach().clone())
+        return quantize(quantizer, tensor, **options)
+
+    Float8CurrentScalingQuantizer.quantize = from_the_first_step
+
+
+def dropped_reduction():
+    finalize = sys.modules["megatron.core.distributed.finalize_model_grads"]
+    finalize._allreduce_non_tensor_model_parallel_grads = lambda *_, **__: None
+
+
+def one_element_on_one_rank():
+    on_gradients(lambda gradient: gradient[-1, 0].mul_(1 + torch.distributed.get_rank()))
+
+
+def corner_left_out():
+    on_gradients(lambda gradient: gradient[256:, :512].mul_(case.dp == 1))
 
 
 # What every layout shares

@@ -51,8 +51,9 @@ def bypass() -> str | None:
         )
     if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
         return (
-            "a CUDA graph holds FP8 GEMMs, the loss's backward or the optimizer's step, which the "
-            "probe cannot see in a replay: leave them out of it, or read the trainer's log instead"
+            "a CUDA graph holds torchao's FP8 GEMMs, the loss's backward or the optimizer's step, "
+            "which the probe cannot see in a replay: leave them out of it, or read the trainer's "
+            "log instead"
         )
     return None
 

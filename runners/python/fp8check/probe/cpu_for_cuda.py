@@ -12,11 +12,11 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
-import torch.distributed as dist
 from torch.overrides import TorchFunctionMode
 
 from fp8check.errors import UnsupportedError
 from fp8check.patching import Function, rebind, wrap
+from fp8check.probe import gloo
 
 _CPU = torch.device("cpu")
 
@@ -36,13 +36,7 @@ def install() -> None:
     torch.cuda.random.get_rng_state = torch.cuda.get_rng_state
     for name in ("range_push", "range_pop"):
         setattr(torch.cuda.nvtx, name, _constant(None))
-    for name in ("init_process_group", "new_group"):
-        wrap(dist.distributed_c10d, name, _over_gloo)
-    wrap(dist.distributed_c10d, "_coalescing_manager", _coalescing_in_python)
-    for name in ("send", "recv"):
-        wrap(dist, f"ProcessGroup.{name}", _Transfer)
-    wrap(dist, "ProcessGroup.allgather_into_tensor_coalesced", _gather_bytes)
-    wrap(dist, "ProcessGroup.allgather", _gather_unequal)
+    gloo.replace_nccl()
     setattr(torch.Tensor, "is_cuda", property(_believes_in_cuda))  # noqa: B010
     wrap(torch, "Tensor.record_stream", _constant(None))
     wrap(torch, "Tensor.type", _cuda_type_name)
@@ -133,64 +127,6 @@ def _believes_in_cuda(*_: object) -> bool:
     """True for the trainer. torch itself must not believe it, or it would call the driver."""
     caller = sys._getframe(1).f_globals.get("__name__", "")
     return caller.partition(".")[0] not in ("torch", "triton", "torchao")
-
-
-def _over_gloo(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    for option in ("device_id", "pg_options"):
-        kwargs.pop(option, None)
-    if "nccl" in str(kwargs.get("backend")):
-        kwargs["backend"] = "gloo"
-    return original(*("gloo" if value == "nccl" else value for value in args), **kwargs)
-
-
-def _coalescing_in_python(
-    original: Function, /, group: object = None, device: object = None, async_ops: bool = False
-) -> Any:
-    """With a device, torch would ask the backend to coalesce, which Gloo cannot."""
-    return original(group, None, async_ops)
-
-
-class _Transfer:
-    """NCCL's send or receive may be awaited again. Gloo's would then wait for another one."""
-
-    def __init__(self, start: Function, /, *args: Any, **kwargs: Any) -> None:
-        self._work, self._is_done = start(*args, **kwargs), False
-
-    def wait(self, *args: Any, **kwargs: Any) -> bool:
-        self._is_done = self._is_done or self._work.wait(*args, **kwargs)
-        return self._is_done
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._work, name)
-
-
-def _gather_bytes(
-    original: Function,
-    group: dist.ProcessGroup,
-    outputs: Sequence[torch.Tensor],
-    inputs: Sequence[torch.Tensor],
-    /,
-    *options: object,
-) -> Any:
-    """NCCL gathers tensors of several types at once. Gloo would convert them to the first's."""
-    if len({tensor.dtype for tensor in inputs}) > 1:
-        outputs, inputs = (
-            [tensor.detach().view(-1).view(torch.uint8) for tensor in tensors]
-            for tensors in (outputs, inputs)
-        )
-    return original(group, outputs, inputs, *options)
-
-
-def _gather_unequal(original: Function, group: dist.ProcessGroup, /, *args: Any, **kw: Any) -> Any:
-    """NCCL gathers parts of different sizes, by one broadcast from each rank. Gloo refuses them."""
-    outputs, inputs, *_ = args
-    if not isinstance(outputs[0], list) or len({part.shape for part in outputs[0]}) == 1:
-        return original(group, *args, **kw)
-    outputs[0][group.rank()].detach().copy_(inputs[0].detach())
-    for rank, part in enumerate(outputs[0]):
-        work = dist.broadcast(part.detach(), group=group, group_src=rank, async_op=True)
-        work.wait()
-    return work
 
 
 def _cuda_type_name(original: Function, /, *args: Any, **kwargs: Any) -> Any:

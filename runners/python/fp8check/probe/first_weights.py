@@ -94,7 +94,7 @@ class FirstWeights:
             values = source.whole_values(parameter)
             if not any(is_among(piece, loaded) for piece in (whole_piece(values), *local)):
                 meaning = weights.meaning_of(values, boxes[0], frozen=not parameter.requires_grad)
-        own = [Piece(each.place, each.data.to("cpu", copy=True)) for each in local if meaning]
+        own = [Piece(each.place, each.data.clone()) for each in local if meaning]
         if meaning or self._perturb:
             for piece in source.holders(parameter, masters):
                 if meaning:

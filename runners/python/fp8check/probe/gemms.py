@@ -41,9 +41,16 @@ class GemmSamples:
         self._taken: set[tuple[int, Gemm]] = set()
 
     def wants(self, gemm: Gemm) -> bool:
+        if self._probe.graphs.is_recording:  # for whichever steps replay it
+            return True
         return self._probe.is_capturing and (self._probe.step, gemm) not in self._taken
 
     def add(self, gemm: Gemm, fields: Mapping[str, object]) -> None:
         """`fields` are those of a `gemm` line in docs/record.md."""
-        self._taken.add((self._probe.step, gemm))
-        self._probe.record.add("gemm", name=gemm.weight, gemm=gemm.kind, **fields)
+        self._probe.graphs.each_time(lambda: self._write(gemm, fields))
+
+    def _write(self, gemm: Gemm, fields: Mapping[str, object]) -> None:
+        if self.wants(gemm):
+            self._taken.add((self._probe.step, gemm))
+            with self._probe.working():
+                self._probe.record.add("gemm", name=gemm.weight, gemm=gemm.kind, **fields)

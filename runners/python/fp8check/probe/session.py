@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import math
 import multiprocessing.util
 import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 import torch
@@ -17,11 +18,12 @@ import torch.distributed as dist
 from torch.utils._python_dispatch import _disable_current_modes
 
 from fp8check.errors import ProbeError, UnsupportedError
-from fp8check.probe import compiled, order
+from fp8check.probe import compiled, excerpts, order
 from fp8check.probe.adapter import Adapter
 from fp8check.probe.exchange import Exchange
 from fp8check.probe.first_weights import FirstWeights
 from fp8check.probe.fp8_uses import Fp8Use, Fp8Uses
+from fp8check.probe.graphs import Graphs
 from fp8check.probe.layout import Piece
 from fp8check.probe.loss import StepLoss, scalar
 from fp8check.probe.samples import Samples
@@ -32,6 +34,8 @@ from fp8check.probe.updates import UpdateSampler
 from fp8check.record import RecordWriter, Scaling
 
 Optimizers = Sequence[torch.optim.Optimizer]
+
+_WEIGHT_ROLES = ("master", "param", "grad", "fp8", "fp8_columnwise", "initial", "updated")
 
 
 @dataclass
@@ -63,6 +67,7 @@ class Probe:
         self.has_stepped = False
         self.features: Counter[str] = Counter()
         self.exchange = Exchange()
+        self.graphs = Graphs()
         if settings is not None:
             self.first_weights = FirstWeights(settings)
         self._environment = environment
@@ -75,7 +80,8 @@ class Probe:
         step = settings.traced_step if settings is not None else 0
         self._trace = Trace(self, step) if step else None
         self._order: Mapping[str, float] = {}
-        self._updated: list[Piece] = []  # by the last step, held back while more updates may come
+        # By the last step, held back while more updates may come.
+        self._updated: list[excerpts.Part] = []
         self._notes: set[str] = set()
         self._reported: set[str] = set()
 
@@ -99,7 +105,7 @@ class Probe:
     def count(self, feature: str, times: int = 1) -> None:
         """Counts work that the case asked for, for the `features` check."""
         if not self.is_working:
-            self.features[feature] += times
+            self.graphs.each_time(lambda: self.features.update({feature: times}))
 
     def offer(self, metric: str, value: torch.Tensor | float) -> None:
         """As `log`, but yields to a value that the step already has."""
@@ -159,6 +165,8 @@ class Probe:
 
     @property
     def is_capturing(self) -> bool:
+        if self.graphs.is_rehearsing:
+            return False
         self.require_eager()
         return self.source is not None and self.step in self.require_settings().capture
 
@@ -306,8 +314,18 @@ class Probe:
         self, role: str, pieces: Iterable[Piece], scaling: Scaling | None = None, **fields: object
     ) -> None:
         with self.working():
-            for piece in pieces:
-                self.record.tensor(role, piece.data, piece.place, scaling, None, **fields)
+            for part in self._parts(role, pieces, scaling):
+                self._write_part(role, part, **fields)
+
+    def _write_part(self, role: str, part: excerpts.Part, **fields: object) -> None:
+        self.record.tensor(role, part.data, part.place, part.scaling, None, **part.fields, **fields)
+
+    def _parts(
+        self, role: str, pieces: Iterable[Piece], scaling: Scaling | None = None
+    ) -> Iterator[excerpts.Part]:
+        limit = self.require_settings().largest_whole if role in _WEIGHT_ROLES else math.inf
+        for piece in pieces:
+            yield from excerpts.parts(piece, scaling, limit)
 
     def _leave(self) -> NoReturn:
         """A traced run has done its job, once every rank has written that step."""
@@ -344,11 +362,12 @@ class Probe:
         settings = self.require_settings()
         is_unseen = step + 1 not in settings.capture or step == settings.phase_end
         if self.source is not None and step in settings.capture and is_unseen:
-            masters = self.source.master_pieces()
-            self._updated = [Piece(each.place, each.data.to("cpu", copy=True)) for each in masters]
+            parts = self._parts("updated", self.source.master_pieces())
+            self._updated = [replace(each, data=each.data.to("cpu", copy=True)) for each in parts]
 
     def _write_updated(self, step: int) -> None:
-        self._write("updated", self._updated, step=step)
+        for part in self._updated:
+            self._write_part("updated", part, step=step)
         self._updated = []
 
     def _end(self) -> None:
@@ -361,7 +380,8 @@ class Probe:
             self.discard_step()
             with self.working():
                 if not self._updated and not self.require_settings().phase_end:
-                    self._updated = list(self.source.master_pieces())  # its last step was unknown
+                    # Its last step was unknown.
+                    self._updated = list(self._parts("updated", self.source.master_pieces()))
                 self._write_updated(self.step - 1)
             self.record.arrange(self._order)
             self.record.flush(self.step - 1)

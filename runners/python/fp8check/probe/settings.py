@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import fnmatch
 import json
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ class Settings:
     phase_end: int = 0
     traced_step: int = 0  # after a failure: the step whose modules are traced, and the last to run
     routes: Path | None = None  # the record of a run whose routing this one takes over
+    gloo_on_gpu: bool = False
     # The rest can be set under `probe:`; docs/probe.md describes each.
     numerics: str = "native"
     attach: str = "explicit"
@@ -36,10 +38,16 @@ class Settings:
     hide: tuple[str, ...] = ()
     local_buffers: tuple[str, ...] = ()
     samples: str = "unknown"
+    whole_up_to: float = 2**21
 
     @property
     def exact(self) -> bool:
         return self.numerics == "exact"
+
+    @property
+    def largest_whole(self) -> float:
+        """The most elements of a matrix that is recorded whole. `exact` misses no byte."""
+        return math.inf if self.exact else self.whole_up_to
 
     def is_local(self, buffer: str) -> bool:
         return any(fnmatch.fnmatchcase(buffer, pattern) for pattern in self.local_buffers)
@@ -92,6 +100,7 @@ _OPTIONS: Mapping[str, Callable[[object], Any]] = {
     "hide": _names,
     "local_buffers": _words,
     "samples": _one_of("unknown", "interleaved"),
+    "whole_up_to": _number(float, "a number of elements"),
 }
 
 
@@ -127,6 +136,7 @@ def read_settings(environ: Mapping[str, str]) -> Settings | None:
         phase_end=int(environ.get("FP8CHECK_LAST_STEP", 0)),
         traced_step=int(environ.get("FP8CHECK_TRACE_STEP", 0)),
         routes=Path(environ["FP8CHECK_ROUTES"]) if "FP8CHECK_ROUTES" in environ else None,
+        gloo_on_gpu=(config.get("device"), config.get("transport")) == ("cuda", "gloo"),
         **parsed,
     )
 

@@ -16,7 +16,7 @@ from fp8check import exact
 from fp8check.adapters import LIBRARIES
 from fp8check.errors import ProbeError
 from fp8check.patching import Function, rebinding_once
-from fp8check.probe import compiled, cpu_for_cuda
+from fp8check.probe import compiled, cpu_for_cuda, gloo
 from fp8check.probe.adapter import Adapter
 from fp8check.probe.layout import LayoutRule
 from fp8check.probe.session import Probe
@@ -64,6 +64,10 @@ def _install(probe: Probe, settings: Settings) -> None:
     probe.adapters += [adapter(probe) for adapter in _ADAPTERS]
     if settings.cpu_for_cuda:
         cpu_for_cuda.install()
+    if settings.gloo_on_gpu:
+        gloo.replace_nccl()
+        gloo.stage_through_host()
+    probe.graphs.install(on_replay=lambda: probe.count("cuda_graphs"))
     for adapter in probe.adapters:
         adapter.prepare()
     if settings.exact:

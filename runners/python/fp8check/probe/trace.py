@@ -111,7 +111,8 @@ class Trace:
     ) -> Any:
         probe = self._probe
         is_seen = not torch.compiler.is_compiling() and id(module) in self._names
-        if not is_seen or probe.is_working or not module.training or probe.step != self._step:
+        is_idle = probe.is_working or probe.graphs.is_rehearsing or not module.training
+        if not is_seen or is_idle or probe.step != self._step:
             return original(module, *args, **kw)
         call = self._describe(module)
         inputs = _activations(args) or _activations(tuple(kw.values()))[:1]

@@ -50,6 +50,9 @@ class Megatron(Adapter):
     def install(self) -> None:
         self._loop.install()
         features.install(self.probe)
+        wrap_when_imported(
+            "megatron.core.transformer.cuda_graphs", "create_cudagraphs", self.probe.graphs.rehearse
+        )
         when_imported(
             _FSDP, lambda module: observe(module, "MegatronFSDP.__init__", self._sharding)
         )
@@ -73,12 +76,6 @@ class Megatron(Adapter):
         return True
 
     def _follow(self, models: Sequence[Any], optimizer: Any) -> None:
-        if any(getattr(model.config, "cuda_graph_impl", "none") != "none" for model in models):
-            self.probe.refuse(
-                "a CUDA graph replays Megatron's layers past the probe, which then sees neither "
-                "their FP8 nor their features: set --cuda-graph-impl to none for this case, or "
-                "read Megatron's log with `metrics:`"
-            )
         if models[0] in self._sharded:
             layouts = {model: self._sharded[model][0] for model in models}
             buffers = [self._sharded[model][1].param_and_grad_buffer for model in models]

@@ -24,6 +24,7 @@ from fp8check.probe.source import Source
 _MODEL = "megatron.core.models.gpt.gpt_model"
 _LAYER = "megatron.core.transformer.transformer_layer"
 _ROUTER = "megatron.core.transformer.moe.router"
+_EXCERPT_FEATURES = 16
 
 
 class Activations:
@@ -97,7 +98,12 @@ class Activations:
             module = source.layout[weights[0]][0].name.rpartition(".")[0]
             name = re.sub(r"\.(input_layernorm|self_attention).*", ".input", module)
             is_split = layer.config.sequence_parallel
-            self._write("activation", name, call["hidden_states"], module, is_split=is_split)
+            values = call["hidden_states"]
+            # By the size of a whole sample, which no layout changes.
+            tokens = len(values) * _sequence_share(is_split)[0] * layer.config.context_parallel_size
+            if tokens * values.shape[-1] > self._probe.require_settings().largest_whole:
+                values = values[..., :: max(values.shape[-1] // _EXCERPT_FEATURES, 1)]
+            self._write("activation", name, values, module, is_split=is_split)
 
     def _write(
         self, role: str, name: str, values: torch.Tensor, module: str, *, is_split: bool

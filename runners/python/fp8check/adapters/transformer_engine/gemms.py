@@ -20,7 +20,15 @@ from fp8check.adapters.transformer_engine.operands import (
 )
 from fp8check.adapters.transformer_engine.products import KINDS, Products
 from fp8check.adapters.transformer_engine.scales import Scales
-from fp8check.patching import Arguments, Function, defines, observe, when_imported, wrap
+from fp8check.patching import (
+    Arguments,
+    Function,
+    defines,
+    observe,
+    when_imported,
+    wrap,
+    wrap_when_imported,
+)
 from fp8check.probe.fp8_uses import Fp8Use
 from fp8check.probe.session import Probe
 from fp8check.record import Scaling
@@ -45,6 +53,11 @@ class Gemms:
     def install(self) -> None:
         when_imported("transformer_engine.pytorch.cpp_extensions.gemm", self._patch)
         when_imported("transformer_engine.pytorch.module.base", self._patch_cache)
+        wrap_when_imported(
+            "transformer_engine.pytorch.graph",
+            "make_graphed_callables",
+            self._probe.graphs.rehearse,
+        )
 
     def end_step(self) -> None:
         self._casts.clear()
@@ -52,7 +65,8 @@ class Gemms:
     def _patch_cache(self, base: ModuleType) -> None:
         def count(call: Arguments) -> None:
             quantizer = getattr(call["quantizer"], "parent_quantizer", call["quantizer"])
-            if call["update_workspace"] and (slot := self._layers.slot_of_quantizer(quantizer)):
+            slot = self._layers.slot_of_quantizer(quantizer)
+            if call["update_workspace"] and slot and not self._probe.graphs.is_rehearsing:
                 self._casts[slot.layer] += 1
 
         older = "TransformerEngineBaseModule.get_weight_workspace"
@@ -69,7 +83,7 @@ class Gemms:
     ) -> Any:
         call = signature.bind(*args, **kwargs).arguments
         with self._probe.working():
-            finishers = self._products.begin(call) if self._probe.is_capturing else []
+            finishers = self._products.begin(call) if self._is_wanted() else []
         # An overlapped all-gather fills its operand only while the GEMM runs.
         result = original(*args, **kwargs)
         if call.get("ub") is not None:
@@ -83,6 +97,9 @@ class Gemms:
             self._probe.count("fp8")
             self._probe.count(f"fp8.{KINDS[call.get('layout', 'TN')]}")
         return result
+
+    def _is_wanted(self) -> bool:
+        return self._probe.graphs.is_recording or self._probe.is_capturing
 
     def _read(self, call: Arguments) -> bool:
         """Whether any operand is quantized."""
@@ -118,7 +135,7 @@ class Gemms:
             yield tensor, slot.layer if slot else None
 
     def _weight(self, tensor: Any, layer: Layer | None, *, columnwise: bool) -> None:
-        if not self._probe.is_capturing:
+        if not self._is_wanted():
             return
         if layer is None:
             self._probe.refuse(
@@ -131,7 +148,12 @@ class Gemms:
                 f"the FP8 weight {layer.label} is in no model that the probe follows: pass every "
                 "model that runs in FP8 to fp8check.attach"
             )
-        self._probe.capture_fp8(functools.partial(self._use, tensor, layer, columnwise))
+        use = self._use(tensor, layer, columnwise)
+        self._probe.graphs.each_time(functools.partial(self._capture, use))
+
+    def _capture(self, use: Fp8Use) -> None:
+        if self._probe.is_capturing:
+            self._probe.capture_fp8(lambda: use)
 
     def _use(self, tensor: Any, layer: Layer, columnwise: bool) -> Fp8Use:
         cast = read_cast(tensor, columnwise=columnwise)
@@ -147,11 +169,14 @@ class Gemms:
                 fields["is_master"] = True
         if cast.tensor_scale is not None:
             fields |= {"format": cast.format, "tensor_scale": cast.tensor_scale}
-        is_cached = self._casts[layer] == 1
+        graphs = self._probe.graphs
+        is_cached = self._casts[layer] == 1 and not graphs.is_recording
         return Fp8Use(
             "fp8_columnwise" if columnwise else "fp8",
             layer.boxes,
-            cast.codes.reshape(-1, *layer.boxes[0].size[1:]),
-            Scaling(scale_inv=cast.scale_inv, block=cast.block, via=via, fields=fields),
+            graphs.lasting(cast.codes.reshape(-1, *layer.boxes[0].size[1:])),
+            Scaling(
+                scale_inv=graphs.lasting(cast.scale_inv), block=cast.block, via=via, fields=fields
+            ),
             may_be_recast=is_delayed(tensor._quantizer) and not (stored is not None or is_cached),
         )

@@ -17,7 +17,6 @@ _CODE_TYPES = {"E4M3": torch.float8_e4m3fn, "E5M2": torch.float8_e5m2, "E2M1": t
 _BLOCK = 128
 _MX_BLOCK = 32
 _NVFP4_BLOCK = 16
-_E2M1_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 _NVFP4_RANGE = 448.0 * 6.0  # the largest tile scale times the largest code
 
 
@@ -39,8 +38,9 @@ class Cast:
         rows = spread(len(codes), codes.device)
         taken = codes[rows]
         if self.format == "E2M1":
-            table = torch.tensor(_E2M1_VALUES, dtype=torch.float32, device=codes.device)
-            values = table[(taken & 0x7).long()] * torch.where(taken >= 0x80, -1, 1)
+            exponent, half = (taken >> 1 & 3).float(), (taken & 1).float() / 2
+            values = torch.where(exponent == 0, half, (1 + half) * torch.exp2(exponent - 1))
+            values = torch.where(taken >= 0x80, -values, values)
         else:
             values = taken.view(self.codes.dtype).float()
         inverses = _as_factors(inverses)

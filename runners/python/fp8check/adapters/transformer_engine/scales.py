@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -60,14 +60,22 @@ class Scales:
     def add_use(self, slot: Slot, tensor: Any, *, columnwise: bool) -> None:
         if slot.layer.is_evaluating:
             return
-        is_first = slot not in self._used
-        self._used.add(slot)
+        graphs = self._probe.graphs
+        is_new_cast = not (columnwise or slot.operand == "weight")
+        entries = None
         if slot in self._layers.delayed and is_delayed(tensor._quantizer):
             self._formats[slot] = format_of(tensor._fp8_dtype)
-        elif is_first or not (columnwise or slot.operand == "weight"):
+        elif is_new_cast or slot not in self._used or graphs.is_recording:
             name, *numbers = decoded_range(tensor, columnwise=columnwise)
             known = [number.float() for number in numbers if number is not None]
-            self._entries.append(_Entries([slot], torch.cat(known), name))
+            entries = _Entries([slot], torch.cat(known), name)
+
+        def use() -> None:
+            if entries is not None and (is_new_cast or slot not in self._used):
+                self._keep(entries)
+            self._used.add(slot)
+
+        graphs.each_time(use)
 
     def write(self) -> None:
         """Adds the step's lines."""
@@ -124,7 +132,12 @@ class Scales:
             amaxes = torch.cat([quantizer.amax.reshape(1) for quantizer in quantizers])
             scales = torch.cat([quantizer.scale.reshape(1) for quantizer in quantizers])
             numbers = torch.cat([torch.zeros_like(amaxes) if idle else amaxes, scales])
-            self._entries.append(_Entries(slots, numbers.float()))
+            entries = _Entries(slots, numbers.float())
+            self._probe.graphs.each_time(lambda: self._keep(entries))
+
+    def _keep(self, entries: _Entries) -> None:
+        """A graph's next replay would overwrite the numbers."""
+        self._entries.append(replace(entries, numbers=entries.numbers.clone()))
 
     def _add_idle_updates(self) -> None:
         """States the scales that were used, but that no update has shown."""
