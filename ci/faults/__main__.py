@@ -59,7 +59,8 @@ def run_quickly(faults: list[Fault], workshop: Workshop) -> bool:
     def catch(fault: Fault) -> tuple[Fault, Json]:
         core = workshop.build(fault)
         found = stages.quick(core, clean, fault)
-        _say(f"{fault.number} {fault.name}: {', '.join(found['checks']) or 'missed'}")
+        checks = ", ".join(found["checks"]) or "missed"
+        _say(f"{fault.number} {fault.name}: {checks}; {found.get('operator', '')}")
         if found["checks"]:
             shutil.rmtree(core.folder / "bin")
         return fault, found

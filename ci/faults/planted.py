@@ -30,6 +30,7 @@ class Fault:
     step: str  # the first that goes wrong, or several: Python over the case's keys
     edits: list[Edit]
     tensor: str = ""  # a pattern for what goes wrong first; none for a crash or a NaN
+    operator: str = ""  # one for "SITE MODULE", if it changes an activation or a gradient
     nearest: str = ""  # how it differs from the real bug, whose mechanism the core lacks
     streams: bool = False  # it is a fault of side streams or of messages in flight
 

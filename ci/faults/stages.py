@@ -91,6 +91,7 @@ def _first_catch(core: Core, clean: Core, batches: list[list[str]], *flags: str)
             shutil.rmtree(control["out"])
             return {
                 "tried": tried,
+                "id": first["id"],
                 "checks": failed_checks(failed),
                 "failure": first["failures"][0],
             }
@@ -120,7 +121,17 @@ def quick(core: Core, clean: Core, fault: Fault) -> Json:
 
     cases = sorted(core.listed(*L1, "--filter", fault.condition), key=work, reverse=True)
     ids = [case["id"] for case in cases]
-    return _first_catch(core, clean, _batches(ids, _QUICK_BATCHES), *_ON_CPU)
+    found = _first_catch(core, clean, _batches(ids, _QUICK_BATCHES), *_ON_CPU)
+    if fault.operator and found["checks"]:
+        found["operator"] = _first_operator(core, found["id"])
+    return found
+
+
+def _first_operator(core: Core, case: str) -> str:
+    results = core.run("operator", case, *_ON_CPU, "--no-golden")
+    shutil.rmtree(results["out"])
+    named = results["cases"][0].get("evidence", {}).get("first_operator", {"site": "none"})
+    return f"{named['site']} {named.get('module', '')}"
 
 
 def streams(core: Core, clean: Core, fault: Fault) -> Json:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from faults.core import Json
@@ -102,14 +103,15 @@ def details(verdicts: list[Verdict]) -> Iterator[str]:
 
 
 def first_catches(found: list[tuple[Fault, Json]]) -> Iterator[str]:
-    yield from _table(
-        ("#", "fault", "cases run", "checks"),
-        *(
-            (fault.number, fault.summary, each["tried"], _checks(each["checks"]))
-            for fault, each in found
-        ),
-    )
+    rows, named = [], []
+    for fault, each in found:
+        operator = each.get("operator")
+        named.append(None if operator is None else bool(re.search(fault.operator, operator)))
+        catch = (fault.number, fault.summary, each["tried"], _checks(each["checks"]))
+        rows.append((*catch, operator or "", _mark(named[-1])))
+    yield from _table(("#", "fault", "cases run", "checks", "first wrong operator", "right"), *rows)
     yield f"Caught: {_share(bool(each['checks']) for _, each in found)}"
+    yield f"First wrong operator: {_share(named)}"
 
 
 def alarms(batches: dict[str, list[Json]]) -> Iterator[str]:
