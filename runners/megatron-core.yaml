@@ -129,7 +129,7 @@ keys:
   phase: {type: enum, values: [whole, save, resume], default: whole, help: set by the phases below}
 
   # nvdlfw-inspect's debug features
-  inspect: {type: bool, default: off, help: LogTensorStats and under FP8 LogFp8TensorStats}
+  inspect: {type: bool, default: off, help: LogTensorStats}
   fp8_off_layers: {type: enum, values: [off, qkv, proj, fc1, fc2], default: off, help: DisableFP8Layer}
   fp8_off_gemms: {type: flags, values: [fprop, dgrad, wgrad], default: off, help: DisableFP8GEMM}
   current_tensors: {type: flags, values: [activation, weight, gradient], default: off, help: PerTensorScaling}

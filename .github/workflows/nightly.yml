@@ -24,3 +24,24 @@ jobs:
       ref: ${{ github.sha }}
       tier: ${{ matrix.tier }}
       shards: ${{ matrix.shards }}
+
+  # Each night draws other configurations. What fails is in the artifact, as case files under found/.
+  explore:
+    runs-on: [self-hosted, linux, gpu]
+    timeout-minutes: 120
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./ci/action
+        with:
+          command: explore
+          targets: |
+            cases/options.yaml
+            cases/experts.yaml
+            runners/cases/megatron-te-cover.yaml
+          device: cuda
+          arguments: --minutes=60
+          artifact: fp8check-explore

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import build, cast, checking, machine, megatron, overhead, scaling, tiers
+from benchmarks import build, cast, checking, large, machine, megatron, overhead, scaling, tiers
 from benchmarks.bench import ROOT, Bench, Failed, Figure, Unavailable, note
 
 
@@ -25,11 +25,14 @@ class Row:
 
 ROWS = (
     Row("layouts", "15 times faster", megatron.against_reference, on_gpu=True),
-    Row("megatron", "5 times faster", megatron.against_itself, on_gpu=True),
-    Row("l1-gpu", "60 s", tiers.l1_on_gpu, on_gpu=True),
+    Row("megatron", "20 times faster", megatron.against_itself, on_gpu=True),
+    Row("large", "1.5 times", large.against_no_probe, on_gpu=True),
+    Row("l1-gpu", "0.13 s a case", tiers.l1_on_gpu, on_gpu=True),
     Row("cast", "80% of a copy", cast.bandwidth, on_gpu=True),
-    Row("smoke", "10 s", tiers.smoke),
-    Row("l1", "120 s", tiers.l1_on_cpu),
+    Row("smoke", "0.2 s a case", tiers.smoke),
+    Row("l1", "0.17 s a case", tiers.l1_on_cpu),
+    Row("te-smoke", "3 s a case", megatron.smoke),
+    Row("exact-step", "1.5 times native", megatron.exact_step),
     Row("overhead", "10 ms a case", overhead.per_case),
     Row("checking", "1 GiB/s, 256 MiB", checking.throughput),
     Row("list", "2 s", overhead.listing),

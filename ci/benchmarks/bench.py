@@ -95,12 +95,16 @@ class Bench:
         self.harness("list", "--json", *selection)
         return list(json.loads(self.output)["cases"])
 
+    def results(self) -> list[dict[str, Any]]:
+        """The cases of the last run."""
+        return list(json.loads((self.scratch / "out/results.json").read_text())["cases"])
+
     def run(self, *arguments: Word, cases: int, verb: Sequence[str] = ("run",)) -> Cost:
         """From launch to exit, with checks and reports. Exactly `cases` cases must pass."""
         out = self.scratch / "out"
         shutil.rmtree(out, ignore_errors=True)
         cost = self.harness(*verb, *arguments, "--out", out)
-        results = json.loads((out / "results.json").read_text())["cases"]
+        results = self.results()
         passed = sum(case["outcome"] == "pass" for case in results)
         if not passed == len(results) == cases:
             raise Failed(f"{passed} of {len(results)} cases passed, and {cases} were meant to")

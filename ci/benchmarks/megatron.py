@@ -1,20 +1,13 @@
-"""fp8check against megatron-core under one torchrun for each case, one case at a time.
-
-The peer is the shipped megatron-core trainer in bf16, with no probe, record or check. fp8check's
-time includes its baselines, twins, noise runs, checks and reports.
-"""
+"""Megatron's cases. Their time includes baselines, twins, noise runs, checks and reports."""
 
 from __future__ import annotations
 
-import importlib.util
-import sys
+import statistics
 from pathlib import Path
 from typing import Any
 
-from benchmarks.bench import Bench, Cost, Figure, Unavailable, note
-
-DEVICE, TRANSPORT = "cuda", "nccl"
-_TRAINER = "fp8check.trainers.megatron_gpt"
+from benchmarks import peer
+from benchmarks.bench import Bench, Figure
 
 _FOUR_LAYOUTS = {
     "config": {
@@ -32,75 +25,81 @@ _FOUR_LAYOUTS = {
     "matrix": {"tp": [1, 2], "pp": [1, 2]},
 }
 
-_TWENTY_FOUR_CASES = {
-    "config": {"numerics": "native"},
+_LAYOUTS = {"one": {}, "tp2": {"tp": 2, "sp": True}, "pp2": {"pp": 2}, "dp2": {"dp": 2}}
+_NINETY_SIX_CASES = {
+    "golden": False,
+    "config": {"numerics": "native", "te": "on", "hidden": 256, "seq": 128, "steps": 4},
     "matrix": {
-        "layout": {"one": {}, "tp2": {"tp": 2}, "pp2": {"pp": 2}, "dp2": {"dp": 2}},
+        "fp8": ["off", "delayed", "current", "block"],
+        "layout": _LAYOUTS,
         "optimizer": {
             "plain": {},
             "sharded": {"dist_opt": True},
-            "overlapped": {"dist_opt": True, "overlap": "on"},
+            "overlapped": {"dist_opt": True, "overlap": "grad+param"},
         },
-        "recompute": [False, True],
+        "recompute": ["off", "full"],
     },
 }
-
-# As the harness does where ranks share a GPU: NCCL must take each for a host of its own.
-_ON_ONE_GPU = 'NCCL_HOSTID=rank-$RANK LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 exec "$0" "$@"'
-_PEER_VARIABLES = {
-    "NCCL_SOCKET_IFNAME": "lo",
-    "NCCL_IB_DISABLE": "1",
-    "NCCL_NVLS_ENABLE": "0",
-    "TORCHINDUCTOR_COMPILE_THREADS": "1",
-    "CUDA_DEVICE_MAX_CONNECTIONS": "1",
-    "OMP_NUM_THREADS": "1",
-}
+_PEER_CASES = (24, 57, 86)  # one rank, TP2 and PP2, each under another recipe
+_SMOKE = "runners/cases/megatron-te-smoke.yaml"
 
 
 def _case_file(bench: Bench, trainer: str, cases: dict[str, Any]) -> Path:
     return bench.write(f"cases/{trainer}.yaml", {"trainer": trainer, "tier": "L0", **cases})
 
 
-def _require_megatron() -> None:
-    if not (importlib.util.find_spec("megatron") and importlib.util.find_spec("megatron.core")):
-        raise Unavailable(f"needs megatron-core in {sys.executable}")
-
-
-def _launch_peer(bench: Bench, case: dict[str, Any]) -> float:
-    config = bench.write("config.json", case["config"] | {"device": DEVICE, "transport": TRANSPORT})
-    torchrun = (sys.executable, "-m", "torch.distributed.run", "--no-python")
-    place = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
-    rank = ("sh", "-c", _ON_ONE_GPU, sys.executable, "-m", _TRAINER)
-    variables = _PEER_VARIABLES | {"FP8CHECK_CONFIG": str(config)}
-    seconds = bench.time(
-        *torchrun, *place, "--nproc-per-node", case["ranks"], *rank, variables=variables
-    ).seconds
-    note(f"torchrun, {case['id']}: {seconds:.1f} s")
-    return seconds
-
-
-def _compared(bench: Bench, ours: Cost, peer_file: Path, wanted: float) -> Figure:
-    cases = bench.listed(peer_file)
-    _launch_peer(bench, cases[0])  # not counted: it fills the peer's caches
-    theirs = sum(_launch_peer(bench, case) for case in cases)
-    ratio = theirs / ours.seconds
-    text = f"{ratio:.1f} times: {ours.seconds:.1f} s against {theirs:.1f} s"
-    return Figure(text, ratio >= wanted)
-
-
 def against_reference(bench: Bench) -> Figure:
     """Different trainers and transports, on the same model, steps and layouts."""
-    _require_megatron()
-    ours = (_case_file(bench, "reference", _FOUR_LAYOUTS), "--device", DEVICE)
+    peer.require("megatron")
+    ours = (_case_file(bench, "reference", _FOUR_LAYOUTS), "--device", peer.DEVICE)
     bench.record_goldens(*ours, "--transport", "threads", cases=4)
-    cost = bench.median_run(*ours, "--transport", "threads", cases=4)
-    return _compared(bench, cost, _case_file(bench, "megatron-core", _FOUR_LAYOUTS), 15)
+    seconds = bench.median_run(*ours, "--transport", "threads", cases=4).seconds
+    cases = bench.listed(_case_file(bench, "megatron-core", _FOUR_LAYOUTS))
+    peer.launch(bench, cases[0])  # not counted: it fills the peer's caches
+    theirs = sum(peer.launch(bench, case) for case in cases)
+    text = f"{theirs / seconds:.1f} times: {seconds:.1f} s against {theirs:.1f} s"
+    return Figure(text, theirs / seconds >= 15)
 
 
 def against_itself(bench: Bench) -> Figure:
-    """The same trainer and transport. Recording the goldens fills fp8check's caches."""
-    _require_megatron()
-    file = _case_file(bench, "megatron-core", _TWENTY_FOUR_CASES)
-    ours = (file, "--device", DEVICE)
-    bench.record_goldens(*ours, cases=24)
-    return _compared(bench, bench.median_run(*ours, cases=24), file, 5)
+    """Stock pretrain_gpt.py. The peer repeats the commands of three cases."""
+    peer.require("transformer_engine", variable="MEGATRON_LM_DIR")
+    file = _case_file(bench, "megatron-lm", _NINETY_SIX_CASES)
+    seconds = bench.median_run(
+        file, "--device", peer.DEVICE, "--transport", "gloo", cases=96
+    ).seconds
+    cases = bench.results()
+    chosen = [cases[index] for index in _PEER_CASES]
+    each = statistics.fmean(
+        peer.launch(bench, case, case["phases"][0]["command"]) for case in chosen
+    )
+    ratio = each * len(cases) / seconds
+    text = (
+        f"{ratio:.1f} times: {seconds:.0f} s for {len(cases)} cases, against {each:.1f} s for one"
+    )
+    return Figure(text, ratio >= 20)
+
+
+def smoke(bench: Bench) -> Figure:
+    cases = len(bench.listed(_SMOKE))
+    seconds = bench.median_run(_SMOKE, "--device", "cpu", cases=cases).seconds
+    return Figure(
+        f"{seconds / cases:.1f} s a case: {seconds:.0f} s for {cases}", seconds <= 3 * cases
+    )
+
+
+def exact_step(bench: Bench) -> Figure:
+    """A step's time is what 40 more of them add to a case, so its start does not count."""
+    more = 40
+
+    def seconds(numerics: str, steps: int) -> float:
+        config = {"fp8": "current", "numerics": numerics, "steps": steps}
+        file = _case_file(bench, "megatron-core", {"config": config, "compare": False})
+        return bench.median_run(file, "--device", "cpu", cases=1).seconds
+
+    exact, native = (
+        (seconds(numerics, 3 + more) - seconds(numerics, 3)) / more
+        for numerics in ("exact", "native")
+    )
+    text = f"{exact / native:.2f} times: {exact * 1000:.0f} ms against {native * 1000:.0f} ms"
+    return Figure(text, exact <= 1.5 * native)

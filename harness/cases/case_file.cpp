@@ -132,7 +132,11 @@ constexpr std::array kCaseFileFields{
 Manifest read_trainer(const Node& node, const Path& case_file, const Path& home) {
   if (node.is_map()) return parse_manifest(with_inherited(node, case_file, home), case_file);
   const Path path = find_manifest(node, case_file, home);
-  return parse_manifest(with_inherited(read_yaml(path), path, home), path);
+  const Node named = read_yaml(path);
+  // Another case file stands for the manifest that is written in it.
+  const Node* inner = named.is_map() ? named.find("trainer") : nullptr;
+  return parse_manifest(
+      with_inherited(inner != nullptr && inner->is_map() ? *inner : named, path, home), path);
 }
 
 void check_expressions(const CaseFile& file) {

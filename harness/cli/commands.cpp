@@ -25,6 +25,8 @@ constexpr std::array kCommands{
     CommandRow{"report", "Merge shards and environments, and write the reports again",
                define_report},
     CommandRow{"shrink", "Find the smallest configuration that fails the same way", define_shrink},
+    CommandRow{"explore", "Try configurations that no case covers, and shrink those that fail",
+               define_explore},
     CommandRow{"repro", "Rerun a failure from CI's results here", define_repro},
     CommandRow{"doctor", "Say what this machine can run, and why not the rest", define_doctor},
 };

@@ -30,6 +30,7 @@ Action define_compare(CLI::App& app);
 Action define_import(CLI::App& app);
 Action define_report(CLI::App& app);
 Action define_shrink(CLI::App& app);
+Action define_explore(CLI::App& app);
 Action define_repro(CLI::App& app);
 Action define_doctor(CLI::App& app);
 

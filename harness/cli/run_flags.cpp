@@ -39,12 +39,16 @@ Strings split_words(const std::string& line) {
 
 }  // namespace
 
-void RunFlags::declare_selection(CLI::App& app) {
+void RunFlags::declare_cases(CLI::App& app) {
   app.add_option("cases", selection.targets, "Case files, folders or ids; by default `cases`")
       ->type_name("FILE|DIR|ID");
   add_repeated(app, "--filter", selection.filters, "EXPR", "Only the cases for which this holds");
   add_repeated(app, "--tier", selection.tiers, "T", "Only the files of this tier: L0, L1 or L2");
   add_repeated(app, "--set", selection.sets, "KEY=VALUE", "Set a key in every case");
+}
+
+void RunFlags::declare_selection(CLI::App& app) {
+  declare_cases(app);
   app.add_option("--shard", shard, "Only the I-th of N parts of about equal length")
       ->type_name("I/N");
   app.add_option("--durations", durations,

@@ -32,6 +32,7 @@ struct RunFlags {
 
   // Which cases: targets, --filter, --tier, --set, --shard, --failed.
   void declare_selection(CLI::App& app);
+  void declare_cases(CLI::App& app);  // the first four of those
   // Where and how they run: --device, --transport, --launcher, --jobs, --out, --golden and so on.
   void declare_execution(CLI::App& app);
   // What only a run for its verdict has: --label, --strict, --repeat, --continue.

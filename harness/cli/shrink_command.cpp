@@ -113,10 +113,7 @@ ExitCode shrink(const RunFlags& flags, size_t budget, const Invocation& invocati
 
   const auto oracle = [&](const std::vector<Case>& cases) {
     invocation.out.flush();
-    std::vector<Recurrence> answers;
-    for (const CaseResult& result : run_experiment(cases, options, host))
-      answers.push_back(recurrence_of(known, result));
-    return answers;
+    return recurrences_of(known, cases, options, host);
   };
   const auto listener = [&](const Case& before, const Case& after) {
     terminal.field("still fails", change_text(before, after));

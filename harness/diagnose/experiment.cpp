@@ -62,6 +62,14 @@ Recurrence recurrence_of(const CaseResult& known, const CaseResult& result) {
   return same ? Recurrence::kSame : Recurrence::kUnknown;
 }
 
+std::vector<Recurrence> recurrences_of(const CaseResult& known, const std::vector<Case>& cases,
+                                       const RunOptions& options, const Host& host) {
+  std::vector<Recurrence> answers;
+  for (const CaseResult& result : run_experiment(cases, options, host))
+    answers.push_back(recurrence_of(known, result));
+  return answers;
+}
+
 GoldenMode goldens_to_chase(const CaseResult& known) {
   return is_against_golden(leading_failure(known)) ? GoldenMode::kCheck : GoldenMode::kOff;
 }

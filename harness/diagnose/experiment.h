@@ -30,6 +30,10 @@ enum class Recurrence {
 // The same failure: the same crash, or wrong numbers that the same check finds.
 Recurrence recurrence_of(const CaseResult& known, const CaseResult& result);
 
+// Runs the cases, and says of each whether it has the known failure.
+std::vector<Recurrence> recurrences_of(const CaseResult& known, const std::vector<Case>& cases,
+                                       const RunOptions& options, const Host& host);
+
 // `golden` would only fail for want of a golden, unless it is the check in question.
 GoldenMode goldens_to_chase(const CaseResult& known);
 

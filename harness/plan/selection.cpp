@@ -162,15 +162,16 @@ void apply_filter(const Expression& filter, const DeviceRequest& request, const 
 
 }  // namespace
 
-Listing select_cases(const Selection& selection, const Machine& machine, const Path& home) {
-  std::vector<Expression> filters;
+void apply_filters(const Selection& selection, const Machine& machine, std::vector<Case>& cases) {
   for (const std::string& text : selection.filters) {
-    if (!trim(text).empty()) filters.push_back(Expression::parse(text, {"--filter"}));
+    if (trim(text).empty()) continue;
+    apply_filter(Expression::parse(text, {"--filter"}), selection.device_choice, machine, cases);
   }
+}
+
+Listing select_cases(const Selection& selection, const Machine& machine, const Path& home) {
   Listing listing = Selector(selection, home).select(selection.targets);
-  for (const Expression& filter : filters) {
-    apply_filter(filter, selection.device_choice, machine, listing.cases);
-  }
+  apply_filters(selection, machine, listing.cases);
   return listing;
 }
 

@@ -24,6 +24,9 @@ struct Listing {
 // `home` holds the shipped runners/ and cases/. Reports the problems of all files at once.
 Listing select_cases(const Selection& selection, const Machine& machine, const Path& home);
 
+// Keeps those for which each of the selection's filters holds.
+void apply_filters(const Selection& selection, const Machine& machine, std::vector<Case>& cases);
+
 // The shortest argument that selects `subject` from the working folder.
 std::string target_for(const Case& subject, const Path& home);
 // The id behind its file's folder.

@@ -30,9 +30,8 @@ struct OwnFile {
 };
 
 constexpr std::array kOwnFiles{
-    OwnFile{"junit.xml", "<testsuites name=\"fp8check\""},
-    OwnFile{"summary.md", "## fp8check: "},
-    OwnFile{"report.html", "<title>fp8check: "},
+    OwnFile{"junit.xml", "<testsuites name=\"fp8check\""}, OwnFile{"summary.md", "## fp8check: "},
+    OwnFile{"report.html", "<title>fp8check: "},           OwnFile{"explore.json", "\"drawn\": "},
     OwnFile{"shrink.json", "\"experiments\": "},
 };
 

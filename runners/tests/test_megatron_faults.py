@@ -1,12 +1,15 @@
 """Faults that are put into Megatron and TransformerEngine at run time, found with no golden."""
 
+import os
 from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from runner_support.harness import RUNNERS
 
 FAULTS = Path(__file__).with_name("megatron_faults")
+MODULES = yaml.load((FAULTS / "modules.yaml").read_text(), yaml.BaseLoader)["include"]
 QUICKLY = ("--no-pinpoint", "--jobs", "2")
 
 # The check that leads, a part of the tensor's name, and a part of the message.
@@ -119,3 +122,15 @@ def test_both_router_bugs_of_megatron_are_laid_on_the_router(harness):
     assert [case["outcome"] for case in cases.values()] == ["pass", "xfail", "xfail"]
     for case in list(cases.values())[1:]:
         assert case["failures"][0]["tensor"].endswith("router.weight")
+
+
+@pytest.mark.parametrize(
+    "row", range(len(MODULES)) if os.environ.get("FP8CHECK_ALL_FAULTS") else [6]
+)
+def test_the_first_wrong_operator_is_the_faulty_module(harness, row):
+    wanted = MODULES[row]
+    chosen = ",".join(f"{key}={value}" for key, value in wanted.items())
+    (case,) = harness.run(f"{FAULTS}/modules/{chosen}", "--device", "cpu", expect=1).values()
+    found = case["evidence"]["first_operator"]
+    assert found["module"] == f"decoder.layers.{wanted['module']}", found
+    assert found["pass"] == wanted["direction"], found

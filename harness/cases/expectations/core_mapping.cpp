@@ -33,11 +33,7 @@ std::optional<std::string> CoreMapping::core_name(const std::string& name) const
     const auto groups = rule.pattern.search(name);
     if (!groups) continue;
     std::string result = rule.core;
-    for (const auto& [group, text] : *groups) {
-      const std::string mark = "<" + group + ">";
-      if (const size_t at = result.find(mark); at != std::string::npos)
-        result.replace(at, mark.size(), text);
-    }
+    for (const auto& [group, text] : *groups) replace_all(result, "<" + group + ">", text);
     return result;
   }
   return std::nullopt;

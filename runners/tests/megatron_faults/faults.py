@@ -123,6 +123,45 @@ def gemm_1_percent():
     tex.generic_gemm = spoilt
 
 
+# One module, forward or backward, wherever there are several ranks
+
+
+class _Spoilt(torch.autograd.Function):
+    @staticmethod
+    def forward(context, values, forward, backward):
+        context.backward_factor = backward
+        return values * forward
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * context.backward_factor, None, None
+
+
+def in_module():
+    layer, _, name = case.module.partition(".")
+
+    def spoil(values, *factors):
+        if isinstance(values, tuple):
+            return _Spoilt.apply(values[0], *factors), *values[1:]
+        return _Spoilt.apply(values, *factors)
+
+    def change(module):
+        forward = module.forward
+        if case.direction == "forward":
+            module.forward = lambda *args, **kwargs: spoil(forward(*args, **kwargs), 1.25, 1)
+        else:
+            module.forward = lambda *args, **kwargs: forward(*spoil(args, 1, 1.25), **kwargs)
+
+    def built(block, *arguments, **options):
+        build(block, *arguments, **options)
+        for each in block.layers:
+            if each.layer_number == int(layer) + 1 and torch.distributed.get_world_size() > 1:
+                change(each.get_submodule(name))
+
+    build = transformer_block.TransformerBlock.__init__
+    transformer_block.TransformerBlock.__init__ = built
+
+
 # In models whose matrices are recorded as excerpts
 
 
