@@ -27,7 +27,8 @@ worker:
   - {when: device == cpu, args: --cpu-for-cuda}
   - {when: *on-local-layers, args: [--hide, transformer_engine]}
   - {when: *emulated, args: --emulate}
-  - {when: checkout, args: [--path, "{env.MEGATRON_LM_DIR}", megatron.training]}
+  - {when: checkout and folder == '', args: [--path, "{env.MEGATRON_LM_DIR}", megatron.training]}
+  - {when: checkout and folder != '', args: [--path, "{here}/{folder}", megatron.training]}
   - [megatron.core.models.gpt.gpt_layer_specs, megatron.core.optimizer]
 runs_per_gpu: 8
 
@@ -37,6 +38,7 @@ install:
     value: "transformer-engine=={te}"
 install_missing:
   - {when: not checkout, value: megatron-core==0.16.1}
+  - {when: checkout, value: [six==1.17.0, pybind11==3.0.1]}
   - [packaging==25.0, pyyaml==6.0.3, einops==0.8.2, psutil==7.1.3]
   - when: *emulated
     value:
@@ -52,6 +54,8 @@ keys:
   reference: {type: bool, default: off, help: "the core repeats the run, and must hold the same FP8 bytes"}
   whole_up_to: {type: int, default: 2097152, min: 0, help: "in native, a matrix of more elements is recorded as an excerpt"}
   checkout: {type: bool, default: off, help: "set by megatron-lm, whose megatron-core is that of $MEGATRON_LM_DIR"}
+  folder: {type: string, default: "", help: "that checkout from the manifest's folder, in the place of $MEGATRON_LM_DIR"}
+  routing: {type: enum, values: [token, rank, batch], default: token, help: "says which tokens the router's `args` weigh together: a rank's under sinkhorn, a batch's under global_aux_loss"}
 
   # Model
   layers: {type: int, default: 4, min: 1, size: on, aliases: [num_layers]}
@@ -314,26 +318,26 @@ baseline:
     reason: a load casts FP8 parameters again from their decoded values, which moves a scale by an ulp
   - set: {tp: 1, resume_tp: 0, sp: off}
     when: >-
-      numerics == native or max(tp, resume_tp) == 1 or
+      max(tp, resume_tp) == 1 or routing != rank and (numerics == native or
       current_tensors == off and fake_quant == off and (fp8 in [off, delayed] or fp8 in [block, mxfp8] and not mla
       and hidden // heads * if(kv_heads > 0, kv_heads, heads) % (max(tp, resume_tp) * if(fp8 == block, 128, 32)) == 0
       and ffn % (max(tp, resume_tp) * if(fp8 == block, 128, 32)) == 0
-      and (not sp or experts == 0 and seq * micro_batch % (cp * max(tp, resume_tp) * if(fp8 == block, 128, 32)) == 0))
-    reason: TransformerEngine scales each tensor-parallel shard by itself, and tiles start anew in each
+      and (not sp or experts == 0 and seq * micro_batch % (cp * max(tp, resume_tp) * if(fp8 == block, 128, 32)) == 0)))
+    reason: TransformerEngine scales each tensor-parallel shard by itself, tiles start anew in each, and a router may weigh only its rank's tokens
   - set: {dp: 1, resume_dp: 0, ep: 1}
     when: >-
-      numerics == native or fp8 == off and fake_quant == off or max(dp, resume_dp) * ep == 1
-      or fp8 != delayed and ep == 1 and (per_token_loss or 1024 % (dp * max(resume_dp, 1)) == 0)
+      max(dp, resume_dp) * ep == 1 or routing != batch and (numerics == native or fp8 == off and fake_quant == off
+      or fp8 != delayed and ep == 1 and (per_token_loss or 1024 % (dp * max(resume_dp, 1)) == 0))
     reason: >-
       delayed scales are updated after each microbatch, an expert's scales cover the tokens of several ranks,
-      and gradients are cast while they are dp times too large
+      gradients are cast while they are dp times too large, and a router may weigh the batch so far
   - set: {cp: 1, cp_comm: p2p}
     when: >-
-      cp == 1 or mtp == 0 and (numerics == native or current_tensors == off and fake_quant == off and (fp8 == off or fp8 == delayed and ep == 1 and per_token_loss
+      cp == 1 or mtp == 0 and routing != rank and (numerics == native or current_tensors == off and fake_quant == off and (fp8 == off or fp8 == delayed and ep == 1 and per_token_loss
       or fp8 in [block, mxfp8] and experts == 0 and seq * micro_batch % (2 * cp * if(fp8 == block, 128, 32)) == 0
       and (per_token_loss or 1024 % cp == 0)))
     reason: >-
-      each context-parallel rank scales its own tokens, and divides the MTP loss by its own count of them,
+      each context-parallel rank scales and routes its own tokens, and divides the MTP loss by its own count of them,
       and gradients are cast while they are cp times too large
   - set: {micro_batch: 1}
     when: fp8 == off and fake_quant == off

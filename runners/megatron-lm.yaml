@@ -7,7 +7,8 @@ command:
   # Megatron-LM has no flag for nvdlfw-inspect, so this starts it and then runs the script.
   - when: inspect or fp8_off_layers != off or fp8_off_gemms != off or current_tensors != off or fake_quant != off
     args: [-m, fp8check.trainers.megatron_inspect]
-  - "{env.MEGATRON_LM_DIR}/pretrain_gpt.py"
+  - {when: folder == '', args: "{env.MEGATRON_LM_DIR}/{script}"}
+  - {when: folder != '', args: "{here}/{folder}/{script}"}
 
   # Model
   - [--num-layers, "{layers}", --hidden-size, "{hidden}", --num-attention-heads, "{heads}"]
@@ -98,6 +99,7 @@ maps:
 keys:
   checkout: {type: bool, default: on}
   cuda_graphs: {type: enum, values: [off, local, transformer_engine], default: off, aliases: [cuda_graph_impl], help: each layer is replayed as a CUDA graph}
+  script: {type: string, default: pretrain_gpt.py, help: in the checkout}
   seed: {type: int, default: 1234, min: 1}
   layers: {type: int, default: 2, min: 1, size: on, aliases: [num_layers]}
   vocab: {type: int, default: 500, min: 16, size: on, aliases: [vocab_size]}

@@ -10,7 +10,8 @@ namespace {
 
 // All other fields replace the inherited ones.
 constexpr std::array<std::string_view, 4> kMergedByName{"keys", "maps", "env", "features"};
-constexpr std::array<std::string_view, 4> kAppended{"invalid", "baseline", "twin", "recipe"};
+constexpr std::array<std::string_view, 6> kAppended{"args",     "invalid", "requires",
+                                                    "baseline", "twin",    "recipe"};
 
 Node& entry_named(Node& mapping, const std::string& name) {
   const auto found = std::ranges::find(mapping.children, name, &Node::key);
@@ -57,6 +58,13 @@ Node with_inherited(Node manifest, const Path& path, const Path& home) {
     }
     base.where = manifest.where;
     manifest = std::move(base);
+  }
+  // Every file's `args` follow whichever `command` is left.
+  if (manifest.find("args") != nullptr && manifest.find("command") != nullptr) {
+    Node& command = entry_named(manifest, "command");
+    command = combined(command, manifest.at("args"));
+    command.key = "command";
+    std::erase_if(manifest.children, [](const Node& field) { return field.key == "args"; });
   }
   return manifest;
 }
