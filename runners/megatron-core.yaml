@@ -38,7 +38,7 @@ install:
     value: "transformer-engine=={te}"
 install_missing:
   - {when: not checkout, value: megatron-core==0.16.1}
-  - {when: checkout, value: [six==1.17.0, pybind11==3.0.1]}
+  - {when: checkout, value: [six==1.17.0, regex==2026.12.28, pybind11==3.0.1]}
   - [packaging==25.0, pyyaml==6.0.3, einops==0.8.2, psutil==7.1.3]
   - when: *emulated
     value:

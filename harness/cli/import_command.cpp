@@ -22,6 +22,8 @@ Action define_import(CLI::App& app) {
       .add_option("--gpus", request->gpus,
                   "How many GPUs a test has where it does not say; 8 by default")
       ->check(CLI::PositiveNumber);
+  megatron.add_flag("--small", request->small,
+                    "Shrink each to a tiny model on mock data, which needs no GPU");
   megatron.add_flag("--force", request->force, "Replace case files and goldens that differ");
   return [request](const Invocation& invocation) {
     const std::vector<ImportedTest> tests = import_megatron(*request, invocation.environment);

@@ -1,10 +1,11 @@
 #include <fmt/format.h>
 
-#include <regex>
+#include <algorithm>
 
 #include "harness/base/error.h"
 #include "harness/base/json.h"
 #include "harness/cli/commands.h"
+#include "harness/init/starter.h"
 
 namespace fp8check {
 namespace {
@@ -24,8 +25,7 @@ std::string script_word(const Path& script, const Path& folder) {
   }
   std::string word = std::filesystem::proximate(script, folder).string();
   if (word.starts_with('-')) word.insert(0, "./");
-  // A manifest would take `{name}` for a placeholder.
-  return dump_json(std::regex_replace(word, std::regex(R"(\{[A-Za-z_(][^{}]*\})"), "{$&}"));
+  return dump_json(literal_template(word));
 }
 
 std::vector<StarterFile> starter_files(const Path& home, const Path& folder,
@@ -56,27 +56,57 @@ void refuse_to_overwrite(const std::vector<StarterFile>& files) {
   problems.throw_if_any();
 }
 
+// The words after `--`, which the parser has put among the positional ones.
+Strings command_in(const Strings& arguments) {
+  const auto mark = std::ranges::find(arguments, "--");
+  return mark == arguments.end() ? Strings() : Strings(mark + 1, arguments.end());
+}
+
+Path project_in(Strings positional, const Strings& command) {
+  positional.resize(positional.size() - std::min(positional.size(), command.size()));
+  if (positional.size() > 1) {
+    throw InputError({}, "`init` takes one folder", "put `--` in front of a training command");
+  }
+  return std::filesystem::absolute(positional.empty() ? "." : positional[0]).lexically_normal();
+}
+
 }  // namespace
 
 Action define_init(CLI::App& app) {
-  const auto folder = std::make_shared<std::string>(".");
+  const auto positional = std::make_shared<Strings>();
   const auto script = std::make_shared<std::string>();
-  app.add_option("folder", *folder, "Where to write them; by default the working folder");
+  app.add_option("folder", *positional,
+                 "Where to write them; by default the working folder. After `--` may follow the "
+                 "command with which you train");
   app.add_option("--script", *script, "Your training script; without it, a small one is written")
       ->type_name("FILE");
-  return [folder, script](const Invocation& invocation) {
-    const Path project = std::filesystem::absolute(*folder).lexically_normal();
-    const std::vector<StarterFile> files =
-        starter_files(invocation.environment.home, project, *script);
+  return [positional, script](const Invocation& invocation) {
+    const Strings command = command_in(invocation.arguments);
+    const Path project = project_in(*positional, command);
+    const Path& home = invocation.environment.home;
+    std::vector<StarterFile> files;
+    std::string remarks;
+    if (command.empty()) {
+      files = starter_files(home, project, *script);
+      if (!script->empty()) remarks = "\nEdit the manifest's `command` to fit your script's flags.";
+    } else if (script->empty()) {
+      const Starter starter = make_starter({read_launch_line(command), project / "runners", home});
+      files = {{project / "runners/my-trainer.yaml", starter.manifest},
+               {project / "cases/first.yaml", starter.case_file}};
+      remarks = fmt::format("\nThis is {}.\n", starter.stack);
+      for (const std::string& note : starter.notes) remarks += "  " + note + "\n";
+    } else {
+      throw InputError({"--script"}, "the command names the script already", "leave --script out");
+    }
     refuse_to_overwrite(files);
     std::string text;
     for (const StarterFile& file : files) {
       write_file(file.path, file.content);
       text += fmt::format("wrote {}\n", display_path(file.path));
     }
-    if (!script->empty()) text += "\nEdit the manifest's `command` to fit your script's flags.";
-    text += fmt::format("\nNext: {}\n", shell_line({invocation.environment.command(), "run",
-                                                    display_path(project / "cases")}));
+    text += fmt::format(
+        "{}\nNext: {}\n", remarks,
+        shell_line({invocation.environment.command(), "run", display_path(project / "cases")}));
     invocation.out << inert(text);
     return kExitPassed;
   };

@@ -79,6 +79,7 @@ class MegatronImporter {
       : request_(request), environment_(environment) {}
 
   void import_test(const Path& config, ImportedTest& test) const {
+    if (request_.small) return import_small_test(config, test);
     const std::vector<TheirGolden> goldens = their_goldens(config.parent_path());
     Strings environments{goldens.empty() ? "dev" : goldens.front().environment};
     if (!goldens.empty() && goldens.back().environment != environments[0])
@@ -103,6 +104,21 @@ class MegatronImporter {
   }
 
  private:
+  void import_small_test(const Path& config, ImportedTest& test) const {
+    const TranslatedTest small = shrink_megatron_test(config, request_.gpus, environment_.home);
+    const Path path = request_.out / "cases" / "megatron-small" / (test.name + ".yaml");
+    const bool existed = std::filesystem::exists(path);
+    write_unless_changed(path, small.yaml, request_.force);
+    try {
+      make_case(load_case_file(path, environment_.home), {}).require_valid();
+    } catch (const InputError&) {
+      if (!existed) std::filesystem::remove(path);  // it would keep the others from running
+      throw;
+    }
+    test.case_file = path;
+    test.dropped = small.dropped;
+  }
+
   void import_golden(const TheirGolden& theirs, const std::shared_ptr<const CaseFile>& file,
                      const TranslatedTest& translated, ImportedTest& test) const {
     if (theirs.second_run)

@@ -13,6 +13,7 @@ struct ImportRequest {
   Path tests;      // a test's folder, or any folder above
   Path out = ".";  // gets cases/megatron/ and golden/
   int gpus = 8;
+  bool small = false;  // shrink them, into cases/megatron-small/
   bool force = false;  // replace files that differ
 };
 

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "harness/cases/text_template.h"
-
 namespace fp8check {
 namespace {
 
@@ -18,11 +16,6 @@ std::string placeholder_for(const std::string& variable) {
       {"CHECKPOINT_SAVE_PATH", kCheckpoints},    {"CHECKPOINT_PATH", kCheckpoints},
       {"DATA_CACHE_PATH", "{scratch}/data"},     {"REPEAT", "1"}};
   return folders.contains(variable) ? folders.at(variable) : "{env." + variable + "}";
-}
-
-bool is_placeholder(std::string_view braced) {
-  return braced.starts_with("{env.") ||
-         !Template::parse(scalar_node(std::string(braced), {})).names().empty();
 }
 
 Strings values_of(const Node& entry) {
@@ -53,8 +46,8 @@ std::string megatron_template(std::string_view value) {
     if (!variable.empty() && (!braced || value.substr(end).starts_with('}'))) {
       text += placeholder_for(variable);
       value.remove_prefix(braced ? end + 1 : end);
-    } else if (!braces.empty() && is_placeholder(braces)) {
-      text += fmt::format("{{{}}}", braces);
+    } else if (!braces.empty() && literal_template(braces) == fmt::format("{{{}}}", braces)) {
+      text += literal_template(braces);
       value.remove_prefix(braces.size());
     } else {
       text += value.substr(0, end);
@@ -73,7 +66,7 @@ MegatronArguments::MegatronArguments(const Node& arguments, bool frozen)
                        "exit code alone",
                        "write its manifest after runners/examples/nemo-resume.yaml");
     }
-    Strings& words = flags_.emplace_back(Strings{entry.key});
+    Strings& words = flags_.emplace_back(Flag{entry.key}).values;
     for (const std::string& value : values_of(entry)) {
       words.push_back(megatron_template(value));
       if (!frozen && words.back() == "{env.CHECKPOINT_LOAD_PATH}") words.back() = kCheckpoints;
@@ -82,18 +75,17 @@ MegatronArguments::MegatronArguments(const Node& arguments, bool frozen)
 }
 
 std::optional<int> MegatronArguments::integer(const std::string& flag) const {
-  for (const Strings& words : flags_) {
-    if (words[0] != flag || words.size() != 2) continue;
-    const std::optional<int64_t> number = parse_integer(words[1]);
+  for (const Flag& known : flags_) {
+    if (known.name != flag || known.values.size() != 1) continue;
+    const std::optional<int64_t> number = parse_integer(known.values[0]);
     if (number && *number > 0 && *number < INT32_MAX) return static_cast<int>(*number);
   }
   return std::nullopt;
 }
 
 void MegatronArguments::set(const std::string& flag, const std::string& value) {
-  const auto named = [&](const Strings& words) { return words[0] == flag; };
-  const auto known = std::find_if(flags_.begin(), flags_.end(), named);
-  (known != flags_.end() ? *known : flags_.emplace_back()) = {flag, value};
+  const auto known = std::ranges::find(flags_, flag, &Flag::name);
+  (known != flags_.end() ? *known : flags_.emplace_back()) = {flag, {value}};
 }
 
 int MegatronArguments::last_step() const {
@@ -112,9 +104,9 @@ int MegatronArguments::last_step() const {
 
 std::string MegatronArguments::yaml(std::string_view indent) const {
   std::string text;
-  for (const Strings& words : flags_) {
-    Strings quoted;
-    for (const std::string& word : words) quoted.push_back(dump_json(word));
+  for (const Flag& flag : flags_) {
+    Strings quoted{dump_json(flag.name)};
+    for (const std::string& word : flag.values) quoted.push_back(dump_json(word));
     text += fmt::format("{}- [{}]\n", indent, join(quoted, ", "));
   }
   return text;

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "harness/cases/yaml.h"
+#include "harness/import/flag_rules.h"
 
 namespace fp8check {
 
@@ -17,6 +17,7 @@ class MegatronArguments {
   // With `frozen`, ${CHECKPOINT_LOAD_PATH} holds a checkpoint that the test does not make itself.
   MegatronArguments(const Node& arguments, bool frozen);
 
+  const std::vector<Flag>& flags() const { return flags_; }
   std::optional<int> integer(const std::string& flag) const;
   // Adds the flag if it is absent.
   void set(const std::string& flag, const std::string& value);
@@ -27,7 +28,7 @@ class MegatronArguments {
 
  private:
   Location where_;
-  std::vector<Strings> flags_;  // each with its values
+  std::vector<Flag> flags_;
 };
 
 }  // namespace fp8check

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "harness/import/megatron_arguments.h"
+#include "harness/import/small_megatron.h"
 #include "harness/record/metrics.h"
 
 namespace fp8check {
@@ -76,6 +77,30 @@ class TestTranslator {
     write_metrics();
     write_command();
     list_dropped_settings();
+    return test_;
+  }
+
+  TranslatedTest shrink(int gpus, const Path& home) {
+    if (const Path script = script_for(config_); script != "pretrain_gpt.py") {
+      throw InputError({display_path(config_)},
+                       fmt::format("this is a test of {}, and only GPT is shrunk", script.string()),
+                       "import it without --small");
+    }
+    arguments_.last_step();  // refuses what is no training run
+    SmallMegatron small = shrink_megatron(arguments_.flags(), stated_gpus(gpus), home);
+    if (type_.ends_with("resume")) small.config["resume_at"] = "2";
+    small.config.merge(small.layout);
+    KeyValues variables;
+    for (const auto& [name, value] : variables_) {
+      if (name == "NVTE_CPU_OFFLOAD_V1") variables[name] = value;  // the rest tune GPUs
+    }
+    test_.dropped = small.flags.notes;
+    if (type_ == "checkpoint-consistency")
+      test_.dropped.push_back(fmt::format("the test type `{}`: only its first run is made", type_));
+    write("# A Megatron-LM functional test, shrunk. MEGATRON_LM_DIR names the checkout.\n");
+    write(yaml_comments(test_.dropped));
+    write(fmt::format("tier: L1\ngolden: off\nconfig: {}\n", yaml_mapping(small.config)));
+    write("trainer:\n" + small.manifest(variables, small.flags.refusals, "  "));
     return test_;
   }
 
@@ -226,6 +251,10 @@ class TestTranslator {
 TranslatedTest translate_megatron_test(const Path& config, const std::string& name, int gpus,
                                        const Strings& environments) {
   return TestTranslator(config).translate(name, gpus, environments);
+}
+
+TranslatedTest shrink_megatron_test(const Path& config, int gpus, const Path& home) {
+  return TestTranslator(config).shrink(gpus, home);
 }
 
 }  // namespace fp8check

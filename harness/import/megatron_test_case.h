@@ -21,4 +21,7 @@ struct TranslatedTest {
 TranslatedTest translate_megatron_test(const Path& config, const std::string& name, int gpus,
                                        const Strings& environments);
 
+// The same test on a tiny model and mock data. It is held to its baseline, and has no goldens.
+TranslatedTest shrink_megatron_test(const Path& config, int gpus, const Path& home);
+
 }  // namespace fp8check
