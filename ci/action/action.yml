@@ -3,7 +3,7 @@ description: Runs fp8check's cases or merges the results of shards, and uploads 
 
 inputs:
   command:
-    description: "`run`, or `report` to merge the results below `targets`"
+    description: "`run`, `explore`, or `report` to merge the results below `targets`"
     default: run
   targets:
     description: Case files, folders or ids, one a line. For `report`, folders with results

@@ -56,33 +56,29 @@ void refuse_to_overwrite(const std::vector<StarterFile>& files) {
   problems.throw_if_any();
 }
 
-// The words after `--`, which the parser has put among the positional ones.
-Strings command_in(const Strings& arguments) {
+// The parser takes the command's first word for the folder where none is named.
+Strings command_in(const Strings& arguments, size_t parsed_words, std::string& folder) {
   const auto mark = std::ranges::find(arguments, "--");
-  return mark == arguments.end() ? Strings() : Strings(mark + 1, arguments.end());
-}
-
-Path project_in(Strings positional, const Strings& command) {
-  positional.resize(positional.size() - std::min(positional.size(), command.size()));
-  if (positional.size() > 1) {
+  Strings command = mark == arguments.end() ? Strings() : Strings(mark + 1, arguments.end());
+  if (parsed_words > 0 && command.empty())
     throw InputError({}, "`init` takes one folder", "put `--` in front of a training command");
-  }
-  return std::filesystem::absolute(positional.empty() ? "." : positional[0]).lexically_normal();
+  if (parsed_words < command.size()) folder = ".";
+  return command;
 }
 
 }  // namespace
 
 Action define_init(CLI::App& app) {
-  const auto positional = std::make_shared<Strings>();
+  const auto folder = std::make_shared<std::string>(".");
+  const auto words = std::make_shared<Strings>();
   const auto script = std::make_shared<std::string>();
-  app.add_option("folder", *positional,
-                 "Where to write them; by default the working folder. After `--` may follow the "
-                 "command with which you train");
+  app.add_option("folder", *folder, "Where to write them; by default the working folder");
+  app.add_option("command", *words, "After `--`, the command with which you train");
   app.add_option("--script", *script, "Your training script; without it, a small one is written")
       ->type_name("FILE");
-  return [positional, script](const Invocation& invocation) {
-    const Strings command = command_in(invocation.arguments);
-    const Path project = project_in(*positional, command);
+  return [folder, script, words](const Invocation& invocation) {
+    const Strings command = command_in(invocation.arguments, words->size(), *folder);
+    const Path project = std::filesystem::absolute(*folder).lexically_normal();
     const Path& home = invocation.environment.home;
     std::vector<StarterFile> files;
     std::string remarks;

@@ -121,11 +121,17 @@ def test_shards_and_their_merge(project):
         ({"filter": "tp > 9"}, 5),
         ({"transport": "nccl"}, 4),
         ({"strict": "maybe"}, 4),
+        ({"command": "explore", "shard": "1/2"}, 4),
     ],
 )
 def test_the_steps_exit_code(project, inputs, code):
     project.case_file(trainer={"requires": [{"when": "tp > 1", "gpus": 2}]})
     assert Job(project, **inputs).run().code == code
+
+
+def test_explore_gets_the_selection_and_no_flag_of_run(project):
+    job = Job(project, command="explore", executable="echo", tier="L1", arguments="--seed=3").run()
+    assert job.log == "explore cases --out=fp8check-out --seed=3 --tier=L1\n"
 
 
 def test_a_cancelled_job_leaves_whole_reports(project):

@@ -19,7 +19,7 @@ traits:
         value: "{scratch}/output"
 
   - {mentions: [init_process_group, init_device_mesh], ranks_are: dp}
-  - {mentions: ["launcher:torchrun", "launcher:srun", "launcher:mpirun"], ranks_are: dp}
+  - {mentions: ["launcher:torchrun", "launcher:accelerate", "launcher:deepspeed", "launcher:srun", "launcher:mpirun"], ranks_are: dp}
   - mentions: [DistributedDataParallel, fully_shard]
     fields: {features: "{dp: dp > 1}"}
   - mentions: [parallelize_module]
