@@ -18,15 +18,17 @@ std::string plain_name(std::string name) {
   return name;
 }
 
+bool matches(const Node& patterns, const std::string& text) {
+  return std::ranges::any_of(patterns.scalars(), [&](const std::string& pattern) {
+    return fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
+  });
+}
+
 bool applies(const Node& row, const Flag& flag) {
-  const std::string name = plain_name(flag.name);
-  const auto matches = [&](const std::string& pattern) {
-    return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-  };
   const Node* values = row.find("is");
   if (row.find("value") != nullptr && flag.values.empty()) return false;  // a switch of that name
-  return std::ranges::any_of(row.at("names").scalars(), matches) &&
-         (values == nullptr || is_in(join(flag.values, " "), values->scalars()));
+  return matches(row.at("names"), plain_name(flag.name)) &&
+         (values == nullptr || matches(*values, join(flag.values, " ")));
 }
 
 std::string yaml_word(const std::string& word) {
@@ -57,7 +59,7 @@ void add_once(Strings& list, std::string text) {
 }
 
 void apply_row(const Node& row, Flag flag, TranslatedFlags& result) {
-  row.allow_only({"names", "is", "set", "pass", "value", "when", "note", "cannot", "needs"},
+  row.allow_only({"names", "is", "if", "set", "pass", "value", "when", "note", "cannot", "needs"},
                  "a row of flags");
   if (const Node* settings = row.find("set")) {
     for (const Node& entry : settings->entries())
@@ -82,13 +84,19 @@ int64_t TranslatedFlags::number(const std::string& key, int64_t otherwise) const
 TranslatedFlags translate_flags(const std::vector<Flag>& flags, const Node& rows) {
   const std::vector<Node> table = rows.items();
   TranslatedFlags result;
+  std::vector<std::pair<const Node*, const Flag*>> conditional;
   for (const Flag& flag : flags) {
     const auto row = std::ranges::find_if(table, [&](const Node& r) { return applies(r, flag); });
-    if (row != table.end()) {
-      apply_row(*row, flag, result);
-    } else {
+    if (row == table.end()) {
       result.arguments.push_back(as_argument(flag, nullptr));
+    } else if (row->find("if") != nullptr) {
+      conditional.emplace_back(&*row, &flag);
+    } else {
+      apply_row(*row, flag, result);
     }
+  }
+  for (const auto& [row, flag] : conditional) {
+    if (result.keys.contains(row->at("if").scalar())) apply_row(*row, *flag, result);
   }
   return result;
 }

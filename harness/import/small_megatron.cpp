@@ -16,7 +16,7 @@ class MegatronShrinker {
   }
 
   SmallMegatron shrink() {
-    drop_idle_keys();
+    settle_options();
     choose_layout();
     choose_overlap();
     choose_sizes();
@@ -35,26 +35,8 @@ class MegatronShrinker {
   int size(const std::string& axis) const { return small_.layout.contains(axis) ? 2 : 1; }
   void set(const std::string& key, int64_t value) { small_.config[key] = std::to_string(value); }
 
-  // Megatron ignores a flag without the one that turns its feature on.
-  void drop_idle_keys() {
-    if (!has("fp8_format")) {
-      std::erase_if(small_.config,
-                    [](const auto& entry) { return entry.first.starts_with("fp8"); });
-    } else if (!has("fp8")) {
-      small_.config["fp8"] = "delayed";
-    }
-    if (take("_fp4")) small_.config["fp8"] = "nvfp4";
-    if (!take("_grouped_queries") || has("mla")) take("kv_heads");
-    if (!take("_bf16_layers") || !has("fp8")) {
-      take("bf16_first_layers");
-      take("bf16_last_layers");
-    } else {
-      set("bf16_first_layers", std::min<int64_t>(small_.flags.number("bf16_first_layers", 1), 1));
-      set("bf16_last_layers", std::min<int64_t>(small_.flags.number("bf16_last_layers", 1), 1));
-    }
-    if (!has("experts")) {
-      for (const char* key : {"grouped_gemm", "expert_bias", "aux_loss", "routing"}) take(key);
-    }
+  void settle_options() {
+    if (has("mla")) take("kv_heads");
     if (has("fsdp")) small_.config["dist_opt"] = "on";
     if (is("te", "off") && has("sp")) {
       take("te");

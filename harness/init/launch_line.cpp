@@ -13,6 +13,8 @@
 namespace fp8check {
 namespace {
 
+constexpr size_t kScriptLimit = size_t{16} << 20U;
+
 using Words = std::span<const std::string>;
 
 // Programs, and the modules that `python -m` runs in their place.
@@ -113,6 +115,14 @@ std::optional<int64_t> LaunchLine::ranks() const {
   return stated({"--num-processes", "--ntasks", "-n", "-np"});
 }
 
+bool LaunchLine::mentions(const Node& texts) const {
+  std::string all = fmt::format("{}\nlauncher:{}\nscript:{}\n", source, launcher, script);
+  for (const Flag& flag : flags) all += "flag:" + flag.name + "\n";
+  return std::ranges::any_of(texts.scalars(), [&](const std::string& text) {
+    return all.find(text) != std::string::npos;
+  });
+}
+
 LaunchLine read_launch_line(const Strings& words) {
   LaunchLine line;
   Words rest(words);
@@ -138,7 +148,10 @@ LaunchLine read_launch_line(const Strings& words) {
                  Strings{"CUDA_VISIBLE_DEVICES", "MASTER_ADDR", "MASTER_PORT", "RANK", "LOCAL_RANK",
                          "NODE_RANK", "WORLD_SIZE", "OMP_NUM_THREADS"});
   });
-  if (!line.is_module && !std::filesystem::is_regular_file(line.script)) {
+  const Path file = line.is_module ? join(split(line.script, '.'), "/") + ".py" : line.script;
+  if (std::filesystem::is_regular_file(file)) {
+    line.source = read_file(file, kScriptLimit);
+  } else if (!line.is_module) {
     throw InputError({"--"}, "there is no file `" + line.script + "`",
                      "run `init` in the folder from which this command starts");
   }

@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "harness/import/small_megatron.h"
 #include "harness/init/starter.h"
 
@@ -16,20 +14,11 @@ std::optional<Path> checkout_above(const Path& script) {
   return std::nullopt;
 }
 
-// Each axis alone, so that a failure is easy to place, and then all of the command's together.
-std::string layouts_of(const SmallMegatron& small) {
-  const KeyValues& config = small.config;
-  std::vector<std::pair<std::string, KeyValues>> layouts{{"pp2", {{"pp", "2"}}},
-                                                         {"dp2", {{"dp", "2"}}}};
-  // Megatron splits experts over TP only with sequence parallelism and no bias.
-  if (!config.contains("experts") || (config.contains("sp") && config.contains("bias")))
-    layouts.insert(layouts.begin(), {"tp2", {{"tp", "2"}}});
-  std::erase_if(layouts, [&](const auto& layout) { return layout.second == small.layout; });
-  layouts.emplace_back("yours", small.layout);
-  std::string text;
-  for (const auto& [name, keys] : layouts)
-    text += fmt::format("    {}: {}\n", name, yaml_mapping(keys));
-  return text;
+// Megatron splits experts over TP only with sequence parallelism and no bias.
+Strings axes_that_fit(const KeyValues& config) {
+  if (config.contains("experts") && !(config.contains("sp") && config.contains("bias")))
+    return {"pp", "dp"};
+  return {"tp", "pp", "dp"};
 }
 
 }  // namespace
@@ -65,11 +54,8 @@ std::optional<Starter> megatron_starter(const StarterRequest& request) {
     starter.manifest +=
         fmt::format("  {}: {{type: string, default: {}}}\n", key, dump_json(path.string()));
   }
-  starter.case_file = fmt::format(
-      "config: {}\nmatrix: # any key of megatron-lm can be an axis, such as fp8: [delayed, "
-      "current, mxfp8]\n"
-      "  layout:\n{}",
-      yaml_mapping(small.config), layouts_of(small));
+  starter.case_file = fmt::format("config: {}\n{}", yaml_mapping(small.config),
+                                  layout_matrix(axes_that_fit(small.config), small.layout));
   return starter;
 }
 

@@ -7,34 +7,17 @@
 namespace fp8check {
 namespace {
 
-constexpr size_t kScriptLimit = size_t{16} << 20U;
-
-// The script's text and the command's words: all that tells which libraries it trains with.
-std::string evidence_of(const LaunchLine& line) {
-  Path file = line.script;
-  if (line.is_module) file = join(split(line.script, '.'), "/") + ".py";
-  std::string text = std::filesystem::is_regular_file(file) ? read_file(file, kScriptLimit) : "";
-  text += fmt::format("\nlauncher:{}\nscript:{}\n", line.launcher, line.script);
-  for (const Flag& flag : line.flags) text += "flag:" + flag.name + "\n";
-  return text;
-}
-
 // The table's traits that the script shows, added up.
 class ScriptStarter {
  public:
   explicit ScriptStarter(const StarterRequest& request)
       : request_(request), variables_(request.line.variables) {
     const Node table = read_flag_table(request.home, "script");
-    const std::string evidence = evidence_of(request.line);
     Node rows{.kind = Node::Kind::kList};
     for (const Node& trait : table.at("traits").items()) {
-      const auto mentions = [&](std::string_view field) {
-        return std::ranges::any_of(trait.at(field).scalars(), [&](const std::string& text) {
-          return evidence.find(text) != std::string::npos;
-        });
-      };
-      if (trait.find("mentions") != nullptr && !mentions("mentions")) continue;
-      if (trait.find("unless") != nullptr && mentions("unless")) continue;
+      if (trait.find("mentions") != nullptr && !request.line.mentions(trait.at("mentions")))
+        continue;
+      if (trait.find("unless") != nullptr && request.line.mentions(trait.at("unless"))) continue;
       add_trait(trait, rows);
     }
     flags_ = translate_flags(request.line.flags, rows);
@@ -71,9 +54,8 @@ class ScriptStarter {
   }
 
   void add_trait(const Node& trait, Node& rows) {
-    trait.allow_only(
-        {"mentions", "unless", "stack", "ranks_are", "fields", "env", "flags", "args", "note"},
-        "a trait");
+    trait.allow_only({"mentions", "unless", "stack", "ranks_are", "fields", "env", "flags", "note"},
+                     "a trait");
     if (const Node* stack = trait.find("stack")) starter_.stack = stack->scalar();
     if (const Node* note = trait.find("note")) starter_.notes.push_back(note->scalar());
     if (const Node* axis = trait.find("ranks_are")) axis_of_ranks_ = axis->scalar();
@@ -84,8 +66,6 @@ class ScriptStarter {
       for (const Node& variable : variables->entries())
         variables_[variable.key] = variable.scalar();
     }
-    if (const Node* arguments = trait.find("args"))
-      std::ranges::copy(arguments->scalars(), std::back_inserter(added_));
     if (const Node* own = trait.find("flags"))  // a later trait knows better
       rows.children.insert(rows.children.begin(), own->children.begin(), own->children.end());
   }
@@ -100,14 +80,8 @@ class ScriptStarter {
   }
 
   void write_manifest() {
-    const LaunchLine& line = request_.line;
-    const Path folder =
-        std::filesystem::proximate(std::filesystem::current_path(), request_.runners);
     std::string& text = starter_.manifest;
-    text = fmt::format("cwd: {}\ncommand:\n  - [\"{{python}}\", {}{}]\n{}{}",
-                       dump_json(literal_template(folder.string())), line.is_module ? "-m, " : "",
-                       dump_json(literal_template(line.script)), yaml_items(flags_.arguments, "  "),
-                       yaml_items(added_, "  "));
+    text = own_command(request_, flags_.arguments);
     if (!variables_.empty()) text += fmt::format("env: {}\n", yaml_mapping(variables_));
     if (!is_in(axis_of_ranks_, axes_)) fields_.erase("features");
     for (const auto& [name, value] : fields_) {
@@ -143,7 +117,6 @@ class ScriptStarter {
   TranslatedFlags flags_;
   KeyValues variables_;
   KeyValues fields_;  // of the manifest, as YAML
-  Strings added_;     // items of the command
   Strings axes_;
   std::string axis_of_ranks_;  // where no flag names one; empty for a script of one process
 };

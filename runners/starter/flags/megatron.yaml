@@ -7,7 +7,7 @@ flags:
   - {names: --position-embedding-type, is: rope, set: {position: rope}}
   - {names: --position-embedding-type, is: learned_absolute}
   - {names: --use-rotary-position-embeddings, set: {position: rope}}
-  - {names: --group-query-attention, set: {_grouped_queries: on, kv_heads: 1}}
+  - {names: --group-query-attention, set: {kv_heads: 1}}
   - {names: --swiglu, set: {activation: swiglu}}
   - {names: --disable-bias-linear, set: {bias: off}}
   - {names: --qk-layernorm, set: {qk_norm: on}}
@@ -29,12 +29,12 @@ flags:
   - {names: [--moe-ffn-hidden-size, --moe-shared-expert-intermediate-size], value: "{ffn}"}
   - {names: --moe-layer-freq, is: "1"}
   - {names: --moe-layer-freq, value: "[0]+[1]*{layers - 1}"}
-  - {names: --moe-grouped-gemm, set: {grouped_gemm: on}}
-  - {names: --moe-router-enable-expert-bias, set: {expert_bias: on}}
-  - {names: --moe-aux-loss-coeff, set: {aux_loss: $}}
-  - {names: --moe-router-load-balancing-type, is: sinkhorn, set: {routing: rank}, pass: on}
-  - {names: --moe-router-load-balancing-type, is: global_aux_loss, set: {routing: batch}, pass: on}
-  - {names: [--moe-expert-capacity-factor, --moe-z-loss-coeff], set: {routing: rank}, pass: on}
+  - {names: --moe-grouped-gemm, if: experts, set: {grouped_gemm: on}}
+  - {names: --moe-router-enable-expert-bias, if: experts, set: {expert_bias: on}}
+  - {names: --moe-aux-loss-coeff, if: experts, set: {aux_loss: $}}
+  - {names: --moe-router-load-balancing-type, is: sinkhorn, if: experts, set: {routing: rank}, pass: on}
+  - {names: --moe-router-load-balancing-type, is: global_aux_loss, if: experts, set: {routing: batch}, pass: on}
+  - {names: [--moe-expert-capacity-factor, --moe-z-loss-coeff], if: experts, set: {routing: rank}, pass: on}
   - {names: --moe-token-dispatcher-type, is: flex, note: its kernels need NVLink; the all-to-all dispatcher runs}
   - {names: [--moe-enable-deepep, --moe-flex-dispatcher-backend, --moe-deepep-*, --moe-hybridep-*]}
   - {names: --moe-router-force-load-balancing, note: its random routes depend on the layout}
@@ -52,19 +52,17 @@ flags:
   - {names: [--hidden-dropout, --attention-dropout], note: its masks depend on the layout}
 
   # FP8 and FP4
-  - {names: --fp8-format, set: {fp8_format: $}}
-  - {names: --fp8-recipe, is: tensorwise, set: {fp8: current}}
-  - {names: --fp8-recipe, is: blockwise, set: {fp8: block}}
-  - {names: --fp8-recipe, is: [delayed, mxfp8], set: {fp8: $}}
-  - {names: --fp8-recipe, cannot: no check knows this recipe}
-  - {names: --fp8-margin, set: {fp8_margin: $}}
-  - {names: --fp8-amax-history-len, set: {fp8_history: $}}
-  - {names: --fp8-amax-compute-algo, set: {fp8_algorithm: $}}
-  - {names: --fp8-param-gather, set: {fp8_param_gather: on}}
-  - {names: --fp4-format, set: {_fp4: on}}
-  - {names: --first-last-layers-bf16, set: {_bf16_layers: on}}
-  - {names: --num-layers-at-start-in-bf16, set: {bf16_first_layers: $}}
-  - {names: --num-layers-at-end-in-bf16, set: {bf16_last_layers: $}}
+  - {names: --fp8-format, set: {fp8: delayed, fp8_format: $}}
+  - {names: --fp8-recipe, is: tensorwise, if: fp8_format, set: {fp8: current}}
+  - {names: --fp8-recipe, is: blockwise, if: fp8_format, set: {fp8: block}}
+  - {names: --fp8-recipe, is: [delayed, mxfp8], if: fp8_format, set: {fp8: $}}
+  - {names: --fp8-recipe, if: fp8_format, cannot: no check knows this recipe}
+  - {names: --fp8-margin, if: fp8_format, set: {fp8_margin: $}}
+  - {names: --fp8-amax-history-len, if: fp8_format, set: {fp8_history: $}}
+  - {names: --fp8-amax-compute-algo, if: fp8_format, set: {fp8_algorithm: $}}
+  - {names: --fp8-param-gather, if: fp8_format, set: {fp8_param_gather: on}}
+  - {names: --fp4-format, set: {fp8: nvfp4}}
+  - {names: --first-last-layers-bf16, if: fp8, set: {bf16_first_layers: 1, bf16_last_layers: 1}}
 
   # Layout. A flag that needs an axis is left out of the baseline with it.
   - {names: --tensor-model-parallel-size, set: {tp: $}}
@@ -72,7 +70,7 @@ flags:
   - {names: --context-parallel-size, set: {cp: $}}
   - {names: --expert-model-parallel-size, set: {ep: $}}
   - {names: --expert-tensor-parallel-size, is: "1", pass: on}
-  - {names: --expert-tensor-parallel-size, value: "{tp}"}
+  - {names: --expert-tensor-parallel-size, value: "{if(experts > 0, tp, tp * cp)}"} # without experts it only aligns two grids
   - {names: --sequence-parallel, set: {sp: on}}
   - {names: --num-layers-per-virtual-pipeline-stage, set: {vpp: 2}}
   - {names: --num-virtual-stages-per-pipeline-rank, set: {vpp: $}}
@@ -126,7 +124,7 @@ flags:
       [--num-layers, --encoder-num-layers, --hidden-size, --ffn-hidden-size, --num-attention-heads, --num-query-groups, --kv-channels,
        --seq-length, --encoder-seq-length, --max-position-embeddings, --make-vocab-size-divisible-by, --padded-vocab-size,
        --q-lora-rank, --kv-lora-rank, --qk-head-dim, --qk-pos-emb-head-dim, --v-head-dim, --normalization, --transformer-impl,
-       --moe-router-topk, --bf16, --loss-scale*, --initial-loss-scale, --min-loss-scale, --hysteresis, --fp4-recipe,
+       --moe-router-topk, --bf16, --loss-scale*, --initial-loss-scale, --min-loss-scale, --hysteresis, --fp4-recipe, --num-layers-at-*,
        --reuse-grad-buf-for-mxfp8-param-ag, --hierarchical-context-parallel-sizes, --ddp-bucket-size, --ddp-num-buckets,
        --recompute-num-layers, --optimizer-offload-fraction, --wgrad-deferral-limit, --cuda-graph-*, --error-injection-type,
        --no-gradient-accumulation-fusion, --no-masked-softmax-fusion, --no-rope-fusion, --use-mcore-models,

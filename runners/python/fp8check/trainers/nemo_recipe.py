@@ -1,0 +1,16 @@
+"""Pretrains one of Megatron-Bridge's recipes, with Hydra overrides. Its wheel has no such script.
+
+python -m fp8check.trainers.nemo_recipe RECIPE [KEY=VALUE]...
+"""
+
+import sys
+
+from megatron.bridge import recipes
+from megatron.bridge.training.gpt_step import forward_step
+from megatron.bridge.training.pretrain import pretrain
+from megatron.bridge.training.utils.omegaconf_utils import process_config_with_overrides
+
+if __name__ == "__main__":
+    recipe, *overrides = sys.argv[1:]
+    config = process_config_with_overrides(getattr(recipes, recipe)(), cli_overrides=overrides)
+    pretrain(config, forward_step)
