@@ -134,7 +134,7 @@ def test_torchao_with_sequence_parallel_fp8_inputs(ranks):
         optimizer.step()
         optimizer.zero_grad()
     """
-    run = ranks(script, world=2, probe={"loss_factor": 2})
+    run = ranks(script, world=2)
     assert_same_training(run, ranks(script))
     assert run.lines("end")[0]["features"]["sp"] > 0
     assert len(run.lines("tensor", role="fp8", step=2)) == 4

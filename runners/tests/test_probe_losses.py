@@ -104,3 +104,41 @@ def test_a_schedule_that_scales_earlier_gradients_again_shows_in_the_gradients(r
     run, plain = (ranks(pipeline("Schedule1F1B", True, 2), world) for world in (2, 1))
     assert run.metric("loss")[1] == pytest.approx(plain.metric("loss")[1], rel=1e-12)
     assert not run.tensors()[1, "grad", "3.bias"].allclose(plain.tensors()[1, "grad", "3.bias"])
+
+
+SUMMED_BY_FSDP = """
+from torch.distributed.fsdp import fully_shard
+
+def backward(x):
+    (model(x.chunk(WORLD)[RANK]).square().sum() / x.numel()).backward()
+
+def mlp(plain=mlp):
+    model = fully_shard(plain())
+    model.set_gradient_divide_factor(1.0)
+    model.set_force_sum_reduction_for_comms(True)
+    return model
+"""
+DIVIDED_BY_HAND = """
+def backward(x):
+    for part in x.chunk(WORLD)[RANK].chunk(2):
+        model(part).square().sum().backward()
+    for parameter in model.parameters():
+        dist.all_reduce(parameter.grad)
+        parameter.grad /= x.numel()
+"""
+
+
+@pytest.mark.parametrize("backward", [SUMMED_BY_FSDP, DIVIDED_BY_HAND], ids=["fsdp", "by hand"])
+def test_the_loss_is_scaled_as_its_gradients_are(ranks, backward):
+    assert_same_training(ranks(backward + TRAINING, world=2), ranks(PLAIN + TRAINING))
+
+
+def test_clipping_by_hand_does_not_scale_the_loss(ranks):
+    clipped = """
+def backward(x):
+    model(x).square().mean().backward()
+    norm = torch.cat([parameter.grad.flatten() for parameter in model.parameters()]).norm()
+    for parameter in model.parameters():
+        parameter.grad *= 1e-3 / norm
+"""
+    assert ranks(clipped + TRAINING).metric("loss")[1] == ranks(PLAIN + TRAINING).metric("loss")[1]

@@ -20,4 +20,5 @@ LIBRARIES = (
     Library("transformer_engine", "transformer_engine", "transformer_engine.TransformerEngine"),
     Library("deepspeed", "deepspeed", "deepspeed.DeepSpeed"),
     Library("megatron_core", "megatron.core", "megatron.Megatron"),
+    Library("torchtitan", "torchtitan", "torchtitan.Torchtitan"),
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -38,11 +38,16 @@ class Samples:
         self._hook.remove()
 
     def write(self, record: RecordWriter) -> None:
+        for rows in self._rows():
+            record.add("samples", size=rows.shape[1], digests=[_digest(row) for row in rows])
+
+    def digests(self) -> list[str]:
+        return [_digest(row) for rows in self._rows() for row in rows]
+
+    def _rows(self) -> Iterator[torch.Tensor]:
         chosen = [batches for key, batches in self._batches.items() if key in self._models]
         for batch in (chosen or list(self._batches.values()) or [[]])[0]:
-            rows = batch.cpu().reshape(len(batch), -1).contiguous()
-            digests = [_digest(row) for row in rows]
-            record.add("samples", size=rows.shape[1], digests=digests)
+            yield batch.cpu().reshape(len(batch), -1).contiguous()
 
     def _after_forward(
         self, module: torch.nn.Module, args: Any, kwargs: dict[str, Any], _: object

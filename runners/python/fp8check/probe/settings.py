@@ -26,10 +26,14 @@ class Settings:
     traced_step: int = 0  # after a failure: the step whose modules are traced, and the last to run
     routes: Path | None = None  # the record of a run whose routing this one takes over
     gloo_on_gpu: bool = False
+    scratch: Path | None = None  # a folder that the phases share
+    measures_loss_scale: bool = True  # unless `loss_factor` states it
     # The rest can be set under `probe:`; docs/probe.md describes each.
     numerics: str = "native"
     attach: str = "explicit"
     weights: str = "seeded"
+    dropout: str = "seeded"
+    data: str = "seeded"
     seed: int = 0
     weight_std: float = 0.02
     loss_factor: float = 1.0
@@ -92,6 +96,8 @@ _OPTIONS: Mapping[str, Callable[[object], Any]] = {
     "numerics": _one_of("exact", "native"),
     "attach": _one_of("auto", "explicit"),
     "weights": _one_of("seeded", "keep"),
+    "dropout": _one_of("seeded", "keep"),
+    "data": _one_of("seeded", "keep"),
     "seed": _number(int, "a whole number"),
     "weight_std": _number(float, "a number"),
     "loss_factor": _number(float, "a number"),
@@ -137,6 +143,8 @@ def read_settings(environ: Mapping[str, str]) -> Settings | None:
         traced_step=int(environ.get("FP8CHECK_TRACE_STEP", 0)),
         routes=Path(environ["FP8CHECK_ROUTES"]) if "FP8CHECK_ROUTES" in environ else None,
         gloo_on_gpu=(config.get("device"), config.get("transport")) == ("cuda", "gloo"),
+        scratch=Path(config["scratch"]) if "scratch" in config else None,
+        measures_loss_scale="loss_factor" not in parsed,
         **parsed,
     )
 

@@ -8,17 +8,21 @@ from typing import Any
 
 import torch
 
-from fp8check.adapters.pytorch import exact
+from fp8check.adapters.pytorch import cpu, exact
 from fp8check.adapters.pytorch.checkpoints import Checkpoints
+from fp8check.adapters.pytorch.dropout import Dropout
 from fp8check.adapters.pytorch.features import SITES
+from fp8check.adapters.pytorch.generators import Generators
 from fp8check.adapters.pytorch.loop import PyTorchLoop
 from fp8check.adapters.pytorch.optimizers import read_optimizer
+from fp8check.adapters.pytorch.samplers import Samplers
 from fp8check.adapters.pytorch.source import PyTorchSource, find_models, optimized_parameters
 from fp8check.patching import Function, wrap
 from fp8check.probe.adapter import Adapter, OptimizerState
 from fp8check.probe.features import count_at
 from fp8check.probe.layout import LayoutRule
 from fp8check.probe.session import Probe
+from fp8check.probe.source import Source
 
 
 class PyTorch(Adapter):
@@ -28,6 +32,12 @@ class PyTorch(Adapter):
         super().__init__(probe)
         self._loop = PyTorchLoop(probe)
         self._checkpoints = Checkpoints(probe)
+        self._generators = Generators()
+        self._dropout = Dropout(probe, self._generators)
+        self._samplers = Samplers(probe, self._generators)
+
+    def prepare(self) -> None:
+        cpu.install()
 
     def widen(self) -> None:
         exact.install()
@@ -35,6 +45,11 @@ class PyTorch(Adapter):
     def install(self) -> None:
         self._loop.install()
         self._checkpoints.install()
+        self._generators.install()
+        if self.settings.dropout == "seeded":
+            self._dropout.install()
+        if self.settings.data == "seeded":
+            self._samplers.install()
         count_at(self.probe, SITES)
         optimizers = sys.modules["torch.optim.optimizer"]
         wrap(optimizers, "Optimizer.__init__", self._making_optimizer)
@@ -50,12 +65,17 @@ class PyTorch(Adapter):
             self.probe.follow(PyTorchSource(adapters, models, optimizers, rule, self._counts_steps))
         return True
 
+    def adopt(self, source: Source) -> None:
+        self._dropout.adopt(source)
+
     def read_optimizer(
         self, optimizer: torch.optim.Optimizer, group: Mapping[str, Any], tensor: torch.Tensor
     ) -> OptimizerState | None:
         return read_optimizer(optimizer, group, tensor)
 
     def end_step(self) -> None:
+        self._dropout.end_step()
+        self._samplers.end_step()
         if self.probe.source is not None and not self.probe.has_stepped:
             self._checkpoints.require_something_loaded(self.probe.source.modules)
 

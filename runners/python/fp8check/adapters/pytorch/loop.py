@@ -11,6 +11,7 @@ from torch.amp.grad_scaler import OptState
 from torch.optim import Optimizer
 from torch.optim import optimizer as hooks
 
+from fp8check.adapters.pytorch.loss_scale import GradientWatch
 from fp8check.adapters.pytorch.losses import ChunkedLosses, Schedules
 from fp8check.adapters.pytorch.source import PyTorchSource, optimized_parameters
 from fp8check.errors import ProbeError
@@ -41,6 +42,7 @@ class PyTorchLoop:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._schedules = Schedules(self._open, self._add_loss)
+        self._watch = GradientWatch(probe)
         self._step: _OpenStep | None = None
         self._in_backward = False
         self._updating: Optimizer | None = None
@@ -65,6 +67,7 @@ class PyTorchLoop:
         hooks.register_optimizer_step_pre_hook(self._before_optimizer)
         hooks.register_optimizer_step_post_hook(self._after_optimizer)
         self._schedules.install()
+        self._watch.install()
 
     @property
     def _source(self) -> PyTorchSource | None:
@@ -99,6 +102,8 @@ class PyTorchLoop:
     def _add_loss(self, loss: torch.Tensor, factor: float) -> None:
         if self._source is not None:
             self._probe.loss.add(loss, factor=factor / self._loss_scale)
+            if self._probe.require_settings().measures_loss_scale:
+                self._watch.start(self._source)
 
     def _before_zeroing(self, call: Arguments) -> None:
         """Losses whose gradients are all thrown away, as before a rerun, are no part of a step."""
@@ -110,6 +115,7 @@ class PyTorchLoop:
         if step.zeroed >= optimized_parameters(source.optimizers):
             self._step = None
             self._probe.loss.clear()
+            self._watch.stop()
             if step.clipping is not None:
                 self._probe.discard_step()
 
@@ -133,6 +139,10 @@ class PyTorchLoop:
             if self._step is not None:
                 self._finish(skipped=True)
             self._scaler, self._loss_scale = None, 1.0
+
+    def _before_gradients_change(self, source: PyTorchSource) -> None:
+        self._find_scaled_gradients(source)
+        self._watch.finish(source)
 
     def _find_scaled_gradients(self, source: PyTorchSource) -> None:
         """GradScaler unscales each optimizer's gradients apart, and a fused optimizer its own."""
@@ -162,7 +172,7 @@ class PyTorchLoop:
         parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
         step, source = self._step, self._source
         if step is not None and source is not None and step.clipping is None:
-            self._find_scaled_gradients(source)
+            self._before_gradients_change(source)
             self._probe.capture_gradients(clip=float(max_norm))
             step.clipping = (max_norm, total_norm)
         limit, norm = step.clipping if step and step.clipping else (None, None)
@@ -175,7 +185,7 @@ class PyTorchLoop:
     def _before_clipping_by_value(self, _: Arguments) -> None:
         if self._source is not None:
             if self._step is not None:
-                self._find_scaled_gradients(self._source)
+                self._before_gradients_change(self._source)
                 self._probe.capture_gradients()
             self._probe.forget_clipping()
 
@@ -222,7 +232,7 @@ class PyTorchLoop:
             return  # a fused optimizer is called even then
         if step is not None:
             self._review_gradients(step, {key for key in source.layout if key.grad is not None})
-        self._find_scaled_gradients(source)
+        self._before_gradients_change(source)
         self._updating = optimizer
         self._probe.before_update([optimizer], late=step is None)
 
@@ -254,6 +264,7 @@ class PyTorchLoop:
 
     def _finish(self, *, skipped: bool) -> None:
         self._step, self._was_skipped = None, skipped
+        self._watch.stop()
         self._probe.finish_step(skipped=skipped)
 
 

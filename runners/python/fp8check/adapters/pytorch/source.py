@@ -52,7 +52,7 @@ class PyTorchSource(Source):
     def buffers(self) -> Iterator[Buffer]:
         """Parameters of whole numbers count too. Only SyncBatchNorm shares its statistics."""
         for model in self.modules:
-            for path, module in _named_modules(model):
+            for path, module in named_modules(model):
                 is_local = isinstance(module, _NormBase) and not isinstance(module, SyncBatchNorm)
                 for name, tensor in _named(path, module._buffers | module._parameters):
                     is_weight = isinstance(tensor, torch.nn.Parameter) and _is_weight(tensor)
@@ -123,15 +123,13 @@ def _is_weight(parameter: torch.Tensor) -> bool:
     return parameter.is_floating_point() or parameter.requires_grad
 
 
-def _named_modules(
-    module: torch.nn.Module, path: str = ""
-) -> Iterator[tuple[str, torch.nn.Module]]:
+def named_modules(module: torch.nn.Module, path: str = "") -> Iterator[tuple[str, torch.nn.Module]]:
     """Paths as the unwrapped model gives them, so that DDP or compiling changes none."""
     yield path, module
     is_ddp = isinstance(module, torch.nn.parallel.DistributedDataParallel)
     for name, child in module.named_children():
         is_wrapped = is_ddp or name in _WRAPPED
-        yield from _named_modules(child, path if is_wrapped else f"{path}.{name}".lstrip("."))
+        yield from named_modules(child, path if is_wrapped else f"{path}.{name}".lstrip("."))
 
 
 def _named(path: str, own: Mapping[str, torch.Tensor | None]) -> list[tuple[str, torch.Tensor]]:
@@ -142,7 +140,7 @@ def _parameter_names(modules: Sequence[torch.nn.Module]) -> dict[torch.Tensor, s
     names: dict[torch.Tensor, str] = {}
     for module in modules:
         _refuse_flat_parameters(module)
-        for path, part in _named_modules(module):
+        for path, part in named_modules(module):
             for name, parameter in _named(path, part._parameters):
                 names.setdefault(parameter, name)
     if len(set(names.values())) != len(names):
