@@ -72,6 +72,8 @@ class Activations:
         def wrapper(original: Function, module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if module.training and not is_recomputing() and self._probe.is_capturing:
                 call = inspect.signature(original).bind(module, *args, **kwargs).arguments
+                if "args" in call:  # a mixin of 0.21's layer passes its arguments through
+                    call = {"hidden_states": args[0], **kwargs}
                 if call.get("packed_seq_params") is None:
                     with self._probe.working():
                         capture(self._probe.source, module, call)

@@ -157,5 +157,10 @@ _SITES = (
     Site(_CHECKPOINT, "load", always("checkpoint.load")),
     # Megatron-FSDP's checkpoints are PyTorch's.
     Site("torch.distributed.checkpoint.state_dict_saver", "save", always("checkpoint.save")),
-    Site("torch.distributed.checkpoint.state_dict_loader", "load", always("checkpoint.load")),
+    # `load` also takes an order of arguments that its signature lacks, which Megatron 0.19 uses.
+    Site(
+        "torch.distributed.checkpoint.state_dict_loader",
+        "_load_state_dict",
+        always("checkpoint.load"),
+    ),
 )
