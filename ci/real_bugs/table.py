@@ -1,0 +1,2 @@
+def summary(*a): return []
+details=summary
