@@ -50,19 +50,6 @@ def test_a_parameter_of_whole_numbers_is_left_alone(ranks):
     assert (names(run, "master"), names(run, "buffer")) == ({"0.weight", "0.bias"}, {"table"})
 
 
-FAKE_DEEPSPEED = """
-import pathlib, sys
-pathlib.Path(OUT, "deepspeed.py").write_text('''
-class DeepSpeedEngine:
-    def __init__(self, model): ...
-class zero:
-    class Init:
-        def __init__(self): ...
-''')
-sys.path.append(OUT)
-import deepspeed
-deepspeed.DeepSpeedEngine(mlp())
-"""
 HIDDEN_ESCAPE = """
 import numpy
 try:
@@ -92,11 +79,10 @@ except RuntimeError as error:
             + LOOP,
             "steps inside backward",
         ),
-        (FAKE_DEEPSPEED, "cannot follow DeepSpeed"),
         (MODEL + OPTIMIZER + LOOP + HIDDEN_ESCAPE, "escaped `exact`"),
         (REPLACED_ERROR, "a limit"),
     ],
-    ids=["unknown FP8 weight", "step in backward", "DeepSpeed", "late escape", "raised again"],
+    ids=["unknown FP8 weight", "step in backward", "late escape", "raised again"],
 )
 def test_what_the_probe_cannot_see_is_unsupported(ranks, script, reason):
     run = ranks(script, status=1)

@@ -104,6 +104,7 @@ def test_other_clipping_is_not_taken_for_the_global_norms(ranks, clipping):
     run = ranks(script.replace("clip_grad_norm_(model.parameters(), 0.01)", clipping))
     assert not run.metric("grad_norm")
     assert all(row["clip"] is None and row["grad"] == row["applied"] for row in run.updates(2))
+    assert run.lines("tensor", role="unclipped_grad", step=2)
 
 
 def test_a_resume_with_sgd_carries_on_and_a_restart_does_not(ranks, tmp_path):

@@ -19,6 +19,10 @@ LIBRARIES = (
     Library("apex", "apex", "apex.Apex"),
     Library("transformer_engine", "transformer_engine", "transformer_engine.TransformerEngine"),
     Library("deepspeed", "deepspeed", "deepspeed.DeepSpeed"),
+    Library("accelerate", "accelerate", "accelerate.Accelerate"),
+    Library("transformers", "transformers", "transformers.Transformers"),
+    Library("lightning", "lightning", "lightning.Lightning"),
+    Library("pytorch_lightning", "pytorch_lightning", "lightning.PyTorchLightning"),
     Library("megatron_core", "megatron.core", "megatron.Megatron"),
     Library("torchtitan", "torchtitan", "torchtitan.Torchtitan"),
 )

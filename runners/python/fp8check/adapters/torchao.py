@@ -127,7 +127,7 @@ class Torchao(Adapter):
         # FSDP's FP8 all-gather casts the master itself; otherwise the gathered copy is cast.
         gathered = getattr(layer.weight, "_local_tensor", layer.weight)
         via = None if hasattr(gathered, "_gemm_input_role") else gathered.dtype
-        scaling = _scaling(scale, boxes, None if via == master.dtype else via)
+        scaling = _scaling(scale, boxes, via)
         return Fp8Use("fp8" if is_forward else "fp8_columnwise", boxes, codes, scaling)
 
     def _boxes_in_gemm(self, layer: Any, master: torch.Tensor) -> Boxes:

@@ -6,6 +6,7 @@ Its parallel logic runs unchanged. Streams and events do nothing, so their fault
 from __future__ import annotations
 
 import contextlib
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -42,6 +43,10 @@ def install() -> None:
     wrap(torch, "Tensor.type", _cuda_type_name)
     wrap(torch, "Tensor.cuda", _to_device)
     wrap(torch, "Tensor.pin_memory", _to_device)
+    torch.cuda.random.get_rng_state_all = torch.cuda.get_rng_state_all
+    wrap(torch.nn.parallel, "DistributedDataParallel.__init__", _without_device_ids)
+    wrap(torch.amp, "autocast.__init__", _for_the_cpu)
+    wrap(torch.amp, "GradScaler.__init__", _for_the_cpu)
     wrap(torch.autograd.graph, "_engine_run_backward", _with_devices_on_cpu)
     TorchFunctionMode.__enter__(_DevicesToCpu())  # never left
 
@@ -100,6 +105,7 @@ def _cuda_functions() -> dict[str, object]:
         "is_current_stream_capturing": False,
         "is_bf16_supported": True,
         "mem_get_info": (properties.total_memory, properties.total_memory),
+        "get_device_name": properties.name,
         "memory_stats": {},
         **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated")),
         **dict.fromkeys(("set_device", "synchronize", "empty_cache", "manual_seed_all")),
@@ -117,6 +123,7 @@ def _cuda_functions() -> dict[str, object]:
         "graph_pool_handle": _refuse_graphs,
         "manual_seed": generator.manual_seed,
         "get_rng_state": lambda *_, **__: generator.get_state(),
+        "get_rng_state_all": lambda: [generator.get_state()],
         "default_generators": dict.fromkeys(("cpu", None, 0), generator),
         "_lazy_call": lambda call, **_: call(),
         "_lazy_init": _constant(None),
@@ -127,6 +134,22 @@ def _believes_in_cuda(*_: object) -> bool:
     """True for the trainer. torch itself must not believe it, or it would call the driver."""
     caller = sys._getframe(1).f_globals.get("__name__", "")
     return caller.partition(".")[0] not in ("torch", "triton", "torchao")
+
+
+def _without_device_ids(original: Function, model: Any, /, *args: Any, **kwargs: Any) -> None:
+    ignored = ("device_ids", "output_device")
+    given = inspect.signature(original).bind(model, *args, **kwargs).arguments
+    original(**{name: value for name, value in given.items() if name not in ignored})
+
+
+def _for_the_cpu(original: Function, owner: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Autocast and GradScaler would turn themselves off, and leave 16 bits untested."""
+    call = inspect.signature(original).bind(owner, *args, **kwargs)
+    call.apply_defaults()
+    for name in {"device", "device_type"} & call.arguments.keys():
+        if _is_cuda(call.arguments[name]):
+            call.arguments[name] = "cpu"
+    original(*call.args, **call.kwargs)
 
 
 def _cuda_type_name(original: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from numpy.typing import NDArray
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor
@@ -86,6 +88,26 @@ def fragment_pieces(fragment: torch.Tensor, start: int, boxes: Boxes) -> Iterato
             place = replace(box, flat_offset=first - box_start)
             yield Piece(place, data[first - start : last - start])
         box_start = box_end
+
+
+def gathered(
+    fragments: Iterable[Piece], shape: Sequence[int], device: torch.device, group: Any
+) -> torch.Tensor:
+    """The tensor of which each rank of `group` has other flat fragments, in float64."""
+    whole = torch.zeros(math.prod(shape), dtype=torch.float64, device=device)
+    for fragment in fragments:
+        whole.narrow(0, fragment.place.flat_offset or 0, len(fragment.data)).copy_(fragment.data)
+    dist.all_reduce(whole, group=group)
+    return whole.view(tuple(shape))
+
+
+def cut(whole: torch.Tensor, like: Piece) -> Piece:
+    """The elements of the global tensor `whole` that `like` holds."""
+    place = like.place
+    box = whole[tuple(slice(at, at + n) for at, n in zip(place.origin, place.size, strict=True))]
+    if place.flat_offset is not None:
+        box = box.reshape(-1).narrow(0, place.flat_offset, like.data.numel())
+    return Piece(place, box)
 
 
 def whole_piece(tensor: torch.Tensor) -> Piece:

@@ -11,7 +11,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -24,11 +24,11 @@ from fp8check.probe.exchange import Exchange
 from fp8check.probe.first_weights import FirstWeights
 from fp8check.probe.fp8_uses import Fp8Use, Fp8Uses
 from fp8check.probe.graphs import Graphs
-from fp8check.probe.layout import Piece
+from fp8check.probe.layout import LayoutRule, Piece
 from fp8check.probe.loss import StepLoss, scalar
 from fp8check.probe.samples import Samples
 from fp8check.probe.settings import Settings
-from fp8check.probe.source import Source
+from fp8check.probe.source import Master, Source
 from fp8check.probe.trace import Trace
 from fp8check.probe.updates import UpdateSampler
 from fp8check.record import RecordWriter, Scaling
@@ -43,6 +43,8 @@ class _Step:
     loss: StepLoss
     metrics: dict[str, torch.Tensor | float] = field(default_factory=dict)
     fp8_uses: Fp8Uses = field(default_factory=Fp8Uses)
+    # By role. They are held back, since they may yet be clipped in a way that cannot be replayed.
+    gradients: dict[str, list[excerpts.Part]] = field(default_factory=dict)
     has_gradients: bool = False
     has_weights: bool = False
 
@@ -63,6 +65,7 @@ class Probe:
         # Whether an optimizer that is made now is followed. An adapter turns it off while its
         # library makes inner optimizers.
         self.is_searching = settings is not None and settings.attach == "auto"
+        self.is_rearranging = False
         self.is_working = False
         self.has_stepped = False
         self.features: Counter[str] = Counter()
@@ -71,6 +74,7 @@ class Probe:
         if settings is not None:
             self.first_weights = FirstWeights(settings)
         self._environment = environment
+        self._has_handed_over = False
         self._writer: RecordWriter | None = None
         self._number: int | None = None
         self._seen = _Step(StepLoss(self.require_eager))
@@ -111,13 +115,40 @@ class Probe:
         """As `log`, but yields to a value that the step already has."""
         self._seen.metrics.setdefault(metric, value)
 
+    def attach(
+        self, models: Sequence[Any], optimizers: Sequence[Any], rule: LayoutRule | None
+    ) -> None:
+        """Lets the adapter that knows these optimizers follow them."""
+        if not any(each.attach(models, optimizers, rule) for each in reversed(self.adapters)):
+            self.refuse(
+                f"the probe has no adapter for the optimizer {type(optimizers[0]).__name__}: "
+                "pass the torch.optim optimizer inside it, or read the trainer's log instead"
+            )
+
+    @contextlib.contextmanager
+    def rearranging(self) -> Iterator[None]:
+        """While a library shards or replaces the followed parameters. Call `follow` afterwards."""
+        with self.working():
+            self.first_weights.hand_over()
+        source, was_searching, was_rearranging = self.source, self.is_searching, self.is_rearranging
+        self.is_searching, self.is_rearranging, self._has_handed_over = False, True, True
+        try:
+            yield
+        finally:
+            self.is_searching = was_searching and self.source is source
+            self.is_rearranging = was_rearranging
+
     def follow(self, source: Source) -> None:
         """Records `source` from now on, and seeds those of its weights that are new."""
         with self.working():
             for adapter in self.adapters:
                 adapter.adopt(source)
             self.source, self._sampler = source, UpdateSampler(source)
-            self.first_weights.follow(source)
+            carried = self.first_weights.handed_over
+            if self._has_handed_over:  # perhaps only rank 0 had values, and the others meta tensors
+                carried = self.exchange.agree(carried, lambda ranks: sorted(set().union(*ranks)))
+            self._has_handed_over = False
+            self.first_weights.follow(source, set(carried))
             if self._trace is not None:
                 self._trace.follow(source)
         if self._first_runs is None:
@@ -185,27 +216,54 @@ class Probe:
                 for piece, scaling in use.pieces():
                     self.capture(use.role, [piece], scaling)
 
-    def capture_gradients(self, *, clip: float | None = None, loss_scale: float = 1.0) -> None:
+    def capture_weights(self) -> None:
+        """Call while the weights are as forward read them. Only a step's first call counts."""
+        if self.source is None or self._seen.has_weights:
+            return
+        self._seen.has_weights = True
+        with self.working():
+            if self.is_capturing:
+                self._write("master", self.source.master_pieces())
+                self._write("param", self.source.copies())
+            own = list(self.first_weights.take_own())
+            if dist.is_initialized() and dist.get_world_size() > 1:
+                self._write("initial", own)
+
+    def capture_gradients(
+        self,
+        *,
+        clip: float | None = None,
+        loss_scale: float = 1.0,
+        of: Sequence[Master] | None = None,
+    ) -> None:
         """Call after all reductions and before clipping. Only a step's first call counts.
 
         `clip` is the limit of the global norm. The gradients are `loss_scale` times too large.
+        Where a library clips and updates its masters in turns, each turn has a call `of` its own.
         """
-        if self.source is None or self._sampler is None or self._seen.has_gradients:
+        if self.source is None or self._sampler is None:
+            return
+        if self._seen.has_gradients and of is None:
             return
         self._seen.has_gradients = True
         self.require_eager()
         with self.working():
-            found = ((each, self.source.read_gradient(each)) for each in self.source.masters)
+            masters = self.source.masters if of is None else of
+            found = ((each, self.source.read_gradient(each)) for each in masters)
             gradients = {master: gradient for master, gradient in found if gradient is not None}
             self._sampler.before_clipping(gradients, clip or None, loss_scale)
             for master, gradient in gradients.items() if self.is_capturing else ():
                 unscaled = gradient if loss_scale == 1 else gradient / loss_scale
-                self._write("grad", self.source.pieces(master, unscaled))
+                copies = self._copies("grad", self.source.pieces(master, unscaled))
+                self._seen.gradients.setdefault("grad", []).extend(copies)
 
     def forget_clipping(self) -> None:
         """For clipping by anything but one global norm: updates are judged as they are applied."""
         if self._sampler is not None:
             self._sampler.forget_clipping()
+        if "grad" in self._seen.gradients:
+            self._seen.gradients.setdefault("unclipped_grad", self._seen.gradients.pop("grad"))
+        self._seen.has_gradients = False
 
     def before_update(
         self, optimizers: Optimizers | None = None, *, loss_scale: float = 1.0, late: bool = False
@@ -216,7 +274,7 @@ class Probe:
         """
         if not late:
             self.capture_gradients(loss_scale=loss_scale)
-            self._capture_weights()
+            self.capture_weights()
         if self._sampler is not None:
             with self.working():
                 self._sampler.before(optimizers, loss_scale)
@@ -239,10 +297,13 @@ class Probe:
     def finish_step(self, *, skipped: bool = False, microbatches: int | None = None) -> None:
         """`microbatches` are those of the global batch, where the adapter knows them."""
         if skipped:
-            self._capture_weights()
+            self.capture_weights()
         with self.working():
             for adapter in self.adapters:
                 adapter.end_step()
+            for role, parts in self._seen.gradients.items():
+                for part in parts:
+                    self._write_part(role, part)
             if self.source is not None:
                 self._capture_buffers(self.source)
                 if self._samples is not None and self.is_capturing:
@@ -327,6 +388,10 @@ class Probe:
         for piece in pieces:
             yield from excerpts.parts(piece, scaling, limit)
 
+    def _copies(self, role: str, pieces: Iterable[Piece]) -> list[excerpts.Part]:
+        parts = self._parts(role, pieces)
+        return [replace(each, data=each.data.to("cpu", copy=True)) for each in parts]
+
     def _leave(self) -> NoReturn:
         """A traced run has done its job, once every rank has written that step."""
         self.exchange.agree(None, len)
@@ -340,18 +405,6 @@ class Probe:
         models = self.source.modules if self.source is not None and is_wanted else None
         self._samples = Samples(models, self.working) if models else None
 
-    def _capture_weights(self) -> None:
-        if self.source is None or self._seen.has_weights:
-            return
-        self._seen.has_weights = True
-        with self.working():
-            if self.is_capturing:
-                self._write("master", self.source.master_pieces())
-                self._write("param", self.source.copies())
-            own = list(self.first_weights.take_own())
-            if dist.is_initialized() and dist.get_world_size() > 1:
-                self._write("initial", own)
-
     def _capture_buffers(self, source: Source) -> None:
         for buffer in source.buffers() if self.is_capturing else ():
             is_local = buffer.is_local or self.require_settings().is_local(buffer.boxes[0].name)
@@ -362,8 +415,7 @@ class Probe:
         settings = self.require_settings()
         is_unseen = step + 1 not in settings.capture or step == settings.phase_end
         if self.source is not None and step in settings.capture and is_unseen:
-            parts = self._parts("updated", self.source.master_pieces())
-            self._updated = [replace(each, data=each.data.to("cpu", copy=True)) for each in parts]
+            self._updated = self._copies("updated", self.source.master_pieces())
 
     def _write_updated(self, step: int) -> None:
         for part in self._updated:

@@ -51,11 +51,7 @@ def attach(model: object, optimizer: object, rule: LayoutRule | None) -> Probe:
         if not models or not optimizers:
             raise ProbeError("fp8check.attach needs at least one model and one optimizer")
         probe.is_searching = False
-        if not any(each.attach(models, optimizers, rule) for each in reversed(probe.adapters)):
-            probe.refuse(
-                f"the probe has no adapter for the optimizer {type(optimizers[0]).__name__}: "
-                "pass the torch.optim optimizer inside it, or read the trainer's log instead"
-            )
+        probe.attach(models, optimizers, rule)
     return probe
 
 

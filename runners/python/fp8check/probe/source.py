@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -20,6 +20,11 @@ class Master:
     parameter: torch.Tensor  # the model's, and a key of `Source.layout`
     weight: torch.Tensor  # in the optimizer's `param_groups`: the parameter, a copy or a fragment
     start: int | None = None  # of a flat fragment, within the parameter
+    span: slice | None = None  # of the fragment, where `weight` holds other parameters too
+
+    def part(self, whole: torch.Tensor) -> torch.Tensor:
+        """This master's elements of a tensor that is shaped like `weight`."""
+        return whole if self.span is None else whole.detach().view(-1)[self.span]
 
 
 @dataclass(frozen=True)
@@ -58,21 +63,23 @@ class Source:
         self.masters = list(masters)
 
     def read_master(self, master: Master, state: OptimizerState | None) -> torch.Tensor:
-        """The values that the optimizer updates, shaped like `master.weight`."""
+        """The values that the optimizer updates, shaped like the master's `part`."""
         if state is not None and state.master is not None:
-            return state.master
-        return self.read_values(master.weight)
+            return master.part(state.master)
+        return master.part(self.read_values(master.weight))
 
     def read_gradient(self, master: Master) -> torch.Tensor | None:
-        """Fully reduced, and shaped like `master.weight`."""
-        return master.weight.grad
+        """Fully reduced, and shaped like the master's `part`."""
+        return None if master.weight.grad is None else master.part(master.weight.grad)
 
     def read_optimizer(
         self, optimizer: torch.optim.Optimizer, group: Mapping[str, Any], master: Master
     ) -> OptimizerState:
         for adapter in reversed(self._adapters):
             if state := adapter.read_optimizer(optimizer, group, master.weight):
-                return state
+                kept = {name: each for name, each in state.moments.items() if each is not None}
+                parts = {name: master.part(each) for name, each in kept.items()}
+                return replace(state, moments={**state.moments, **parts})
         return OptimizerState({"algorithm": type(optimizer).__name__})
 
     def master_pieces(self) -> Iterator[Piece]:
@@ -112,6 +119,10 @@ class Source:
         """By which this layout multiplies the gradients in backward, until they are reduced."""
         return 1
 
+    def held(self, parameter: torch.Tensor) -> Iterator[Piece]:
+        """What this rank has of a parameter between its uses."""
+        return pieces(self.read_values(parameter), self.layout[parameter])
+
     def whole_values(self, parameter: torch.Tensor) -> torch.Tensor:
         """As much of a parameter as can be had. Seeding tells from it what the parameter means."""
         return local_tensor(self.read_values(parameter))
@@ -124,7 +135,7 @@ class Source:
         values = self.read_values(parameter)
         for master in masters:
             if master.weight is not parameter and not _shares_memory(master.weight, values):
-                yield from self.pieces(master, master.weight)
+                yield from self.pieces(master, master.part(master.weight))
         yield from pieces(values, self.layout[parameter])
         if values is not parameter:
             keepers = (each for each in self._adapters if each.dequantize(parameter) is not None)
@@ -138,7 +149,7 @@ class Source:
         return tensor
 
     def pieces(self, master: Master, data: torch.Tensor) -> Iterator[Piece]:
-        """Of `data`, which is shaped like `master.weight`."""
+        """Of `data`, which is shaped like the master's `part`."""
         boxes = self.layout[master.parameter]
         if master.start is None:
             return pieces(data, boxes)

@@ -33,14 +33,15 @@ def join_ranks(case: SimpleNamespace) -> torch.device:
     return device
 
 
-def microbatches(case: SimpleNamespace, step: int, dp_rank: int) -> list[torch.Tensor]:
-    """This rank's share of a step's microbatches, each [micro_batch, seq + 1] tokens.
-
-    A sample counts upwards by its own stride, which a model can learn. Samples and microbatches
-    are the same in every layout.
-    """
+def global_batch(case: SimpleNamespace, step: int) -> torch.Tensor:
+    """[global_batch, seq + 1] tokens. Each sample counts upwards by a stride of its own."""
     generator = torch.Generator().manual_seed(case.seed * 1_000_003 + step)
     starts = torch.randint(case.vocab, (case.global_batch, 1), generator=generator)
     strides = torch.randint(1, 4, (case.global_batch, 1), generator=generator)
-    tokens = (starts + strides * torch.arange(case.seq + 1)) % case.vocab
-    return list(tokens.split(case.micro_batch)[dp_rank :: case.dp])
+    tokens: torch.Tensor = (starts + strides * torch.arange(case.seq + 1)) % case.vocab
+    return tokens
+
+
+def microbatches(case: SimpleNamespace, step: int, dp_rank: int) -> list[torch.Tensor]:
+    """This rank's share of a step's microbatches, which are the same in every layout."""
+    return list(global_batch(case, step).split(case.micro_batch)[dp_rank :: case.dp])

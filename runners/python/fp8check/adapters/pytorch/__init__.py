@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from fp8check.adapters.pytorch import cpu, exact
+from fp8check.adapters.pytorch import cpu, exact, fsdp1
 from fp8check.adapters.pytorch.checkpoints import Checkpoints
 from fp8check.adapters.pytorch.dropout import Dropout
 from fp8check.adapters.pytorch.features import SITES
@@ -41,6 +41,7 @@ class PyTorch(Adapter):
 
     def widen(self) -> None:
         exact.install()
+        fsdp1.widen()
 
     def install(self) -> None:
         self._loop.install()
@@ -50,6 +51,7 @@ class PyTorch(Adapter):
             self._dropout.install()
         if self.settings.data == "seeded":
             self._samplers.install()
+        fsdp1.install(self.probe)
         count_at(self.probe, SITES)
         optimizers = sys.modules["torch.optim.optimizer"]
         wrap(optimizers, "Optimizer.__init__", self._making_optimizer)
@@ -61,8 +63,9 @@ class PyTorch(Adapter):
         if not all(isinstance(optimizer, torch.optim.Optimizer) for optimizer in optimizers):
             return False
         adapters = self.probe.adapters
+        kind = fsdp1.FlatSource if fsdp1.handles_of(models) else PyTorchSource
         with self.probe.working():
-            self.probe.follow(PyTorchSource(adapters, models, optimizers, rule, self._counts_steps))
+            self.probe.follow(kind(adapters, models, optimizers, rule, self._counts_steps))
         return True
 
     def adopt(self, source: Source) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from fp8check.adapters.pytorch.loss_scale import GradientWatch
 from fp8check.adapters.pytorch.losses import ChunkedLosses, Schedules
 from fp8check.adapters.pytorch.source import PyTorchSource, optimized_parameters
 from fp8check.errors import ProbeError
-from fp8check.patching import Arguments, Function, observe, wrap
+from fp8check.patching import Arguments, Function, observe, when_imported, wrap
 from fp8check.probe.session import Probe
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -57,6 +58,7 @@ class PyTorchLoop:
         observe(torch.autograd, "grad", lambda _: self._open())  # its roots need not be losses
         observe(torch.amp.grad_scaler, "GradScaler.__init__", self._before_new_scaler)
         observe(torch.amp.grad_scaler, "GradScaler.scale", self._before_loss_scaling)
+        when_imported("torch.distributed.fsdp.sharded_grad_scaler", self._patch_sharded_scaler)
         wrap(torch.amp.grad_scaler, "GradScaler.step", self._scaled_step)
         observe(torch.amp.grad_scaler, "GradScaler.update", self._before_scale_update)
         observe(torch.nn.utils.clip_grad, "_get_total_norm", self._before_norm)
@@ -68,6 +70,10 @@ class PyTorchLoop:
         hooks.register_optimizer_step_post_hook(self._after_optimizer)
         self._schedules.install()
         self._watch.install()
+
+    def _patch_sharded_scaler(self, module: ModuleType) -> None:
+        observe(module, "ShardedGradScaler.scale", self._before_loss_scaling)
+        observe(module, "ShardedGradScaler.update", self._before_scale_update)
 
     @property
     def _source(self) -> PyTorchSource | None:
@@ -231,7 +237,8 @@ class PyTorchLoop:
         if (overflow := getattr(optimizer, "found_inf", None)) is not None and overflow.item():
             return  # a fused optimizer is called even then
         if step is not None:
-            self._review_gradients(step, {key for key in source.layout if key.grad is not None})
+            held = {master.weight for master in source.masters}
+            self._review_gradients(step, {weight for weight in held if weight.grad is not None})
         self._before_gradients_change(source)
         self._updating = optimizer
         self._probe.before_update([optimizer], late=step is None)

@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import SyncBatchNorm, _NormBase
 
 from fp8check.errors import UnsupportedError
 from fp8check.probe.adapter import Adapter
-from fp8check.probe.layout import LayoutRule, boxes_by_rule, local_tensor
+from fp8check.probe.layout import Boxes, LayoutRule, boxes_by_rule, local_tensor
 from fp8check.probe.source import Buffer, Master, Source
 
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
@@ -26,14 +26,9 @@ class PyTorchSource(Source):
         rule: LayoutRule | None,
         counts_steps: Callable[[], bool],
     ) -> None:
-        layout = {
-            parameter: boxes_by_rule(rule, name, parameter)
-            for parameter, name in _parameter_names(modules).items()
-            if _is_weight(parameter)
-        }
-        super().__init__(adapters, modules, optimizers, layout, [Master(p, p) for p in layout])
+        self.rule = rule
+        super().__init__(adapters, modules, optimizers, *self._place(modules))
         self.gradient_scales: dict[torch.Tensor, float] = {}  # of those that are not unscaled yet
-        self._rule = rule
         self._counts_steps = counts_steps
         self._is_resumed = any(optimizer.state for optimizer in optimizers)
         for optimizer in optimizers:
@@ -41,7 +36,7 @@ class PyTorchSource(Source):
         self.require_all_placed()
 
     def read_gradient(self, master: Master) -> torch.Tensor | None:
-        parameter, gradient = master.weight, master.weight.grad
+        parameter, gradient = master.weight, super().read_gradient(master)
         if isinstance(gradient, DTensor) and isinstance(parameter, DTensor):
             # DTensor puts a pending sum off until an operator needs it.
             gradient = gradient.redistribute(placements=parameter.placements)
@@ -50,16 +45,7 @@ class PyTorchSource(Source):
         return gradient.to_dense() if gradient is not None and gradient.is_sparse else gradient
 
     def buffers(self) -> Iterator[Buffer]:
-        """Parameters of whole numbers count too. Only SyncBatchNorm shares its statistics."""
-        for model in self.modules:
-            for path, module in named_modules(model):
-                is_local = isinstance(module, _NormBase) and not isinstance(module, SyncBatchNorm)
-                for name, tensor in _named(path, module._buffers | module._parameters):
-                    is_weight = isinstance(tensor, torch.nn.Parameter) and _is_weight(tensor)
-                    if not is_weight and not tensor.is_meta:
-                        tensor = tensor if tensor.layout == torch.strided else tensor.to_dense()
-                        tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-                        yield Buffer(tensor, boxes_by_rule(self._rule, name, tensor), is_local)
+        return buffers_of(self.modules, self.rule)
 
     def completed_steps(self) -> int:
         return super().completed_steps() if self._is_resumed and self._counts_steps() else 0
@@ -84,13 +70,23 @@ class PyTorchSource(Source):
                 "the record cannot hold complex weights: keep them as torch.view_as_real gives "
                 "them, or read the trainer's log instead"
             )
-        others = optimized_parameters(self.optimizers) - self.layout.keys()
+        others = optimized_parameters(self.optimizers) - self._placed()
         if unknown := list(filter(_is_weight, others)):
             raise UnsupportedError(
                 f"the optimizer updates {len(unknown)} tensors that are no parameter of the model, "
                 "such as its own master copies: call fp8check.attach(model, optimizer) with every "
                 "module, or write the record with fp8check.record.RecordWriter"
             )
+
+    def _place(
+        self, modules: Sequence[torch.nn.Module]
+    ) -> tuple[dict[torch.Tensor, Boxes], list[Master]]:
+        names = weight_names(modules)
+        layout = {key: boxes_by_rule(self.rule, name, key) for key, name in names.items()}
+        return layout, [Master(parameter, parameter) for parameter in layout]
+
+    def _placed(self) -> set[torch.Tensor]:
+        return set(self.layout)
 
     def _after_load(self, _: torch.optim.Optimizer) -> None:
         self._is_resumed = True
@@ -118,6 +114,19 @@ def find_models(parameters: set[torch.Tensor]) -> list[torch.nn.Module]:
     return models
 
 
+def buffers_of(models: Sequence[torch.nn.Module], rule: LayoutRule | None) -> Iterator[Buffer]:
+    """Parameters of whole numbers count too. Only SyncBatchNorm shares its statistics."""
+    for model in models:
+        for path, module in named_modules(model):
+            is_local = isinstance(module, _NormBase) and not isinstance(module, SyncBatchNorm)
+            for name, tensor in _named(path, module._buffers | module._parameters):
+                is_weight = isinstance(tensor, torch.nn.Parameter) and _is_weight(tensor)
+                if not is_weight and not tensor.is_meta:
+                    tensor = tensor if tensor.layout == torch.strided else tensor.to_dense()
+                    tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+                    yield Buffer(tensor, boxes_by_rule(rule, name, tensor), is_local)
+
+
 def _is_weight(parameter: torch.Tensor) -> bool:
     """Some models keep indices or masks as frozen parameters, which seeding would destroy."""
     return parameter.is_floating_point() or parameter.requires_grad
@@ -136,10 +145,9 @@ def _named(path: str, own: Mapping[str, torch.Tensor | None]) -> list[tuple[str,
     return [(f"{path}.{name}".lstrip("."), each) for name, each in own.items() if each is not None]
 
 
-def _parameter_names(modules: Sequence[torch.nn.Module]) -> dict[torch.Tensor, str]:
+def weight_names(modules: Sequence[torch.nn.Module]) -> dict[torch.Tensor, str]:
     names: dict[torch.Tensor, str] = {}
     for module in modules:
-        _refuse_flat_parameters(module)
         for path, part in named_modules(module):
             for name, parameter in _named(path, part._parameters):
                 names.setdefault(parameter, name)
@@ -148,12 +156,4 @@ def _parameter_names(modules: Sequence[torch.nn.Module]) -> dict[torch.Tensor, s
             "separate modules have parameters of the same name: hold them in one nn.ModuleDict, "
             "so that each name is unique"
         )
-    return names
-
-
-def _refuse_flat_parameters(module: torch.nn.Module) -> None:
-    if any(type(child).__name__ == "FullyShardedDataParallel" for child in module.modules()):
-        raise UnsupportedError(
-            "the probe cannot place the flat parameters of FSDP1 (FullyShardedDataParallel): "
-            "use fully_shard, or read the trainer's log instead"
-        )
+    return {parameter: name for parameter, name in names.items() if _is_weight(parameter)}
