@@ -21,6 +21,7 @@ keys:
     values: [off, current, rowwise, delayed, mxfp8]
     default: off
     help: current and rowwise are torchao's recipes, and the others TransformerEngine's
+  fp8_algorithm: {type: enum, values: [max, most_recent], default: max, aliases: [amax_compute_algo], help: of delayed scaling}
   fp8_param_gather: {type: bool, default: off, aliases: [enable_fsdp_float8_all_gather], help: FSDP2 gathers FP8 bytes}
 
 invalid:
@@ -30,6 +31,9 @@ invalid:
   - when: fp8_param_gather and (fp8 != current or wrapper != fsdp2)
     reason: torchao gathers FP8 weights only under FSDP2, with per-tensor scales
     remedy: set fp8 to current and wrapper to fsdp2
+  - when: "fp8 in [delayed, mxfp8] and recompute"
+    reason: PyTorch's recomputation would run TransformerEngine's layers without FP8
+    remedy: turn recompute off
 
 requires:
   - packages: {accelerate: ">=1.0"}
@@ -56,7 +60,7 @@ recipe:
   - when: "fp8 in [delayed, mxfp8]"
     pattern: 'head|layers\.\d+\.(query|key|value|out|gate|up|down|.*_proj)\.'
     scaling: "{fp8}"
-    algorithm: most_recent
+    algorithm: "{fp8_algorithm}"
     format: E4M3
     require: [fp8, fp8_columnwise]
   - {when: "fp8 in [delayed, mxfp8]", names: "*.grad_output*", format: E5M2}

@@ -1,7 +1,11 @@
 description: a small decoder under FSDP1, which is PyTorch's FullyShardedDataParallel
 extends: ./_small-gpt.yaml
 command: ["{python}", -m, fp8check.trainers.fsdp_gpt]
-worker: ["{python}", -m, fp8check.worker, torch.distributed.fsdp, torch.distributed.checkpoint.state_dict]
+probe: {cpu_for_cuda: true}
+worker:
+  - ["{python}", -m, fp8check.worker]
+  - {when: device == cpu, args: --cpu-for-cuda}
+  - [torch.distributed.fsdp, torch.distributed.checkpoint.state_dict]
 
 keys:
   sharding:

@@ -10,6 +10,7 @@ env:
   HF_HUB_OFFLINE: 1
   ACCELERATE_MIXED_PRECISION: {when: fp8 != off, value: fp8}
   ACCELERATE_FP8_BACKEND: {when: fp8 != off, value: "{if(fp8 == current, 'AO', 'TE')}"}
+  ACCELERATE_FP8_AMAX_COMPUTE_ALGO: {when: fp8 == delayed, value: "{fp8_algorithm}"}
   ACCELERATE_FP8_USE_MXFP8_BLOCK_SCALING: {when: fp8 == mxfp8, value: "true"}
   ACCELERATE_FP8_ENABLE_FSDP_FLOAT8_ALL_GATHER: {when: fp8 == current, value: "{fp8_param_gather|true_false}"}
 

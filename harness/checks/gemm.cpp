@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "harness/checks/check.h"
 
@@ -38,6 +39,25 @@ double loss_in_sums(const GemmSample& sample) {
          kProductsAtOnce;
 }
 
+// What the cuts take from the sum of these terms: from each, half the last bit that is kept. They
+// cancel where the signs are mixed, but not where many small terms agree in sign.
+double cuts_in(const std::vector<double>& terms, bool is_fast) {
+  constexpr auto kAtOnce = static_cast<size_t>(kProductsAtOnce);
+  double cuts = 0;
+  double running = 0;
+  for (size_t first = 0; first < terms.size(); first += kAtOnce) {
+    if (!is_fast && first % static_cast<size_t>(kProductsUntilFp32) == 0) running = 0;
+    const auto block = std::span(terms).subspan(first, std::min(kAtOnce, terms.size() - first));
+    double largest = std::abs(running);
+    for (const double term : block) largest = std::max(largest, std::abs(term));
+    for (const double term : block) {
+      cuts += std::copysign(std::min(std::abs(term), kSumPrecision * largest / 2), term);
+      running += term;
+    }
+  }
+  return std::abs(cuts);
+}
+
 // Without those whose operands are not finite, which `completed` reports.
 std::vector<Element> elements_of(const GemmSample& sample) {
   const std::vector<double> left = values_of(sample.operands[0]);
@@ -51,19 +71,22 @@ std::vector<Element> elements_of(const GemmSample& sample) {
   // With mixed signs the cuts add up as a random walk, and so does the running sum.
   const double scatter = 2 * std::sqrt(loss * kProductsAtOnce * kSumPrecision);
   std::vector<Element> elements;
+  std::vector<double> terms(inner);
   for (int64_t at = 0; at < sample.result.count; ++at) {
     double product = 0;
     double squares = 0;
     for (int64_t k = 0; k < inner; ++k) {
       const double term = left[at / columns * inner + k] * right[at % columns * inner + k];
+      terms[k] = term;
       product += term;
       squares += term * term;
     }
     const double expected = product + addend[at];
     if (!std::isfinite(expected)) continue;
+    const double cuts = std::max(loss * std::abs(product), cuts_in(terms, sample.is_fast));
     const double allowed = sample.roundings * rounding_of(sample.result.dtype) *
                                std::max(std::abs(product), std::abs(expected)) +
-                           loss * std::abs(product) + scatter * std::sqrt(squares) +
+                           cuts + scatter * std::sqrt(squares) +
                            (sample.result.dtype == Dtype::kF16 ? kSmallestF16 : kUnderflow);
     elements.push_back({product, expected, result[at], allowed});
   }

@@ -11,4 +11,4 @@ matrix:
   fp8: [off, current]
   resume_at: [0, 2]
 cover: 2
-expect: [{when: zero == 0 and precision == bf16, fails: [replicas, baseline], reason: an idle step decays the masters}]
+expect: [{when: zero == 0 and precision == bf16, fails: [replicas, quantization, baseline], reason: an idle step decays the masters}]

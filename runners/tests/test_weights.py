@@ -105,6 +105,15 @@ def test_perturbing_moves_each_weight_by_one_bf16_ulp():
     assert not torch.equal(*moves)
 
 
+def test_an_fp16_copy_is_perturbed_as_its_master_is():
+    master = whole(torch.logspace(-26, -10, 4000, base=2).bfloat16().float())
+    before, copy = master.data.clone(), whole(master.data.half())
+    weights.perturb(master, 1)
+    weights.perturb(copy, 1)
+    assert torch.equal(master.data.half(), copy.data)
+    assert (master.data != before).sum() > 1000
+
+
 SAVED = """
 import safetensors.torch, numpy
 import torch.distributed.checkpoint as dcp

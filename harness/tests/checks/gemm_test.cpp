@@ -70,6 +70,31 @@ TEST(Gemm, FastAccumulationMayLoseMoreOfALongSum) {
   EXPECT_NE((ToyGemm{.inner = 256, .factor = 0.99, .fields = {{"fast", true}}}.verdict()), "pass");
 }
 
+// One token's gradient is large. The tensor cores then drop the others, which agree in sign.
+TEST(Gemm, AllowsTheLossOfManySmallTermsOfOneSign) {
+  const auto verdict = [](double second_sign, float result) {
+    std::vector<double> left(128, 0x1p-14);
+    for (size_t at = 1; at < left.size(); at += 2) left[at] *= second_sign;
+    left[0] = 1;
+    ToyRun run;
+    run.add(0,
+            {{"type", "gemm"},
+             {"step", 2},
+             {"name", kFirstWeight},
+             {"gemm", "wgrad"},
+             {"left", "data"},
+             {"right", "right"},
+             {"result", "result"}},
+            {{"data", test_array("F64", {1, 128}, left)},
+             {"right", test_array("F64", {1, 128}, std::vector<double>(128, 1))},
+             {"result", test_array("F32", {1, 1}, std::vector<float>{result})}});
+    return told(run.check("gemm"));
+  };
+  EXPECT_EQ(verdict(1, 1), "pass");
+  EXPECT_NE(verdict(1, 0.99F), "pass");
+  EXPECT_NE(verdict(-1, 0.993F), "pass");
+}
+
 TEST(Gemm, RanksThatGatheredAnOperandMustHoldTheSame) {
   const auto with_second = [](double operand) {
     ToyRun run(2);

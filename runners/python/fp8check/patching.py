@@ -10,6 +10,7 @@ import inspect
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -19,6 +20,16 @@ from fp8check.errors import UnsupportedError
 Function = Callable[..., Any]
 Arguments = Mapping[str, Any]
 
+_Place = tuple[str, dict[str, Any], str]  # a module's name, its namespace, and a name in that
+
+
+@dataclass(frozen=True)
+class _Index:
+    modules: frozenset[str]
+    places: dict[int, list[_Place]]  # by the id of the function that they held
+
+
+_INDEX: ContextVar[_Index | None] = ContextVar("index", default=None)
 # Inside `rebinding_once`: the newest wrapper of each function so far, by the function's id.
 _TO_REBIND: ContextVar[dict[int, object] | None] = ContextVar("to_rebind", default=None)
 
@@ -78,18 +89,38 @@ def rebind(replacements: Mapping[int, object], *, except_in: str = "") -> None:
 
     `replacements` is keyed by the id of each original. `except_in` names a package to leave alone.
     """
-    for name, module in list(sys.modules.items()):
-        if issubclass(type(module), ModuleType) and name.partition(".")[0] != except_in:
-            namespace = object.__getattribute__(module, "__dict__")  # wakes no lazy module
-            if not replacements.keys().isdisjoint(map(id, namespace.values())):
-                for key, value in list(namespace.items()):
-                    if id(value) in replacements:
-                        namespace[key] = replacements[id(value)]
+    index = _INDEX.get() or _Index(frozenset(), {})
+    places = [place for key in replacements for place in index.places.get(key, ())]
+    for name, namespace in _namespaces(but=index.modules):
+        if not replacements.keys().isdisjoint(map(id, namespace.values())):
+            places += [(name, namespace, key) for key in namespace]
+    for name, namespace, key in places:
+        if id(namespace.get(key)) in replacements and name.partition(".")[0] != except_in:
+            namespace[key] = replacements[id(namespace[key])]
+            if name in index.modules:
+                index.places.setdefault(id(namespace[key]), []).append((name, namespace, key))
+
+
+def index_modules() -> None:
+    """Call before forking: `rebind` then need not read these modules, and so copy their pages."""
+    places: dict[int, list[_Place]] = {}
+    namespaces = dict(_namespaces(but=("__main__",)))
+    for name, namespace in namespaces.items():
+        for key, value in namespace.items():
+            if callable(value):
+                places.setdefault(id(value), []).append((name, namespace, key))
+    _INDEX.set(_Index(frozenset(namespaces), places))
+
+
+def _namespaces(*, but: Collection[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for name in sys.modules.keys() - but:
+        if issubclass(type(module := sys.modules.get(name)), ModuleType):
+            yield name, object.__getattribute__(module, "__dict__")  # wakes no lazy module
 
 
 @contextlib.contextmanager
 def rebinding_once() -> Iterator[None]:
-    """Searches the modules once for many `wrap`s. Each search is slow in a warm worker's fork."""
+    """Searches the modules once for many `wrap`s."""
     to_rebind: dict[int, object] = {}
     token = _TO_REBIND.set(to_rebind)
     try:

@@ -21,11 +21,12 @@ import runpy
 import socket
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fp8check import processes
+from fp8check import patching, processes
 from fp8check.errors import ProbeError
 from fp8check.probe import boot
 
@@ -65,6 +66,9 @@ def preload(options: argparse.Namespace) -> list[_Reseed]:
         print(f"fp8check: {name} starts CUDA, so each run imports it itself", file=sys.stderr)
         others = [argument for argument in sys.argv[1:] if argument != name]
         os.execve(sys.executable, [sys.executable, "-m", "fp8check.worker", *others], original)
+    for finalizer in weakref.finalize._registry:  # type: ignore[attr-defined]
+        finalizer.atexit = False  # what the imports own must outlast each run
+    patching.index_modules()
     gc.freeze()  # the collector would copy every page in every child
     return [reseed for reseed, seed in _generators().items() if seed == unseeded[reseed]]
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 from types import ModuleType
+from typing import Any
 
-from fp8check.patching import when_imported, wrap, wrap_when_imported
+from torch.utils.data import SequentialSampler
+
+from fp8check.patching import Function, when_imported, wrap, wrap_when_imported
 from fp8check.probe.adapter import Adapter
 from fp8check.probe.features import Site, always, count_at
 
@@ -21,8 +24,19 @@ class Lightning(Adapter):
             wrap_when_imported(
                 f"{package}.accelerators.cuda", "CUDAAccelerator.setup_device", lambda *_: None
             )
+        wrap_when_imported(
+            f"{self._FABRIC}.strategies.deepspeed",
+            "_validate_device_index_selection",
+            lambda *_: None,
+        )
 
     def install(self) -> None:
+        if self.settings.data == "seeded":
+            wrap_when_imported(
+                f"{self._TRAINER}.trainer.connectors.data_connector",
+                "_DataConnector._resolve_sampler",
+                _shuffling_as_asked,
+            )
         sites = (
             Site(
                 f"{self._TRAINER}.loops.training_epoch_loop",
@@ -40,6 +54,14 @@ class Lightning(Adapter):
 
 class PyTorchLightning(Lightning):
     _TRAINER, _FABRIC = "pytorch_lightning", "lightning_fabric"
+
+
+def _shuffling_as_asked(
+    original: Function, connector: Any, loader: Any, /, shuffle: bool, **options: Any
+) -> Any:
+    """Lightning shuffles every training loader on several ranks, and on one only as asked."""
+    is_ordered = isinstance(loader.sampler, SequentialSampler)
+    return original(connector, loader, shuffle=shuffle and not is_ordered, **options)
 
 
 def _stand_in_for_gpus(module: ModuleType) -> None:

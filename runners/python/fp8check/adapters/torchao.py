@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from fp8check.adapters.pytorch.source import named_modules
 from fp8check.exact import in_real_precision
 from fp8check.patching import Arguments, Function, observe, when_imported, wrap_when_imported
 from fp8check.probe.adapter import Adapter
@@ -160,12 +161,17 @@ def _gather_activation(original: Function, operator: Function, /, *args: Any, **
 
 
 def _fp8_layers(source: Source) -> dict[int, tuple[Any, torch.Tensor]]:
-    layers: list[Any] = [layer for model in source.modules for layer in model.modules()]
-    return {
-        id(layer.linear_mm_config): (layer, layer.weight)
-        for layer in layers
-        if hasattr(layer, "linear_mm_config") and layer.weight in source.layout
-    }
+    """By their settings' id. FSDP1 leaves only the name of a layer's weight."""
+    by_name = {boxes[0].name: weight for weight, boxes in source.layout.items()}
+    layers: list[tuple[str, Any]] = [each for top in source.modules for each in named_modules(top)]
+    found = {}
+    for path, layer in layers:
+        if hasattr(layer, "linear_mm_config"):
+            own = getattr(layer, "weight", None)
+            weight = own if own in source.layout else by_name.get(f"{path}.weight")
+            if weight is not None:
+                found[id(layer.linear_mm_config)] = (layer, weight)
+    return found
 
 
 def _scaling(scale: torch.Tensor, boxes: Boxes, via: torch.dtype | None) -> Scaling:

@@ -44,6 +44,7 @@ def install() -> None:
     wrap(torch, "Tensor.cuda", _to_device)
     wrap(torch, "Tensor.pin_memory", _to_device)
     torch.cuda.random.get_rng_state_all = torch.cuda.get_rng_state_all
+    wrap(torch, "get_device_module", _cuda_module)
     wrap(torch.nn.parallel, "DistributedDataParallel.__init__", _without_device_ids)
     wrap(torch.amp, "autocast.__init__", _for_the_cpu)
     wrap(torch.amp, "GradScaler.__init__", _for_the_cpu)
@@ -124,6 +125,7 @@ def _cuda_functions() -> dict[str, object]:
         "manual_seed": generator.manual_seed,
         "get_rng_state": lambda *_, **__: generator.get_state(),
         "get_rng_state_all": lambda: [generator.get_state()],
+        "set_rng_state_all": lambda states: generator.set_state(states[0]),
         "default_generators": dict.fromkeys(("cpu", None, 0), generator),
         "_lazy_call": lambda call, **_: call(),
         "_lazy_init": _constant(None),
@@ -134,6 +136,10 @@ def _believes_in_cuda(*_: object) -> bool:
     """True for the trainer. torch itself must not believe it, or it would call the driver."""
     caller = sys._getframe(1).f_globals.get("__name__", "")
     return caller.partition(".")[0] not in ("torch", "triton", "torchao")
+
+
+def _cuda_module(original: Function, /, device: object = None) -> Any:
+    return torch.cuda if _is_cuda(device) else original(device)
 
 
 def _without_device_ids(original: Function, model: Any, /, *args: Any, **kwargs: Any) -> None:

@@ -22,6 +22,7 @@ Indices = tuple[torch.Tensor, ...]
 
 _BELOW_BF16 = 45  # bits of a float64's mantissa
 _EXPONENT = 0x7FF << 52
+_LEAST_MOVED = 2.0**-16
 _FEW = 1 << 18  # elements, up to which the host is quicker than a GPU's many small kernels
 _CHUNK = 1 << 23
 _ENOUGH_FOR_SIGN = 20  # so many random values share one sign twice in a million draws
@@ -92,14 +93,15 @@ def seed(piece: Piece, meaning: Meaning, number: int, std: float) -> None:
 
 
 def perturb(piece: Piece, number: int) -> None:
-    """Moves each value that is not zero up or down by one bf16 ulp."""
+    """Moves each value up or down by one bf16 ulp, unless an fp16 copy could not follow."""
     place = piece.place
 
     def moved(own: torch.Tensor, at: Indices) -> torch.Tensor:
         upwards = _uniform(f"perturb/{number}/{place.name}", _flat(at, place.shape)) < 0.5
         values = own.double()
         ulp = (values.view(torch.int64) & _EXPONENT).view(torch.float64) * 2.0 ** (_BELOW_BF16 - 52)
-        return torch.where(values == 0, values, values + torch.where(upwards, ulp, -ulp))
+        steps = torch.where(upwards, ulp, -ulp)
+        return torch.where(values.abs() <= _LEAST_MOVED, values, values + steps)
 
     _rewrite(piece, moved)
 

@@ -24,15 +24,17 @@ def plugins(case: SimpleNamespace) -> dict[str, Any]:
     plugin = utils.FullyShardedDataParallelPlugin(
         fsdp_version=int(case.wrapper.removeprefix("fsdp")),
         auto_wrap_policy="transformer_based_wrap",
-        transformer_cls_names_to_wrap=["Block"],
+        transformer_cls_names_to_wrap=[small_gpt.layer_class(case).__name__],
         **options,
     )
     return {"fsdp_plugin": plugin}
 
 
 def handlers(case: SimpleNamespace) -> list[Any]:
-    if case.fp8 in ("delayed", "mxfp8"):
-        return [utils.TERecipeKwargs(use_mxfp8_block_scaling=case.fp8 == "mxfp8")]
+    if case.fp8 == "mxfp8":
+        return [utils.TERecipeKwargs(use_mxfp8_block_scaling=True)]
+    if case.fp8 == "delayed":
+        return [utils.TERecipeKwargs(amax_compute_algo=case.fp8_algorithm)]
     if case.fp8 != "off":
         config = small_gpt.torchao_config(case, enable_fsdp_float8_all_gather=case.fp8_param_gather)
         return [utils.AORecipeKwargs(config, lambda _, name: name.startswith("layers."))]
@@ -46,7 +48,7 @@ def train(case: SimpleNamespace) -> None:
         kwargs_handlers=handlers(case),
         **plugins(case),
     )
-    model = small_gpt.make_model(case, converts=False)
+    model = small_gpt.with_recomputation(case, small_gpt.make_model(case, converts=False))
     data = DataLoader(small_gpt.Samples(case), small_gpt.micro_batch(case))
     model, optimizer, data = accelerator.prepare(model, small_gpt.make_optimizer(case, model), data)
     step = case.resume_at if case.load else 0

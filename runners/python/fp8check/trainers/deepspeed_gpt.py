@@ -46,7 +46,7 @@ def train(case: SimpleNamespace, device: torch.device) -> None:
         if case.zero_init:
             stack.enter_context(deepspeed.zero.Init(config_dict_or_path=config))
         model = small_gpt.make_model(case)
-    optimizer = small_gpt.make_optimizer(case, model)
+    optimizer = small_gpt.make_optimizer(case, small_gpt.with_recomputation(case, model))
     engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
     if case.load:
         engine.load_checkpoint(case.scratch)

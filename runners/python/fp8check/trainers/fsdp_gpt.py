@@ -17,17 +17,17 @@ from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 
 from fp8check.trainers import small_gpt
 from fp8check.trainers.common import run_case
-from fp8check.trainers.torchao_model import Block
 
 
 def shard(case: SimpleNamespace, model: torch.nn.Module, device: torch.device) -> torch.nn.Module:
     is_hybrid = case.sharding == "hybrid_shard"
+    layers = ModuleWrapPolicy({small_gpt.layer_class(case)})
     dtype = small_gpt.DTYPES[case.precision]
     return fsdp.FullyShardedDataParallel(
         model,
         sharding_strategy=fsdp.ShardingStrategy[case.sharding.upper()],
         device_mesh=init_device_mesh(device.type, (2, case.dp // 2)) if is_hybrid else None,
-        auto_wrap_policy=ModuleWrapPolicy({Block}) if case.wrap_layers else None,
+        auto_wrap_policy=layers if case.wrap_layers else None,
         mixed_precision=None if case.precision == "fp32" else fsdp.MixedPrecision(dtype),
         cpu_offload=fsdp.CPUOffload(case.offload),
         backward_prefetch=fsdp.BackwardPrefetch.BACKWARD_PRE if case.prefetch else None,
@@ -42,7 +42,7 @@ def state_of(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> dict[s
 
 
 def train(case: SimpleNamespace, device: torch.device) -> None:
-    model: Any = small_gpt.make_model(case).to(device)
+    model: Any = small_gpt.with_recomputation(case, small_gpt.make_model(case)).to(device)
     if case.sharding != "off":
         model = shard(case, model, device)
     optimizer = small_gpt.make_optimizer(case, model)

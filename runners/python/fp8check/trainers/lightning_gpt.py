@@ -17,7 +17,6 @@ from torch.utils.data import DataLoader
 
 from fp8check.trainers import small_gpt
 from fp8check.trainers.common import read_case
-from fp8check.trainers.torchao_model import Block
 
 _PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 
@@ -27,16 +26,18 @@ class Module(lightning.LightningModule):  # type: ignore[misc]
         super().__init__()
         self.case = case
         self.model = small_gpt.make_model(case)
+        if case.strategy != "model_parallel":
+            small_gpt.with_recomputation(case, self.model)
 
     def configure_model(self) -> None:
         if self.case.strategy != "model_parallel":
             return
         plan = dict.fromkeys(("query", "key", "value", "gate", "up"), ColwiseParallel)
         plan |= dict.fromkeys(("out", "down"), RowwiseParallel)  # type: ignore[arg-type]
-        for layer in self.model.layers:
-            if self.case.tp > 1:
-                styles = {name: style() for name, style in plan.items()}
-                parallelize_module(layer, self.device_mesh["tensor_parallel"], styles)
+        for layer in self.model.layers if self.case.tp > 1 else ():
+            styles = {name: style() for name, style in plan.items()}
+            parallelize_module(layer, self.device_mesh["tensor_parallel"], styles)
+        for layer in small_gpt.with_recomputation(self.case, self.model).layers:
             fully_shard(layer, mesh=self.device_mesh["data_parallel"])
         fully_shard(self.model, mesh=self.device_mesh["data_parallel"])
 
@@ -56,7 +57,7 @@ class Module(lightning.LightningModule):  # type: ignore[misc]
 
 def strategy_of(case: SimpleNamespace) -> Any:
     if case.strategy == "fsdp":
-        return strategies.FSDPStrategy(auto_wrap_policy={Block})
+        return strategies.FSDPStrategy(auto_wrap_policy={small_gpt.layer_class(case)})
     if case.strategy == "model_parallel":
         return strategies.ModelParallelStrategy(case.dp, case.tp)
     if case.strategy.startswith("zero"):

@@ -8,10 +8,13 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import (
+    CheckpointWrapper,
+    checkpoint_wrapper,
+)
 
 from fp8check.trainers.common import global_batch
-from fp8check.trainers.torchao_model import Decoder
+from fp8check.trainers.torchao_model import Block, Decoder
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 BUCKET = 100_000  # elements; DeepSpeed's default would fill gigabytes
@@ -41,9 +44,19 @@ def make_model(case: SimpleNamespace, *, converts: bool = True) -> Decoder:
         from torchao.float8 import convert_to_float8_training
 
         convert_to_float8_training(model.layers, config=torchao_config(case))
+    return model
+
+
+def with_recomputation(case: SimpleNamespace, model: Decoder) -> Decoder:
+    """After tensor parallelism and zero.Init, which cannot see through the wrapper."""
     for index in range(case.layers if case.recompute else 0):
         model.layers[index] = checkpoint_wrapper(model.layers[index])
     return model
+
+
+def layer_class(case: SimpleNamespace) -> type[torch.nn.Module]:
+    """What FSDP is to wrap."""
+    return CheckpointWrapper if case.recompute else Block
 
 
 def torchao_config(case: SimpleNamespace, **options: bool) -> Any:

@@ -31,6 +31,7 @@ SITES = (
     ),
     Site("torch.distributed.tensor._api", "DTensor.redistribute", _redistribution),
     Site("torch.distributed.pipelining.schedules", "_batch_p2p", always("pp")),
+    Site("torch._dynamo.output_graph", "OutputGraph.call_user_compiler", always("compile")),
     Site(_FSDP, "foreach_reduce", _fsdp_reduction),
     Site(CONTEXT_PARALLEL, "_templated_ring_attention", always("cp")),
     Site("torch.distributed.tensor.parallel.loss", "_nll_loss_forward", always("loss_parallel")),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ def install(probe: Probe) -> None:
 
     when_imported(_WRAPPER, patch)
     if probe.require_settings().cpu_for_cuda:
-        wrap_when_imported("torch.distributed.fsdp._init_utils", "_init_device_handle", _on_the_cpu)
+        when_imported("torch.distributed.fsdp._init_utils", _allow_the_cpu)
     count_at(probe, _SITES)
 
 
@@ -58,6 +59,13 @@ def handles_of(models: Sequence[torch.nn.Module]) -> list[Any]:
     parts = (part for model in models for part in model.modules())
     wrappers = (part for part in parts if "_fsdp_wrapped_module" in part._modules)
     return [wrapper._handle for wrapper in wrappers if wrapper._handle is not None]
+
+
+def _allow_the_cpu(setup: ModuleType) -> None:
+    wrap(setup, "_init_device_handle", _on_the_cpu)
+    wrap(setup, "_check_module_states_for_sync_module_states", lambda *_: None)
+    # It would free the weights that it believes to have copied.
+    wrap(setup, "FlatParamHandle.to_cpu", lambda *_: contextlib.nullcontext())
 
 
 def _on_the_cpu(original: Function, state: Any, module: Any, ignored: Any, _: object, /) -> Any:

@@ -119,7 +119,7 @@ def buffers_of(models: Sequence[torch.nn.Module], rule: LayoutRule | None) -> It
     for model in models:
         for path, module in named_modules(model):
             is_local = isinstance(module, _NormBase) and not isinstance(module, SyncBatchNorm)
-            for name, tensor in _named(path, module._buffers | module._parameters):
+            for name, tensor in _named(path, module._buffers) + _named(path, module._parameters):
                 is_weight = isinstance(tensor, torch.nn.Parameter) and _is_weight(tensor)
                 if not is_weight and not tensor.is_meta:
                     tensor = tensor if tensor.layout == torch.strided else tensor.to_dense()
