@@ -30,6 +30,9 @@ invalid:
   - when: "strategy in [zero1, zero2, zero3] and clip_by == value"
     reason: DeepSpeed clips only by norm
     remedy: set clip_by to norm
+  - when: tp > 1 and clip_by == norm and clip > 0
+    reason: PyTorch cannot take one norm over weights on two meshes
+    remedy: set clip to 0, or clip_by to value
 
 requires:
   - packages: {lightning: ">=2.5"}

@@ -374,10 +374,14 @@ baseline:
 
 # In exact numerics the baseline already holds these options to the byte.
 twin:
-  - set: {fp8_weight_cache: on, sp_fp8_gather: on, overlap: off, recompute: off, offload: off, stream_delay: 0.0,
-      eval_at: 0, eval_first: off, save_at: 0, resave: off, inspect: off, inspect_layers: on, inspect_tensors: on,
-      inspect_start: 1, inspect_end: 0, inspect_freq: 1}
+  - set: {fp8_weight_cache: on, overlap: off, recompute: off, offload: off, stream_delay: 0.0, eval_at: 0, eval_first:
+      off, save_at: 0, resave: off, inspect: off, inspect_layers: on, inspect_tensors: on, inspect_start: 1,
+      inspect_end: 0, inspect_freq: 1}
     when: "numerics == native"
+  - set: {sp_fp8_gather: on}
+    when: "numerics == native and (fp8 != nvfp4 or not nvfp4_with has hadamard or (micro_batch * seq) % (16 * cp *
+      max(tp, resume_tp)) == 0)"
+    reason: "a rank has too few tokens for the Hadamard transform"
   - set: {bucket_size: 16384, dist_opt: off, fp8_param_gather: off}
     when: "numerics == native and (transport == threads or max(tp, resume_tp) <= 2 and max(dp, resume_dp) * max(cp,
       resume_cp) * if(experts > 0 and expert_tp > 0, max(tp, resume_tp), 1) <= 2)"

@@ -9,11 +9,11 @@ from faults.core import Json
 from faults.planted import Fault
 from faults.verdicts import Verdict
 
-_METHODS = {"exit code": "E", "loss band": "L", "gradient bound": "G"}
+METHODS = {"exit code": "E", "loss band": "L", "gradient bound": "G"}
 _SETTINGS = ("regression", "always there")
 
 
-def _table(*rows: Sequence[object]) -> Iterator[str]:
+def table(*rows: Sequence[object]) -> Iterator[str]:
     for number, row in enumerate(rows):
         yield "| " + " | ".join(map(str, row)) + " |"
         if number == 0:
@@ -21,12 +21,12 @@ def _table(*rows: Sequence[object]) -> Iterator[str]:
     yield ""
 
 
-def _share(answers: Iterable[bool | None]) -> str:
+def share(answers: Iterable[bool | None]) -> str:
     given = [answer for answer in answers if answer is not None]
     return f"{sum(given)} of {len(given)}"
 
 
-def _mark(answer: bool | None) -> str:
+def mark(answer: bool | None) -> str:
     return "" if answer is None else "yes" if answer else "**no**"
 
 
@@ -38,40 +38,40 @@ def _method_letters(verdict: Verdict) -> str:
     """A capital where the method needs no clean code to compare with."""
     return " ".join(
         letter if verdict.methods[method]["always there"] else letter.lower()
-        for method, letter in _METHODS.items()
+        for method, letter in METHODS.items()
         if any(verdict.methods[method].values())
     )
 
 
 def summary(verdicts: list[Verdict]) -> Iterator[str]:
-    yield from _table(
+    yield from table(
         ("caught by", "as a regression", "with no golden"),
         (
             "fp8check",
-            _share(each.caught for each in verdicts),
-            _share(each.caught_without_goldens for each in verdicts),
+            share(each.caught for each in verdicts),
+            share(each.caught_without_goldens for each in verdicts),
         ),
         (
             "fp8check in `native` alone",
             "",
-            _share(bool(each.native["checks"]) for each in verdicts),
+            share(bool(each.native["checks"]) for each in verdicts),
         ),
         *(
-            (method, *(_share(each.methods[method][at] for each in verdicts) for at in _SETTINGS))
-            for method in _METHODS
+            (method, *(share(each.methods[method][at] for each in verdicts) for at in _SETTINGS))
+            for method in METHODS
         ),
     )
-    yield from _table(
+    yield from table(
         ("named rightly", "faults"),
-        ("the condition, after `shrink`", _share(each.blame_is_right for each in verdicts)),
-        ("the condition, by the tier alone", _share(each.tier_blame_is_right for each in verdicts)),
-        ("the first step", _share(each.step_is_right for each in verdicts)),
-        ("the first tensor", _share(each.tensor_is_right for each in verdicts)),
+        ("the condition, after `shrink`", share(each.blame_is_right for each in verdicts)),
+        ("the condition, by the tier alone", share(each.tier_blame_is_right for each in verdicts)),
+        ("the first step", share(each.step_is_right for each in verdicts)),
+        ("the first tensor", share(each.tensor_is_right for each in verdicts)),
     )
 
 
 def details(verdicts: list[Verdict]) -> Iterator[str]:
-    yield from _table(
+    yield from table(
         (
             "#",
             "fault",
@@ -91,9 +91,9 @@ def details(verdicts: list[Verdict]) -> Iterator[str]:
                 each.failed,
                 _checks(each.checks),
                 f"`{each.blamed}`" if each.blamed else "nothing",
-                _mark(each.blame_is_right),
-                _mark(each.step_is_right),
-                _mark(each.tensor_is_right),
+                mark(each.blame_is_right),
+                mark(each.step_is_right),
+                mark(each.tensor_is_right),
                 _method_letters(each),
                 _checks(each.native["checks"]),
             )
@@ -108,14 +108,14 @@ def first_catches(found: list[tuple[Fault, Json]]) -> Iterator[str]:
         operator = each.get("operator")
         named.append(None if operator is None else bool(re.search(fault.operator, operator)))
         catch = (fault.number, fault.summary, each["tried"], _checks(each["checks"]))
-        rows.append((*catch, operator or "", _mark(named[-1])))
-    yield from _table(("#", "fault", "cases run", "checks", "first wrong operator", "right"), *rows)
-    yield f"Caught: {_share(bool(each['checks']) for _, each in found)}"
-    yield f"First wrong operator: {_share(named)}"
+        rows.append((*catch, operator or "", mark(named[-1])))
+    yield from table(("#", "fault", "cases run", "checks", "first wrong operator", "right"), *rows)
+    yield f"Caught: {share(bool(each['checks']) for _, each in found)}"
+    yield f"First wrong operator: {share(named)}"
 
 
 def alarms(batches: dict[str, list[Json]]) -> Iterator[str]:
-    yield from _table(
+    yield from table(
         ("`numerics`", "correct configurations", "false alarms"),
         *(
             (

@@ -1,2 +1,66 @@
-def summary(*a): return []
-details=summary
+"""The tables of docs/real-bugs.md, as Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from faults.core import Json
+from faults.table import METHODS, mark, share, table
+from real_bugs.chosen import Bug
+from real_bugs.scoring import NUMERICS, is_caught
+
+_Answer = Callable[[Json], bool | None]
+
+
+def _passes_when_fixed(found: Json) -> bool:
+    return all(found[numerics]["fixed"] == "pass" for numerics in NUMERICS)
+
+
+def _by_method(method: str) -> _Answer:
+    return lambda found: method in found["methods"]
+
+
+_ROWS: dict[str, _Answer] = {
+    "caught in `exact` or `native`": is_caught,
+    "caught in `native` alone": lambda found: found["native"]["caught"],
+    "caught by a case of the shipped cover": lambda found: is_caught(found) and found["of_cover"],
+    "the case passes without the bug, in both": _passes_when_fixed,
+    **{f"caught by the {method}": _by_method(method) for method in METHODS},
+    "`shrink` names the trigger": lambda found: found.get("blame", {}).get("right"),
+}
+
+
+def summary(bugs: list[Bug], measured: dict[str, Json]) -> Iterator[str]:
+    """A bug that was not run counts in the first row only."""
+    groups = [[bug for bug in bugs if bug.held_out == wanted] for wanted in (False, True)]
+    results = [[measured[bug.name] for bug in group if bug.name in measured] for group in groups]
+    yield from table(
+        ("", "open to tuning", "held out"),
+        ("run, of those chosen", *(share(bug.name in measured for bug in g) for g in groups)),
+        *((row, *(share(map(ask, each)) for each in results)) for row, ask in _ROWS.items()),
+    )
+
+
+def _outcome(found: Json) -> str:
+    if found["caught"]:
+        return str(found["check"])
+    return "**missed**" if found["fixed"] == "pass" else f"**{found['fixed']} without it**"
+
+
+def details(bugs: list[Bug], measured: dict[str, Json]) -> Iterator[str]:
+    def row(bug: Bug) -> tuple[str, ...]:
+        marks = " ‡" * bug.held_out + " †" * bool(bug.put_back) + " §" * bug.met_before
+        found = measured.get(bug.name)
+        if found is None:
+            return (bug.source, bug.summary + marks, "not run", "", "", "", bug.not_run)
+        return (
+            bug.source,
+            bug.summary + marks,
+            *(_outcome(found[numerics]) for numerics in NUMERICS),
+            " ".join(METHODS[method] for method in found["methods"]),
+            mark(found.get("blame", {}).get("right")),
+            bug.note,
+        )
+
+    titles = ("report", "bug", "`exact`", "`native`", "methods", "trigger", "")
+    yield from table(titles, *map(row, bugs))

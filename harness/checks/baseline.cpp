@@ -87,6 +87,7 @@ CheckSummary check_baseline(const CheckInput& input) {
   }
   const Limits limits = limits_across_runs(input.references.band, input, closeness);
   Comparison comparison("baseline", limits, input.findings);
+  comparison.take_redraws(input.references.redraws);
   comparison.records(input.record, spliced ? *spliced : *baseline->record);
   if (evaluator != nullptr) {
     comparison.evaluations(input.record.evaluations, evaluator->record->evaluations,
@@ -94,6 +95,7 @@ CheckSummary check_baseline(const CheckInput& input) {
   }
   CheckSummary summary = comparison.conclude(input.verdict.evidence);
   input.verdict.wants_noise |= comparison.wants_noise();
+  input.verdict.wants_redraws = comparison.wants_redraws();
   explain_microbatch_size(*baseline, input);
   draw_beside("baseline", baseline->record->metrics, limits, input.verdict.evidence);
   return summary;

@@ -26,6 +26,12 @@ struct FinishedRun {
   std::shared_ptr<const FinishedRun> routed_baseline;  // its baseline, with this run's routes
 };
 
+// A case and its baseline again, from weights that were moved alike: the same faults, other noise.
+struct Redraw {
+  const Record* ours;
+  const Record* theirs;
+};
+
 // The runs that a case is compared with.
 struct ReferenceRuns {
   const FinishedRun* baseline = nullptr;  // null where the case is its own baseline
@@ -35,6 +41,7 @@ struct ReferenceRuns {
       nullptr;  // the baseline with the case's evaluations, where it has some
   const FinishedRun* core = nullptr;
   const FinishedRun* routed_baseline = nullptr;
+  std::vector<Redraw> redraws;
 };
 
 // Before launch: InputError for a `metrics`, `features` or `checks` that makes no sense.

@@ -44,6 +44,9 @@ struct Verdict {
   std::string unsupported;
   // A comparison passed the usual noise, and is to be repeated once the noise has been measured.
   bool wants_noise = false;
+  // It failed only by gains that may be chance, and is to be repeated with other draws of the
+  // noise.
+  bool wants_redraws = false;
   std::vector<std::string> notes;     // such as "mxfp8 GEMMs were emulated"
   Json environment = Json::object();  // versions, as the trainer recorded them
   Json evidence = Json::object();     // curves, divergence map and byte picture, for the page

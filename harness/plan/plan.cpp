@@ -12,6 +12,7 @@ namespace fp8check {
 namespace {
 
 constexpr int kNoiseRuns = 4;
+constexpr int kRedraws = 2;
 
 struct Candidate {
   Case subject;
@@ -68,7 +69,10 @@ class Planner {
     const bool compares = baseline || own.spec.golden_folder || own.spec.phases.size() > 1;
     if (compares && options_.needs_noise_band(own.spec)) {
       planned.noise = noise_runs(baseline.value_or(own));
-      if (baseline) plan_.runs[planned.own.run].noisy_baseline = baseline->spec;
+      if (baseline) {
+        plan_.runs[planned.own.run].noisy_baseline = baseline->spec;
+        planned.redraws = redraws(own, baseline->spec);
+      }
     }
     for (int number = 2; number <= options_.repeat; ++number) {
       planned.repeats.push_back(plan_.runs.size());
@@ -176,6 +180,17 @@ class Planner {
       baseline.spec.perturb = seed;
       baseline.spec.id = fmt::format("{} (noise {})", baseline.subject.id, seed);
       runs.push_back(use(baseline, false).run);
+    }
+    return runs;
+  }
+
+  std::vector<size_t> redraws(const Candidate& own, RunSpec baseline) {
+    std::vector<size_t> runs;
+    for (baseline.perturb = 1; baseline.perturb <= kRedraws; ++baseline.perturb) {
+      runs.push_back(plan_.runs.size());
+      plan_.runs.push_back({own.subject, own.spec, false, baseline});
+      plan_.runs.back().spec.perturb = baseline.perturb;
+      plan_.runs.back().spec.id += fmt::format(" (noise {})", baseline.perturb);
     }
     return runs;
   }

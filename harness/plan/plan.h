@@ -33,10 +33,11 @@ struct PlannedCase {
   std::optional<RunUse> twin;
   std::optional<RunUse> evaluator;  // the baseline with the case's evaluations, if neither is that
   std::vector<size_t> noise;        // the baseline with moved weights; run only on demand
+  std::vector<size_t> redraws;      // the case with the weights of the first of those; likewise
   std::vector<size_t> repeats;      // the case again
   ComparedKeys keys;
 
-  // With no run twice, and without `noise`.
+  // With no run twice, and without `noise` and `redraws`.
   std::vector<size_t> runs() const;
 };
 

@@ -1,6 +1,7 @@
 #include "harness/run/finished_runs.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "harness/checks/golden/golden_file.h"
 #include "harness/checks/golden/golden_update.h"
@@ -23,6 +24,10 @@ std::vector<Path> bulky_files(const RunOutcome& outcome, int64_t& bytes) {
   return files;
 }
 
+bool is_sound(const FinishedRun& finished) {
+  return finished.own.passed() && finished.own.unsupported.empty();
+}
+
 bool is_golden_check(const CheckResult& result) {
   return traits_of(result.check).reference == Reference::kGolden;
 }
@@ -41,7 +46,8 @@ FinishedRuns::FinishedRuns(const Plan& plan, const RunOptions& options, Json pro
     : plan_(plan),
       options_(options),
       provenance_(std::move(provenance)),
-      entries_(plan.runs.size()) {
+      entries_(plan.runs.size()),
+      rounds_(plan.cases.size()) {
   for (size_t index = 0; index < plan.cases.size(); ++index) {
     const std::vector<size_t> runs = plan.cases[index].runs();
     missing_.push_back(runs.size());
@@ -65,7 +71,7 @@ void FinishedRuns::add(size_t run, FinishedRun finished,
   for (const size_t index : ready) {
     std::optional<Judgement> judgement = judge_case(index);
     if (!judgement) {
-      await_noise(index);
+      await_next_round(index);
       continue;
     }
     const bool passed = judgement->verdict.passed();
@@ -74,27 +80,40 @@ void FinishedRuns::add(size_t run, FinishedRun finished,
   }
 }
 
-void FinishedRuns::await_noise(size_t index) {
+void FinishedRuns::await_next_round(size_t index) {
   const std::lock_guard lock(mutex_);
-  noisy_.insert(index);
-  for (const size_t run : plan_.cases[index].noise) {
+  const PlannedCase& planned = plan_.cases[index];
+  rounds_[index] = rounds_[index] == Round::kFirst ? Round::kNoise : Round::kRedraws;
+  for (const size_t run : rounds_[index] == Round::kNoise ? planned.noise : planned.redraws) {
+    wanted_.insert(run);
     entries_[run].cases.push_back(index);
     ++entries_[run].unjudged;
     ++missing_[index];
   }
 }
 
-bool FinishedRuns::has_noise(size_t index) {
+FinishedRuns::Round FinishedRuns::round_of(size_t index) {
   const std::lock_guard lock(mutex_);
-  return noisy_.contains(index);
+  return rounds_[index];
 }
 
-std::vector<size_t> FinishedRuns::wanted_noise_runs() {
+std::vector<size_t> FinishedRuns::take_wanted_runs() {
   const std::lock_guard lock(mutex_);
-  std::set<size_t> runs;
-  for (const size_t index : noisy_)
-    runs.insert(plan_.cases[index].noise.begin(), plan_.cases[index].noise.end());
+  const std::set<size_t> runs = std::exchange(wanted_, {});
   return {runs.begin(), runs.end()};
+}
+
+// None if one of them failed: the first verdict then stands.
+std::vector<Redraw> FinishedRuns::redraws_of(const PlannedCase& planned) const {
+  std::vector<Redraw> redraws;
+  for (size_t at = 0; at < planned.redraws.size(); ++at) {
+    const FinishedRun& ours = *entries_[planned.redraws[at]].finished;
+    const FinishedRun& theirs =
+        ours.routed_baseline ? *ours.routed_baseline : *entries_[planned.noise[at]].finished;
+    if (!is_sound(ours) || !is_sound(theirs)) return {};
+    redraws.push_back({ours.record.get(), theirs.record.get()});
+  }
+  return redraws;
 }
 
 FinishedRun FinishedRuns::run_for(const RunUse& use) const {
@@ -125,11 +144,10 @@ std::optional<Judgement> FinishedRuns::judge_case(size_t index) {
   if (planned.baseline) references.baseline = &baseline.emplace(run_for(*planned.baseline));
   if (planned.twin) references.twin = &twin.emplace(run_for(*planned.twin));
 
-  const auto is_sound = [](const FinishedRun& finished) {
-    return finished.own.passed() && finished.own.unsupported.empty();
-  };
   const FinishedRun& plain = baseline ? *baseline : judgement.finished;
-  const bool is_measured = has_noise(index);
+  const Round round = round_of(index);
+  const bool is_measured = round != Round::kFirst;
+  if (round == Round::kRedraws) references.redraws = redraws_of(planned);
   if (is_measured) {
     const auto broken = std::find_if(planned.noise.begin(), planned.noise.end(), [&](size_t run) {
       return !is_sound(*entries_[run].finished);
@@ -150,6 +168,7 @@ std::optional<Judgement> FinishedRuns::judge_case(size_t index) {
   const bool makes_golden = could_measure && lacks_golden(judgement.finished, judgement.verdict) &&
                             golden_candidate(judgement.finished, references, judgement.verdict, {});
   if (makes_golden || (could_measure && judgement.verdict.wants_noise)) return std::nullopt;
+  if (round == Round::kNoise && judgement.verdict.wants_redraws) return std::nullopt;
   judgement.golden = leave_candidate(judgement.finished, references, judgement.verdict);
   return judgement;
 }
@@ -176,7 +195,10 @@ std::string FinishedRuns::leave_candidate(const FinishedRun& finished,
 void FinishedRuns::release(size_t index, bool passed) {
   const PlannedCase& planned = plan_.cases[index];
   std::vector<size_t> runs = planned.runs();
-  if (has_noise(index)) runs.insert(runs.end(), planned.noise.begin(), planned.noise.end());
+  const Round round = round_of(index);
+  if (round != Round::kFirst) runs.insert(runs.end(), planned.noise.begin(), planned.noise.end());
+  if (round == Round::kRedraws)
+    runs.insert(runs.end(), planned.redraws.begin(), planned.redraws.end());
   for (const size_t run : runs) {
     Entry& entry = entries_[run];
     std::unique_lock lock(mutex_);

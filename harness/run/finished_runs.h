@@ -28,10 +28,13 @@ class FinishedRuns {
 
   // Takes a finished run, and judges the cases for which it was the last one missing.
   void add(size_t run, FinishedRun finished, const std::function<void(Judgement)>& on_judged);
-  // Once all other runs have been added: the noise runs that cases still wait for.
-  std::vector<size_t> wanted_noise_runs();
+  // Once all runs so far have been added: the noise runs that cases have asked for since.
+  std::vector<size_t> take_wanted_runs();
 
  private:
+  // Which runs a case has asked for, beyond its own. Each round has those before it.
+  enum class Round { kFirst, kNoise, kRedraws };
+
   struct Entry {
     std::unique_ptr<FinishedRun> finished;
     std::vector<size_t> cases;  // that need it
@@ -44,8 +47,9 @@ class FinishedRuns {
 
   // Absent if that takes noise runs that have not been made.
   std::optional<Judgement> judge_case(size_t index);
-  void await_noise(size_t index);
-  bool has_noise(size_t index);
+  void await_next_round(size_t index);
+  Round round_of(size_t index);
+  std::vector<Redraw> redraws_of(const PlannedCase& planned) const;
   FinishedRun run_for(const RunUse& use) const;
   const NoiseBand* band_for(const PlannedCase& planned, const FinishedRun& baseline);
   std::string leave_candidate(const FinishedRun& finished, const ReferenceRuns& references,
@@ -58,7 +62,8 @@ class FinishedRuns {
   std::mutex mutex_;
   std::vector<Entry> entries_;   // by run
   std::vector<size_t> missing_;  // by case: runs that have not finished
-  std::set<size_t> noisy_;       // the cases that have asked for their noise runs
+  std::vector<Round> rounds_;    // by case
+  std::set<size_t> wanted_;      // runs
   int64_t kept_bytes_ = 0;
 };
 

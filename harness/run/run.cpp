@@ -192,8 +192,9 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
     run_jobs(jobs, launching.resources, launching.stop, {[&] { live_results.tick(); }, starved});
   };
   perform_all(launch_order(plan, options.durations));
-  if (const std::vector<size_t> noise = finished_runs.wanted_noise_runs();
-      !noise.empty() && !launching.stop.requested()) {
+  while (!launching.stop.requested()) {
+    const std::vector<size_t> noise = finished_runs.take_wanted_runs();
+    if (noise.empty()) break;
     live_results.measuring_noise(noise.size());
     perform_all(noise);
   }

@@ -5,8 +5,9 @@ config: {steps: 3, layers: 1, dp: 2, precision: bf16, padded: on}
 matrix:
   wrapper: [ddp, fsdp1, fsdp2, zero2, zero3]
   fp8: [off, current, delayed]
-  fp8_param_gather: [off, on]
-  accum: [1, 2]
-  recompute: [off, on]
-  resume_at: [0, 2]
+  <<: {fp8_param_gather: [off, on], accum: [1, 2], recompute: [off, on], resume_at: [0, 2]}
 cover: 2
+expect:
+  - {when: fp8 == delayed and wrapper == fsdp2, fails: [features, quantization, baseline], reason: FP8 is never turned on}
+  - {when: fp8 == delayed and wrapper == ddp and resume_at > 0, fails: [quantization, baseline], reason: a resume loses the scales}
+  - {when: fp8 == delayed and wrapper == fsdp1, fails: completed, reason: the Trainer prepares the model without its optimizer}

@@ -1,6 +1,7 @@
 // The part of a Comparison for the first gradients of `native`, which no update has made noisier.
 // Each is held to a distance, and each of its shards to a gain.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -26,6 +27,8 @@ constexpr double kStandardErrors = 5;
 // Values that are nearly equal, such as the loss's gradients at the labels, all round one way.
 constexpr double kRoundedConstant = 0x1p-8;
 constexpr double kRoundedSum = 1e-3;
+// Where a few tokens make most of a gradient, their noise is a factor, of up to this many limits.
+constexpr double kBeyondDoubt = 3;
 
 struct Pair {
   TensorKey key;
@@ -187,6 +190,22 @@ std::pair<const Pair*, double> lone_gain(const std::vector<Pair>& pairs) {
   return {matrices[0], median};
 }
 
+// Whether the redraws have, on average, half of a gain that passed its limit. Noise has none of it.
+bool recurs(const std::vector<Redraw>& redraws, const Pair& pair, const Piece* shard, double gain,
+            double limit) {
+  double sum = 0;
+  for (const Redraw& redraw : redraws) {
+    const Tensor* ours = redraw.ours->whole_tensor(pair.key);
+    const Tensor* theirs = redraw.theirs->whole_tensor(pair.key);
+    const Extents& shape = pair.ours->shape;
+    if (ours == nullptr || theirs == nullptr || ours->shape != shape || theirs->shape != shape)
+      return true;
+    sum +=
+        fit_gradient(*ours, *theirs, shard != nullptr ? shard->place : Region::whole(shape)).gain;
+  }
+  return !(std::copysign(1, gain) * sum < static_cast<double>(redraws.size()) * limit / 2);
+}
+
 int rank_of_worst(const Pair& pair) {
   return TensorReader(*pair.ours).rank_at(value_difference(*pair.ours, *pair.theirs, 0).at);
 }
@@ -217,6 +236,7 @@ void Comparison::first_gradients(const Record& ours, const Record& theirs) {
   const GradientLimits unmeasured(*closeness, nullptr, pairs);
   std::vector<double> distances;
   std::vector<double> gains;
+  std::set<std::string> by_chance;
   for (const Pair& pair : pairs) {
     distances.push_back(limits.distance(pair));
     if (pair.distance > distances.back()) {
@@ -243,14 +263,22 @@ void Comparison::first_gradients(const Record& ours, const Record& theirs) {
       continue;
     }
     for (const auto& [piece, fit] : fits_of(pair)) {
-      if (std::abs(fit.gain) <= held_to.gain(pair, fit)) continue;
+      const double limit = held_to.gain(pair, fit);
+      if (std::abs(fit.gain) <= limit) continue;
+      if (closeness->kind != Closeness::Kind::kSameOperands &&
+          std::abs(fit.gain) < kBeyondDoubt * limit) {
+        if (!recurs(redraws_, pair, piece, fit.gain, limit)) {
+          by_chance.insert(pair.key.name);
+          continue;
+        }
+        doubtful_gains_.insert(pair.key.name);
+      }
       fail_gradient(
-          pair.key, piece != nullptr ? piece->rank : rank_of_worst(pair), std::abs(fit.gain),
-          held_to.gain(pair, fit),
+          pair.key, piece != nullptr ? piece->rank : rank_of_worst(pair), std::abs(fit.gain), limit,
           fmt::format("{}`grad` is {:.4g} times the {}'s, where noise could change it by {:.2g}\n"
                       "what the factor leaves unexplained is {:.2g} of its norm",
                       piece != nullptr ? "this rank's shard of " : "",
-                      fit.our_norm / fit.their_norm, other_, held_to.gain(pair, fit), fit.noise));
+                      fit.our_norm / fit.their_norm, other_, limit, fit.noise));
       break;
     }
   }
@@ -260,6 +288,17 @@ void Comparison::first_gradients(const Record& ours, const Record& theirs) {
   std::ranges::sort(gains);
   gradient_limits_ += fmt::format(", and their gains within {:.2g} (the median; at most {:.2g})",
                                   gains[gains.size() / 2], gains.back());
+  if (!by_chance.empty()) {
+    gradient_limits_ += fmt::format(", but for {}, where {} more runs showed that to be noise",
+                                    fmt::join(by_chance, ", "), redraws_.size());
+  }
+}
+
+bool Comparison::wants_redraws() const {
+  return redraws_.empty() && !findings_.empty() &&
+         std::ranges::all_of(findings_.failures(), [&](const Failure& failure) {
+           return failure.role == "grad" && doubtful_gains_.contains(failure.tensor);
+         });
 }
 
 void Comparison::fail_gradient(const TensorKey& key, int rank, double error, double limit,

@@ -28,6 +28,9 @@ class Comparison {
   Comparison(std::string other, const Limits& limits, Findings& findings)
       : other_(std::move(other)), limits_(limits), findings_(findings) {}
 
+  // Before comparing. A gain that is little beyond its limit must then show in these too.
+  void take_redraws(std::vector<Redraw> redraws) { redraws_ = std::move(redraws); }
+
   void metrics(const Metrics& ours, const Metrics& theirs, Unmatched unmatched);
   void evaluations(const Metrics& ours, const Metrics& theirs, Unmatched unmatched);
   // With their amaxes and statistics, and the optimizer's settings.
@@ -42,6 +45,8 @@ class Comparison {
   bool wants_noise() const {
     return !findings_.empty() && limits_.is_provisional() && !is_certain_;
   }
+  // Whether it failed only by such gains, and had no redraws.
+  bool wants_redraws() const;
   // Fails a comparison that compared nothing; after any failure, draws the map of divergence.
   CheckSummary conclude(Json& evidence);
 
@@ -103,7 +108,9 @@ class Comparison {
   int64_t compared_ = 0;
   bool is_certain_ = false;  // a failure was found that no noise can excuse
   std::set<TensorKey> failed_gradients_;
-  std::string gradient_limits_;  // how closely the first gradients were compared
+  std::vector<Redraw> redraws_;
+  std::set<std::string> doubtful_gains_;  // the names of the gradients
+  std::string gradient_limits_;           // how closely the first gradients were compared
   DivergenceMap divergence_;
 
   // What was compared, and at which steps.

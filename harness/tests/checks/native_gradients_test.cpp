@@ -143,6 +143,25 @@ TEST(NativeGradients, AGainShowsThroughNoiseThatIsThreeTimesAsLarge) {
               AllOf(StartsWith("step 1, layers.1.fc1.weight"), HasSubstr("`grad` is 1.03")));
 }
 
+TEST(NativeGradients, AGainNearItsLimitMustRecurWithOtherNoise) {
+  const auto redrawn = [](double first, double later) {
+    Gradients run{.has_casts = true, .loss = kOtherLoss, .noise = 0.1};
+    const FinishedRun baseline = run.plain().run().examined();
+    run.gains = {{"layers.1.fc1.weight", first}};
+    const FinishedRun own = run.run().examined();
+    EXPECT_EQ(judge(own, {&baseline}).wants_redraws, first < 1.1);
+    run.gains = {{"layers.1.fc1.weight", later}};
+    run.seed = 2;
+    const FinishedRun again = run.run().examined();
+    const Redraw redraw{again.record.get(), baseline.record.get()};
+    return result_of(judge(own, {.baseline = &baseline, .redraws = {redraw}}), "baseline");
+  };
+  EXPECT_THAT(told(redrawn(1.03, 1.03)), HasSubstr("`grad` is 1.03"));
+  EXPECT_EQ(told(redrawn(1.03, 0.97)), "pass");
+  EXPECT_THAT(redrawn(1.03, 1).note, HasSubstr("but for layers.1.fc1.weight"));
+  EXPECT_THAT(told(redrawn(1.15, 1)), HasSubstr("`grad` is 1.1"));
+}
+
 TEST(NativeGradients, AShardHasAGainOfItsOwn) {
   const Gradients run{.ranks = 8,
                       .has_casts = true,

@@ -41,8 +41,8 @@ def install() -> None:
     setattr(torch.Tensor, "is_cuda", property(_believes_in_cuda))  # noqa: B010
     wrap(torch, "Tensor.record_stream", _constant(None))
     wrap(torch, "Tensor.type", _cuda_type_name)
-    wrap(torch, "Tensor.cuda", _to_device)
-    wrap(torch, "Tensor.pin_memory", _to_device)
+    for name in ("cuda", "cpu", "pin_memory"):  # callers rely on the copy
+        wrap(torch, f"Tensor.{name}", _to_device)
     torch.cuda.random.get_rng_state_all = torch.cuda.get_rng_state_all
     wrap(torch, "get_device_module", _cuda_module)
     wrap(torch.nn.parallel, "DistributedDataParallel.__init__", _without_device_ids)

@@ -30,6 +30,9 @@ class DeepSpeed(Adapter):
     def prepare(self) -> None:
         if self.settings.cpu_for_cuda:
             os.environ.setdefault("DS_ACCELERATOR", "cpu")
+            wrap_when_imported(  # its arguments may name a GPU
+                ENGINE, "DeepSpeedEngine._set_distributed_vars", lambda run, own, _: run(own, None)
+            )
         # On the CPU it would compile an all-reduce that only inference uses, in every rank.
         wrap_when_imported("deepspeed.comm.torch", "build_shm_op", lambda *_: None)
 

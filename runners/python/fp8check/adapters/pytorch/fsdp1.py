@@ -64,6 +64,7 @@ def handles_of(models: Sequence[torch.nn.Module]) -> list[Any]:
 def _allow_the_cpu(setup: ModuleType) -> None:
     wrap(setup, "_init_device_handle", _on_the_cpu)
     wrap(setup, "_check_module_states_for_sync_module_states", lambda *_: None)
+    setattr(torch.cpu.Stream, "synchronize", lambda _: None)  # noqa: B010
     # It would free the weights that it believes to have copied.
     wrap(setup, "FlatParamHandle.to_cpu", lambda *_: contextlib.nullcontext())
 
@@ -119,8 +120,15 @@ class FlatSource(PyTorchSource):
         return gathered(self.held(parameter), shape, handle.device, handle.process_group)
 
     def holders(self, parameter: torch.Tensor, masters: Sequence[Master]) -> Iterator[Piece]:
-        is_flat = parameter in self._fragments
-        return self.held(parameter) if is_flat else super().holders(parameter, masters)
+        if parameter not in self._fragments:
+            yield from super().holders(parameter, masters)
+            return
+        held = list(self.held(parameter))
+        yield from held
+        # After a cast of the flat parameter, FSDP copies the original one back into it.
+        if held and parameter.numel() and parameter.data_ptr() != held[0].data.data_ptr():
+            start = self._fragments[parameter].start
+            yield from fragment_pieces(parameter.detach().view(-1), start, self.layout[parameter])
 
     def _place(
         self, modules: Sequence[torch.nn.Module]

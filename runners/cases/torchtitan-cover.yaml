@@ -1,0 +1,12 @@
+trainer: torchtitan
+tier: L2
+golden: off
+config: {mend_pp_loss: on}
+matrix:
+  fp8: [off, current, rowwise]
+  <<: {dp: [1, 2], tp: [1, 2], pp: [1, 2], cp: [1, 2], fp8_param_gather: [off, on]}
+  moe: {none: {}, local: {model: llama4}, ep2: {model: llama4, ep: 2}}
+  recompute: [off, full]
+  resume_at: [0, 2]
+cover: 2
+exclude: [ranks > 4]
