@@ -34,6 +34,7 @@ exclude:
   - resume_at > 0 and grouped_gemm and fp8 not in [off, delayed]
   - resume_at > 0 and fp8_param_gather and fp8 == delayed and tp > 1
   - offload has activations and ep_overlap
+  - fp16 and (inspect or fp8 == block and fp8_param_gather) # these two have a row below
 include: # these have run only in simple company; ../examples/megatron-hunt.yaml mixes them with the rest
   - {fp8: current, optimizer: distributed, fsdp: on, dp: 2}
   - {fp8: delayed, optimizer: distributed, offload: optimizer, dp: 2}
@@ -43,3 +44,8 @@ include: # these have run only in simple company; ../examples/megatron-hunt.yaml
   - {fp8: delayed, fp8_off_gemms: dgrad, pipeline: pp2}
   - {fp8: delayed, current_tensors: activation+gradient, pipeline: pp2}
   - {fake_quant: e4m3, pipeline: pp2}
+  - {fp16: on, inspect: on, seq: 1024}
+  - {fp16: on, fp8: block, optimizer: distributed, fp8_param_gather: on}
+expect:
+  - {when: fp16 and inspect, fails: quantization, reason: the statistic l2_norm is summed in fp16 and overflows}
+  - {when: fp16 and fp8 == block and fp8_param_gather, fails: completed, reason: the kernel for a fragment's amax takes no fp16}
