@@ -10,7 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from faults import alarms, stages, table
+from faults import alarms, pairs, stages, table
 from faults.core import Core, Json
 from faults.planted import Fault, Stopped, load_faults
 from faults.verdicts import Verdict, judge
@@ -71,6 +71,20 @@ def run_quickly(faults: list[Fault], workshop: Workshop) -> bool:
     return all(each["checks"] for _, each in found)
 
 
+def run_pairs(faults: list[Fault], workshop: Workshop, seed: int) -> bool:
+    def blame(pair: pairs.Pair) -> tuple[pairs.Pair, Json]:
+        core = workshop.build(pairs.planted_together(pair))
+        found = core.once("pair", lambda: pairs.measure(core, pair))
+        _say(f"{core.folder.name}: {'right' if found['right'] else 'wrong'}; {found['blamed']}")
+        return pair, found
+
+    drawn = pairs.draw(workshop.build(None), faults, seed)
+    with _lanes(len(drawn)) as pool:
+        found = list(pool.map(blame, drawn))
+    print(*table.pairs(found), sep="\n")
+    return all(each["blamed"] for _, each in found)
+
+
 def run_streams(faults: list[Fault], workshop: Workshop) -> bool:
     clean = workshop.build(None)
     found = []
@@ -84,7 +98,7 @@ def run_streams(faults: list[Fault], workshop: Workshop) -> bool:
     return all(each["checks"] for _, each in found)
 
 
-def run_alarms(counts: dict[str, int], workshop: Workshop) -> bool:
+def run_alarms(counts: dict[str, int], workshop: Workshop, seed: int) -> bool:
     clean = workshop.build(None)
 
     def batch(numerics: str, number: int) -> Json:
@@ -94,11 +108,12 @@ def run_alarms(counts: dict[str, int], workshop: Workshop) -> bool:
         _say(f"{numerics}-{number}: {len(found['failed'])} of {found['cases']} fail")
         return found
 
+    def numbers(count: int) -> range:
+        return range(seed, seed - (-count // alarms.BATCH))
+
     with _lanes(_MOST_LANES) as pool:
         batches = {
-            numerics: list(
-                pool.map(functools.partial(batch, numerics), range(-(-count // alarms.BATCH)))
-            )
+            numerics: list(pool.map(functools.partial(batch, numerics), numbers(count)))
             for numerics, count in counts.items()
         }
     print(*table.alarms(batches), sep="\n")
@@ -111,17 +126,18 @@ def parse_arguments(faults: list[Fault], build: Path) -> argparse.Namespace:
         "parts",
         nargs="*",
         metavar="PART",
-        help="a fault's number or name, `faults`, `alarms`, or on a GPU `streams`; "
+        help="a fault's number or name, `faults`, `alarms`, `pairs`, or on a GPU `streams`; "
         "by default faults, and without --quick alarms",
     )
     parser.add_argument("--exact", type=int, default=2000, help="random cases in exact (2000)")
     parser.add_argument("--native", type=int, default=500, help="random cases in native (500)")
+    parser.add_argument("--seed", type=int, default=0, help="of the random cases and pairs (0)")
     parser.add_argument("--work", type=Path, default=build, help="where detection/ is made")
     parser.add_argument("--quick", action="store_true", help="only show that each fault is caught")
     parser.add_argument("--fresh", action="store_true", help="discard what was measured")
     options = parser.parse_args()
     options.parts = options.parts or (["faults"] if options.quick else ["faults", "alarms"])
-    names = {"faults", "alarms", "streams"}.union(*((f.name, str(f.number)) for f in faults))
+    names = {"faults", "alarms", "pairs", "streams"}.union(*((f.name, str(f.number)) for f in faults))
     if unknown := [part for part in options.parts if part not in names]:
         parser.error(f"there is no fault {unknown[0]}; they are in ci/faults/planted")
     return options
@@ -164,12 +180,15 @@ def main() -> int:
     if chosen and options.quick:
         passed &= run_quickly(chosen, _quick_workshop(options, build))
         chosen = []
-    if chosen or "alarms" in parts:
+    if chosen or parts & {"alarms", "pairs"}:
         workshop = _open_workshop(options, build, cuda=False)
         if chosen:
             passed &= run_faults(chosen, workshop)
         if "alarms" in parts:
-            passed &= run_alarms({"exact": options.exact, "native": options.native}, workshop)
+            counts = {"exact": options.exact, "native": options.native}
+            passed &= run_alarms(counts, workshop, options.seed)
+        if "pairs" in parts:
+            passed &= run_pairs(faults, workshop, options.seed)
     if "streams" in parts:
         of_streams = [each for each in faults if each.streams]
         passed &= run_streams(of_streams, _open_workshop(options, build, cuda=True))

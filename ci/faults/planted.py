@@ -24,11 +24,11 @@ class Fault:
     name: str
     file: Path
     number: int
-    source: str
     summary: str
     trigger: list[str]  # alternatives, in the harness's expression language
     step: str  # the first that goes wrong, or several: Python over the case's keys
     edits: list[Edit]
+    source: str = ""  # the public report, if it is made after one
     tensor: str = ""  # a pattern for what goes wrong first; none for a crash or a NaN
     operator: str = ""  # one for "SITE MODULE", if it changes an activation or a gradient
     nearest: str = ""  # how it differs from the real bug, whose mechanism the core lacks

@@ -114,6 +114,21 @@ def first_catches(found: list[tuple[Fault, Json]]) -> Iterator[str]:
     yield f"First wrong operator: {share(named)}"
 
 
+def pairs(found: list[tuple[tuple[Fault, Fault], Json]]) -> Iterator[str]:
+    yield from table(
+        ("faults", "causes", "right"),
+        *(
+            (
+                " and ".join(str(fault.number) for fault in pair),
+                "; ".join(f"`{condition}`" for condition in each["blamed"]),
+                mark(each["right"]),
+            )
+            for pair, each in found
+        ),
+    )
+    yield f"Two causes, each right: {share(each['right'] for _, each in found)}"
+
+
 def alarms(batches: dict[str, list[Json]]) -> Iterator[str]:
     yield from table(
         ("`numerics`", "correct configurations", "false alarms"),

@@ -39,7 +39,7 @@ class Verdict:
         return any(check != "golden" for check in self.checks)
 
 
-def _selected(core: Core, fault: Fault, condition: str) -> set[str]:
+def selected(core: Core, fault: Fault, condition: str) -> set[str]:
     plain = [text for key, text in _DETOURS.items() if not re.search(key, fault.condition)]
     chosen = " and ".join([f"({condition})", *plain])
     return {case["id"] for case in core.listed(*L1, "--filter", chosen)}
@@ -54,12 +54,12 @@ def _step_of(failure: Json) -> int:
 def judge(fault: Fault, core: Core, tier: Json, shrunk: Json, native: Json) -> Verdict:
     failure = tier.get("failure", {})
     blamed = " and ".join(shrunk.get("trigger", []))
-    outside = _selected(core, fault, f"not ({fault.condition})")
-    truths = [_selected(core, fault, truth) for truth in {fault.condition, *fault.trigger}]
+    outside = selected(core, fault, f"not ({fault.condition})")
+    truths = [selected(core, fault, truth) for truth in {fault.condition, *fault.trigger}]
 
     def is_the_trigger(condition: str) -> bool:
         """It selects the same cases as the trigger, or as one of its alternatives."""
-        cases = _selected(core, fault, condition)
+        cases = selected(core, fault, condition)
         return bool(cases) and cases in truths
 
     place = failure.get("tensor") or failure.get("role", "")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from faults import stages, usual_methods
+from faults import pairs, stages, usual_methods
 from faults.core import L1, Core, failed_cases
 from faults.edits import Edit, Sources
 from faults.planted import Stopped, load_faults
@@ -22,7 +22,7 @@ CLEAN = Core(BUILD, ROOT, "none")
 
 
 def test_every_edit_applies_and_changes_the_code():
-    assert list(FAULTS) == list(range(1, 48))
+    assert list(FAULTS) == list(range(1, 60))
     for fault in FAULTS.values():
         edited = fault.edited(SOURCES)
         assert edited, fault.name
@@ -115,6 +115,14 @@ def test_a_wrong_condition_step_or_tensor_is_scored_as_wrong():
     assert (verdict.step_is_right, verdict.tensor_is_right) == (False, False)
     assert verdict.caught and not verdict.caught_without_goldens
     assert verdict.strays == [stray["id"]]
+
+
+def test_a_pair_is_right_only_as_two_causes_with_their_triggers():
+    pair = (FAULTS[26], FAULTS[32])
+    ids = pairs.sample(CLEAN, pair)
+    assert pairs.is_blamed_rightly(CLEAN, pair, ids, ["pp > 1", "tp > 1 and sp == on"])
+    for blamed in (["pp > 1"], ["pp > 1", "tp > 1"], ["pp > 1", "tp > 1 and sp == on", "dp > 1"]):
+        assert not pairs.is_blamed_rightly(CLEAN, pair, ids, blamed)
 
 
 def test_a_few_faults_are_built_found_and_blamed(tmp_path):

@@ -166,14 +166,19 @@ def in_module():
 
 
 def stale_weight():
-    quantize, firsts = Float8CurrentScalingQuantizer.quantize, {}
+    firsts = {}
 
-    def from_the_first_step(quantizer, tensor, **options):
-        if isinstance(tensor, torch.nn.Parameter) and tensor.shape[1] > case.hidden:  # fc2
-            tensor = firsts.setdefault(tensor, tensor.detach().clone())
-        return quantize(quantizer, tensor, **options)
+    def from_the_first_step(cast):
+        def stale(quantizer, tensor, *args, **options):
+            if isinstance(tensor, torch.nn.Parameter) and tensor.shape[1] > case.hidden:  # fc2
+                tensor = firsts.setdefault(tensor, tensor.detach().clone())
+            return cast(quantizer, tensor, *args, **options)
 
-    Float8CurrentScalingQuantizer.quantize = from_the_first_step
+        return stale
+
+    kind = Float8CurrentScalingQuantizer
+    kind.quantize = from_the_first_step(kind.quantize)
+    kind.update_quantized = from_the_first_step(kind.update_quantized)  # into a cached weight
 
 
 def dropped_reduction():
