@@ -91,6 +91,7 @@ keys:
   clip: {type: float, default: 1, min: 0, aliases: [clip_grad]}
   fp16: {type: bool, default: off, help: fp16 with dynamic loss scaling in the place of bf16}
   loss_scale: {type: float, default: 65536, min: 1, aliases: [initial_loss_scale], help: the first one under fp16}
+  backward_scale: {type: int, default: 1, min: 1, help: "a constant loss scale in bf16; baselines set it"}
   per_token_loss: {type: bool, default: off, aliases: [calculate_per_token_loss]}
   precision_aware: {type: bool, default: off, aliases: [use_precision_aware_optimizer]}
   adam_dtype: {type: enum, values: [fp32, bf16], default: fp32, aliases: [exp_avg_dtype, exp_avg_sq_dtype], help: of the precision-aware optimizer's moments}
@@ -176,6 +177,10 @@ invalid:
   - when: mla and fp8 != off and (hidden // heads) % if(fp8 in [mxfp8, nvfp4], 32, 16) != 0
     reason: latent attention's projections are a head wider than hidden, and must be multiples of 16, or of 32 under MXFP8 and NVFP4
     remedy: raise hidden
+
+  - when: fp16 and backward_scale > 1
+    reason: fp16 has a dynamic loss scale
+    remedy: set loss_scale, and leave backward_scale out
 
   # Pipeline and data parallelism
   - when: vpp > 1 and (pp == 1 or resume_pp == 1 or (pp == 2 or resume_pp == 2) and not overlap has p2p)
@@ -339,6 +344,10 @@ baseline:
     reason: >-
       each context-parallel rank scales and routes its own tokens, and divides the MTP loss by its own count of them,
       and gradients are cast while they are cp times too large
+  # The first gradients are cast with a scale of 1, while they are dp * cp times too large. So that
+  # the same ones underflow, the baseline's are made as large.
+  - set: {backward_scale: "{backward_scale * if(routing == batch, 1, dp) * if(mtp > 0 or routing == rank, 1, cp)}"}
+    when: numerics == native and fp8 == delayed and not fp16 and not per_token_loss
   - set: {micro_batch: 1}
     when: fp8 == off and fake_quant == off
     reason: a scale covers a whole microbatch
@@ -385,7 +394,7 @@ reference:
      steps: "{steps}", micro_batch: "{micro_batch}", global_batch: "{global_batch}",
      lr: "{lr}", adam_beta2: 0.999, weight_decay: "{weight_decay}", clip: "{clip}",
      decay_vectors: "{(not checkout)}", # only Megatron-LM's scheduler exempts them
-     loss_scale: "{if(per_token_loss, global_batch * seq, dp * cp)}", # Megatron divides by this after backward
+     loss_scale: "{backward_scale * if(per_token_loss, global_batch * seq, dp * cp)}", # Megatron divides by this after backward
      fp8: "{fp8}", fp8_format: "{fp8_format}", fp8_margin: "{fp8_margin}", fp8_history: "{fp8_history}",
      fp8_algorithm: "{fp8_algorithm}", te_scaling: on,
      bf16_first_layers: "{bf16_first_layers}", bf16_last_layers: "{bf16_last_layers}",
@@ -430,7 +439,7 @@ features:
   checkpoint.save: resume_at > 0
   checkpoint.load: resume_at > 0
   eval: eval_at > 0
-  loss_scale: fp16
+  loss_scale: fp16 or backward_scale > 1
   grouped_gemm: grouped_gemm
   mla: mla
   mtp: mtp > 0

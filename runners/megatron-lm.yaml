@@ -46,6 +46,7 @@ command:
   - [--lr, "{lr}", --lr-decay-style, constant, --weight-decay, "{weight_decay}", --clip-grad, "{clip}"]
   - {when: per_token_loss, args: --calculate-per-token-loss}
   - {when: not fp16, args: --bf16}
+  - {when: backward_scale > 1, args: [--loss-scale, "{backward_scale}"]}
   - {when: fp16, args: [--fp16, --initial-loss-scale, "{loss_scale}", --hysteresis, "1", --accumulate-allreduce-grads-in-fp32]}
   - when: precision_aware or offload has optimizer
     args: [--use-precision-aware-optimizer, --exp-avg-dtype, "{adam_dtype}", --exp-avg-sq-dtype, "{adam_dtype}"]

@@ -7,10 +7,11 @@ args: # a manifest that extends this one with another script keeps these
   # Sizes. The rest of the model is the recipe's.
   - ["model.num_layers={layers}", "model.hidden_size={hidden}", "model.ffn_hidden_size={if(ffn > 0, ffn, 4 * hidden)}"]
   - ["model.num_attention_heads={heads}", "model.num_query_groups={if(kv_heads > 0, kv_heads, heads)}", "model.kv_channels={hidden // heads}"]
-  - ["model.seq_length={seq}", "dataset.seq_length={seq}", "model.vocab_size={vocab}", model.hidden_dropout=0.0, model.attention_dropout=0.0]
+  - ["model.seq_length={seq}", "dataset.sequence_length={seq}", "model.vocab_size={vocab}", model.hidden_dropout=0.0, model.attention_dropout=0.0]
   - {when: experts > 0, args: ["model.num_moe_experts={experts}", "model.moe_router_topk={topk}", "model.moe_ffn_hidden_size={hidden}"]}
-  # These need Apex, and the last compiles its kernels.
-  - [model.gradient_accumulation_fusion=false, model.masked_softmax_fusion=false, model.cuda_graph_impl=none]
+  # The first three need Apex.
+  - [model.gradient_accumulation_fusion=false, model.masked_softmax_fusion=false]
+  - [model.use_transformer_engine_full_layer_spec=false, model.cuda_graph_impl=none]
 
   # Data and optimizer
   - [tokenizer.tokenizer_type=NullTokenizer, tokenizer.tokenizer_model=null, "tokenizer.vocab_size={vocab - 1}"]
@@ -22,6 +23,7 @@ args: # a manifest that extends this one with another script keeps these
   # A recipe may hold a precision's name alone, so the whole of it is replaced.
   - ["~mixed_precision", +mixed_precision._target_=megatron.bridge.training.mixed_precision.MixedPrecisionConfig, +mixed_precision.bf16=true]
   - ["+mixed_precision.params_dtype={_target_:torch.bfloat16,_call_:false}", "+mixed_precision.pipeline_dtype={_target_:torch.bfloat16,_call_:false}"]
+  - {when: backward_scale > 1, args: "+mixed_precision.loss_scale={backward_scale}"}
   - when: fp8 != off
     args:
       - "+mixed_precision.fp8={if(fp8_format == hybrid or fp8_format == auto and fp8 in [delayed, current], 'hybrid', 'e4m3')}"
@@ -60,7 +62,7 @@ worker:
   - [megatron.bridge.recipes, megatron.bridge.training.pretrain, megatron.bridge.training.gpt_step]
 
 keys:
-  nemo_recipe: {type: string, default: gpt3_175b_pretrain_config, help: a function of megatron.bridge.recipes}
+  nemo_recipe: {type: string, default: gpt.gpt3_175b.gpt3_175b_pretrain_config, help: a function below megatron.bridge.recipes}
   te: {type: string, default: "on", help: "on, or a version of TransformerEngine"}
   seed: {type: int, default: 1234, min: 1}
   layers: {type: int, default: 2, min: 1, size: on, aliases: [num_layers]}

@@ -42,3 +42,8 @@ exclude:
   - resume_at > 0 and grouped_gemm and fp8 not in [off, delayed] and te != '2.8.0'
   - fp8 == current and fp8_off_gemms != off
   - te == '2.8.0' and recompute == full and fp8 not in [off, delayed]
+  - resume_at > 0 and fp8_param_gather and fp8 == delayed and (tp > 1 or grouped_gemm)
+  - mtp > 0 and fp8 != off and recompute == full
+  - ep_overlap and (offload has activations or fp8 == nvfp4)
+  - fp8 == mxfp8 and fp8_param_gather and overlap == grad and ep > 1
+  - fp8 == mxfp8 and inspect and recompute == full

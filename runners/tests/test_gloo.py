@@ -25,6 +25,10 @@ works.wait()
 assert buffer.equal(both)
 dist.reduce_scatter_tensor(share, own, group=group)
 assert share.equal(total.view(2, 2)[RANK])
+dist.reduce_scatter_tensor(share, own, dist._make_nccl_premul_sum(0.5), group)
+assert share.equal(total.view(2, 2)[RANK] / 2)
+dist.all_reduce(summed, op=dist._make_nccl_premul_sum(0.25), group=group)
+assert summed.equal(total / 2)
 
 got = torch.zeros(4)
 transfers = [dist.P2POp(dist.isend, own, 1 - RANK), dist.P2POp(dist.irecv, got, 1 - RANK)]

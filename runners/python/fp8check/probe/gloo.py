@@ -5,6 +5,7 @@ A waiting NCCL rank spins on the GPU, and so holds up the very ranks that it wai
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,6 +30,8 @@ def replace_nccl() -> None:
         wrap(dist, f"ProcessGroup.{name}", _Transfer)
     wrap(dist, "ProcessGroup.allgather_into_tensor_coalesced", _gather_bytes)
     wrap(dist, "ProcessGroup.allgather", _gather_unequal)
+    for name in ("all_reduce", "reduce_scatter_tensor"):
+        wrap(dist.distributed_c10d, name, _multiplying_first)
 
 
 def stage_through_host() -> None:
@@ -94,6 +97,20 @@ def _gather_unequal(original: Function, group: dist.ProcessGroup, /, *args: Any,
         work = dist.broadcast(part.detach(), group=group, group_src=rank, async_op=True)
         work.wait()
     return work
+
+
+def _multiplying_first(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Only NCCL has the sum that multiplies each rank's terms by a factor."""
+    call = inspect.signature(original).bind(*args, **kwargs)
+    given = call.arguments
+    if given.get("op") == dist.ReduceOp.PREMUL_SUM:
+        _, factor = given["op"].__getstate__()
+        given["op"] = dist.ReduceOp.SUM
+        if "input" in given:
+            given["input"] = given["input"] * factor
+        else:
+            given["tensor"].data.mul_(factor)
+    return original(*call.args, **call.kwargs)
 
 
 def _on_host(arguments: Any) -> Any:
