@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from fp8check.adapters.megatron import cpu, exact, features
+from fp8check.adapters.megatron import cpu, data_helpers, exact, features
 from fp8check.adapters.megatron.layout import ChunkLayout, read_layout, unwrap
 from fp8check.adapters.megatron.loop import MegatronLoop
 from fp8check.adapters.megatron.source import FsdpSource, MegatronSource
@@ -41,6 +41,7 @@ class Megatron(Adapter):
         )
 
     def prepare(self) -> None:
+        data_helpers.install()
         if self.settings.cpu_for_cuda:
             cpu.install()
 

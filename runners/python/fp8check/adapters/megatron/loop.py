@@ -61,7 +61,7 @@ class MegatronLoop:
         )
 
         def capturing_prepare_grads() -> Any:
-            if optimizer.config.fp16 or optimizer.config.loss_scale:
+            if optimizer.config.fp16:
                 probe.offer("loss_scale", optimizer.get_loss_scale().clone())
             found_overflow = prepare_grads()
             if not found_overflow:
