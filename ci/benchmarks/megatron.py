@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,8 @@ def against_itself(bench: Bench) -> Figure:
     cases = bench.results()
     chosen = [cases[index] for index in _PEER_CASES]
     each = statistics.fmean(
-        peer.launch(bench, case, case["phases"][0]["command"]) for case in chosen
+        peer.launch(bench, case, [*map(os.path.expandvars, case["phases"][0]["command"])])
+        for case in chosen
     )
     ratio = each * len(cases) / seconds
     text = (

@@ -137,7 +137,9 @@ def parse_arguments(faults: list[Fault], build: Path) -> argparse.Namespace:
     parser.add_argument("--fresh", action="store_true", help="discard what was measured")
     options = parser.parse_args()
     options.parts = options.parts or (["faults"] if options.quick else ["faults", "alarms"])
-    names = {"faults", "alarms", "pairs", "streams"}.union(*((f.name, str(f.number)) for f in faults))
+    names = {"faults", "alarms", "pairs", "streams"}.union(
+        *((f.name, str(f.number)) for f in faults)
+    )
     if unknown := [part for part in options.parts if part not in names]:
         parser.error(f"there is no fault {unknown[0]}; they are in ci/faults/planted")
     return options

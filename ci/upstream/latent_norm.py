@@ -20,7 +20,12 @@ def shows_bug() -> bool:
     )
     options = dict.fromkeys(("bias", "skip_bias_add", "skip_weight_param_allocation"), False)
     down = TELinear(
-        16, 32, parallel_mode="duplicated", config=config, init_method=torch.nn.init.ones_, **options
+        16,
+        32,
+        parallel_mode="duplicated",
+        config=config,
+        init_method=torch.nn.init.ones_,
+        **options,
     )
     is_counted = tensor_parallel.param_is_not_tensor_parallel_duplicate(down.weight)
     print(f"this rank has {len(down.weight)} of 32 rows; the norm counts them: {is_counted}")

@@ -99,7 +99,9 @@ struct Tensor {
   double norm = 0;
 
   int64_t count() const { return product(shape); }
-  // These two include what an excerpt leaves out.
+  // These include what an excerpt leaves out.
+  const Extents& whole_shape() const { return excerpt_of ? excerpt_of->shape : shape; }
+  int64_t whole_count() const { return product(whole_shape()); }
   double whole_largest() const { return excerpt_of ? excerpt_of->largest() : largest; }
   double whole_norm() const { return excerpt_of ? excerpt_of->norm() : norm; }
   bool holds_fp8() const { return !pieces.empty() && is_fp8(pieces[0].dtype); }

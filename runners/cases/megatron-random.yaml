@@ -26,3 +26,4 @@ cover: 1
 exclude:
   - ranks > 4
   - grouped_gemm and tp > 1 # grouped-norm, in megatron-bugs.yaml
+  - fp16 and fp8 == block and fp8_param_gather # TransformerEngine's kernel refuses fp16

@@ -6,10 +6,10 @@ namespace fp8check {
 
 bool SampleFaults::begin_sample(const UpdateSample& sample, int rank) {
   const auto master = facts_.masters.find(*sample.name);
-  if (master != facts_.masters.end() && sample.index >= master->second->count()) {
+  if (master != facts_.masters.end() && sample.index >= master->second->whole_count()) {
     add_for_weight(*sample.name, Role::kUpdated, rank,
                    fmt::format("the `update` line samples element {}, but the weight has {}",
-                               sample.index, with_commas(master->second->count())));
+                               sample.index, with_commas(master->second->whole_count())));
     return false;
   }
   sample_ = sample;
@@ -20,7 +20,7 @@ bool SampleFaults::begin_sample(const UpdateSample& sample, int rank) {
 
 std::string SampleFaults::position_of(const std::string& name, int64_t index) const {
   const auto master = facts_.masters.find(name);
-  return master != facts_.masters.end() ? position_text(master->second->shape, index)
+  return master != facts_.masters.end() ? position_text(master->second->whole_shape(), index)
                                         : fmt::format("element {}", index);
 }
 

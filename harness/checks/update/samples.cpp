@@ -339,12 +339,13 @@ class StepReplay {
   void require_all_samples(const std::string& name, const WeightHistory& history) {
     const auto master = facts_.masters.find(name);
     if (master == facts_.masters.end()) return;
-    for (const int64_t index : sampled_indices(master->second->count())) {
+    for (const int64_t index : sampled_indices(master->second->whole_count())) {
       const auto element = history.elements.find(index);
       if (element != history.elements.end() && element->second.after.step == step_) continue;
-      return faults_.add_for_weight(name, Role::kUpdated, std::nullopt,
-                                    fmt::format("no rank's optimizer holds the element {}",
-                                                position_text(master->second->shape, index)));
+      return faults_.add_for_weight(
+          name, Role::kUpdated, std::nullopt,
+          fmt::format("no rank's optimizer holds the element {}",
+                      position_text(master->second->whole_shape(), index)));
     }
   }
 

@@ -188,8 +188,7 @@ UpdateFacts::UpdateFacts(const CheckInput& of_run)
     grads.emplace(key.name, &tensor);
     norms[key.step] = std::hypot(norms[key.step], tensor.gap ? NAN : tensor.whole_norm());
     rounding.allow_grad(tensor.pieces[0].dtype);
-    longest =
-        std::max(longest, tensor.excerpt_of ? product(tensor.excerpt_of->shape) : tensor.count());
+    longest = std::max(longest, tensor.whole_count());
   }
   // PyTorch's CPU kernel adds a tensor's squares one after another, in a few fp32 lanes.
   constexpr double kErrorOfEachTerm = 0x1p-32;

@@ -95,7 +95,8 @@ def test_a_launcher_gives_way_to_the_harness(project, launcher):
 def test_hydra_overrides_and_parallel_flags_become_axes(project):
     init(
         project,
-        "torchrun --nproc-per-node 4 -m my.train ++trainer.max_steps=50 model.tensor_model_parallel_size=4 +x=[1,2]",
+        "torchrun --nproc-per-node 4 -m my.train ++trainer.max_steps=50 "
+        "model.tensor_model_parallel_size=4 +x=[1,2]",
     )
     assert manifest(project)["command"] == [
         ["{python}", "-m", "my.train"],
