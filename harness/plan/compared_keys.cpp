@@ -32,6 +32,13 @@ bool would_change(const ResetRule& rule, const Case& subject, const std::string&
          (plain.is_null() || value_text(plain) != value_text(subject.config[key]));
 }
 
+// A key at its default that the rule works out from others is no option of this case.
+bool is_only_adjusted(const ResetRule& rule, const Case& subject, const std::string& key) {
+  const Key* declared = subject.file->keys.find(key);
+  return rule.set.literal_of(key).is_null() && declared != nullptr &&
+         declared->default_value == subject.config[key];
+}
+
 // Empty where there is nothing to say.
 std::string why_left_out(const Case& subject, const Scope& scope, const std::string& key) {
   const std::vector<const ResetRule*> rules = subject.file->trainer.rules_that_reset(key);
@@ -39,7 +46,7 @@ std::string why_left_out(const Case& subject, const Scope& scope, const std::str
   if (std::ranges::any_of(rules, [&](const ResetRule* rule) { return rule->when.holds(scope); }))
     return "";
   const ResetRule& rule = *rules.front();
-  if (!would_change(rule, subject, key)) return "";
+  if (!would_change(rule, subject, key) || is_only_adjusted(rule, subject, key)) return "";
   return !rule.reason.empty()
              ? rule.reason
              : fmt::format("the manifest compares it only where `{}`", rule.when.text());

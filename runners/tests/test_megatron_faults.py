@@ -76,7 +76,7 @@ def test_excerpts_of_large_matrices_hide_no_fault(harness):
         assert (first["check"], tensor in first["tensor"]) == (check, True), first
         assert message in first["message"], first
     assert not firsts
-    assert "recorded as excerpts" in (harness.folder / "out" / "summary.md").read_text()
+    assert all("recorded as excerpts" in str(case["details"]) for case in right)
 
 
 @pytest.mark.parametrize(

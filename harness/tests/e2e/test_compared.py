@@ -169,6 +169,18 @@ def test_a_golden_of_its_own_shows_only_that_a_layout_has_not_changed(project):
     assert "--no-golden is given" in project("run", "--no-golden").stderr
 
 
+@pytest.mark.parametrize(("scale", "is_named"), [(1, False), (4, True)])
+def test_a_key_that_a_baseline_only_adjusts_is_named_where_the_case_sets_it(
+    project, scale, is_named
+):
+    rules = [{"set": {"overlap": 0}}, {"set": {"scale": "{scale * 2}"}, "when": "overlap > 1"}]
+    keys = {"overlap": {"type": "int", "default": 0}, "scale": {"type": "int", "default": 1}}
+    trainer = {"keys": keys, "baseline": rules}
+    logged(project, ["{overlap}", "{scale}"], trainer=trainer, config={"steps": 2, "scale": scale})
+    run = project("run")
+    assert run.code == 0 and ("scale" in left_out(run)) == is_named, run
+
+
 def test_an_axis_that_a_rule_exempts_passes_with_the_reason(project):
     reason = "each shard has its own scale"
     rules = [{"set": {"dp": 1}}, {"set": {"tp": 1}, "when": "seed == 0", "reason": reason}]

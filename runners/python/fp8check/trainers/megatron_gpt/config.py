@@ -83,7 +83,7 @@ def optimizer_config(case: SimpleNamespace) -> Any:
         lr=case.lr,
         weight_decay=case.weight_decay,
         clip_grad=case.clip,
-        loss_scale=case.backward_scale if vars(case).get("backward_scale", 1) > 1 else None,
+        loss_scale=case.backward_scale if case.backward_scale > 1 else None,
         initial_loss_scale=case.loss_scale,
         hysteresis=1,
         use_distributed_optimizer=case.dist_opt,
