@@ -319,7 +319,7 @@ baseline:
        fsdp: off, precision_aware: off, adam_dtype: fp32, grouped_gemm: off,
        eval_at: 0, inspect: off, compile: off, cuda_graphs: off, reference: off}
   - set: {dist_opt: off, fp8_param_gather: off}
-    when: not (numerics == exact and fp8 == current and fp8_param_gather and resume_at > 0)
+    when: not (numerics == exact and fp8 == current and fp8_param_gather and resume_at > 0 and not fsdp)
     reason: a load casts FP8 parameters again from their decoded values, which moves a scale by an ulp
   - set: {tp: 1, resume_tp: 0, sp: off}
     when: >-
@@ -354,7 +354,7 @@ baseline:
   - set: {resume_at: 0}
     when: >-
       numerics == native or fp8 == off and fake_quant == off
-      or resume_tp + resume_dp == 0 and not (fp8 == current and fp8_param_gather)
+      or resume_tp + resume_dp == 0 and not (fp8 == current and fp8_param_gather and not fsdp)
     reason: the scales depend on the layout that the resume changes, or on a load's second cast of FP8 parameters
 
 # In exact numerics the baseline already holds these options to the byte.
@@ -414,7 +414,7 @@ reference:
 checks:
   - update
   - {when: ranks > 1, value: replicas}
-  - {when: fp8 != off and fp8_off_gemms == off, value: quantization}
+  - {when: fp8 != off and fp8_off_gemms == off or fake_quant != off, value: quantization}
 
 features:
   tp: tp > 1 or resume_tp > 1
@@ -481,4 +481,5 @@ recipe:
   - {when: fp8_off_gemms has dgrad, forbid: [fp8_columnwise]}
   - {when: fp8_off_gemms has fprop and fp8_off_gemms has dgrad, forbid: [fp8, fp8_columnwise]}
   - {when: fp8_off_layers != off, names: "*.linear_{fp8_off_layers}.*", scaling: none}
-  - {when: fake_quant != off, pattern: *linear, scaling: any}
+  - {when: fake_quant != off, pattern: *linear, names: "*.weight*", scaling: any,
+     format: "{if(fake_quant == e4m3, 'E4M3', 'E5M2')}", require: [fp8]}

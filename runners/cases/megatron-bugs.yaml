@@ -26,6 +26,10 @@ matrix:
     debug-cache: {fp8: mxfp8, inspect: on, recompute: full, pp: 2}
     fp4-ignored: {fp8: nvfp4, experts: 4, bias: off, dp: 2, ep: 2, ep_overlap: on}
     recompute: {te: 2.8.0, fp8: current, recompute: full}
+    stale-fake: {fake_quant: e4m3}
+    fsdp-offload: {dist_opt: on, fsdp: on, dp: 2, offload: optimizer}
+    fp4-wgrad-off: {te: 2.8.0, fp8: nvfp4, fp8_off_gemms: wgrad}
+    per-tensor-weight: {te: 2.8.0, fp8: delayed, current_tensors: weight}
 expect:
   - {when: bug == 'router-tp', fails: baseline, reason: "NVIDIA/Megatron-LM#5047: the auxiliary loss shrinks with tp * cp"}
   - {when: bug == 'router-batch', fails: baseline, reason: "NVIDIA/Megatron-LM#5798: the auxiliary loss shrinks with micro_batch"}
@@ -47,3 +51,7 @@ expect:
   - {when: bug == 'debug-cache', fails: completed, reason: the cached weight has no columnwise copy}
   - {when: bug == 'fp4-ignored', fails: [features, quantization, baseline], reason: the overlapped schedule runs without NVFP4}
   - {when: bug == 'recompute', fails: completed, reason: attention restores a scale history that it never saved}
+  - {when: bug == 'stale-fake', fails: quantization, reason: "NVIDIA/Megatron-LM#5641: without an FP8 recipe, a cached weight is never cast again"}
+  - {when: bug == 'fsdp-offload', fails: completed, reason: a DTensor gradient is copied into a plain tensor}
+  - {when: bug == 'fp4-wgrad-off', fails: completed, reason: backward asks for a columnwise copy that was never made}
+  - {when: bug == 'per-tensor-weight', fails: completed, reason: the feature's cast into a cached weight returns nothing}

@@ -47,5 +47,6 @@ include: # these have run only in simple company; ../examples/megatron-hunt.yaml
   - {fp16: on, inspect: on, seq: 1024}
   - {fp16: on, fp8: block, optimizer: distributed, fp8_param_gather: on}
 expect:
+  - {when: fake_quant != off, fails: [quantization, baseline], reason: a cached weight is never cast again}
   - {when: fp16 and inspect, fails: quantization, reason: the statistic l2_norm is summed in fp16 and overflows}
   - {when: fp16 and fp8 == block and fp8_param_gather, fails: completed, reason: the kernel for a fragment's amax takes no fp16}

@@ -5,7 +5,7 @@ golden: off
 config: {layers: 2, ffn: 128, seq: 128, steps: 3, global_batch: 2, position: rope, bucket_size: 20000}
 matrix:
   fp8: [off, delayed, current, block, mxfp8, nvfp4]
-  debug: {from: ../cases/_megatron-options.yaml, only: [none, statistics, layer-off, gemm-off, per-tensor, fake]}
+  debug: {from: ../cases/_megatron-options.yaml, only: [none, statistics, layer-off, gemm-off, per-tensor]}
   overlap: [off, grad, tp, p2p, on]
   optimizer: {from: ../cases/_megatron-options.yaml, only: [none, distributed, precision-aware, fsdp]}
   context: {from: ../cases/_megatron-options.yaml, only: [none, ring, all-gather, all-to-all]}
@@ -37,7 +37,8 @@ exclude:
   - grouped_gemm and tp > 1
   - mla and tp > 1
   - mtp > 0 and overlap has tp and sp
-  - fsdp and fp16
+  - fsdp and (fp16 or offload has optimizer)
+  - te == '2.8.0' and fp8 == nvfp4 and fp8_off_gemms != off
   - resume_at > 0 and (precision_aware or offload has optimizer)
   - resume_at > 0 and grouped_gemm and fp8 not in [off, delayed] and te != '2.8.0'
   - fp8 == current and fp8_off_gemms != off

@@ -116,6 +116,20 @@ def test_a_case_that_the_core_cannot_repeat_names_the_key(harness):
     assert "the core cannot repeat `mtp`" in done.stdout
 
 
+def test_a_fake_quantized_weight_is_right_once_and_then_stale(harness):
+    chosen = ("--filter", "bug == 'stale-fake'", "--device", "cpu", *QUICKLY)
+    harness("run", RUNNERS / "cases" / "megatron-bugs.yaml", *chosen, "--out", "out")
+    (case,) = harness.results()["cases"]
+    first = case["failures"][0]
+    assert (first["check"], first["step"]) == ("quantization", 2)
+    assert "not the cast of the master" in first["message"]
+
+
+def test_fp8_parameters_pass_after_a_load_that_casts_them_again_or_has_uneven_shards(harness):
+    cases = harness.run(FAULTS / "reloaded.yaml", "--device", "cpu", *QUICKLY, expect=0)
+    assert [case["checks"]["quantization"] for case in cases.values()] == ["pass", "pass"]
+
+
 def test_both_router_bugs_of_megatron_are_laid_on_the_router(harness):
     chosen = ("--filter", "numerics == native", "--device", "cpu", *QUICKLY)
     cases = harness.run(RUNNERS / "cases" / "megatron-bugs.yaml", *chosen, expect=0)

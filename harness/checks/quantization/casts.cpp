@@ -23,7 +23,7 @@ struct ExpectedScales {
   float tensor_amax = 0;  // these two with two levels of scales
   std::optional<float> tensor_scale;
   // By tile, the other neighbour where its scale lies midway between two codes. The order of fp32
-  // products then decides, and TransformerEngine changed that in 2.14.
+  // products then decides, and TransformerEngine changed that in 2.14. See also admit_second_cast.
   std::map<int64_t, float> tied_inverses;
 
   // Raises the amaxes by `region`, whose box starts at the tiles' element `start`.
@@ -61,6 +61,12 @@ struct ExpectedScales {
       }
       inverses.push_back(inverse);
     }
+  }
+
+  // A load casts an FP8 parameter's decoded values again. Their amax may be an ulp from the master's.
+  void admit_second_cast(const Quantization& rule, Dtype format) {
+    if (inverses.size() != 1 || tensor_scale) return;
+    tied_inverses[0] = 1 / rule.scale_for(largest_of(format) * inverses[0], format);
   }
 };
 
@@ -290,7 +296,7 @@ bool check_inverses(const TensorKey& key, const Tensor& cast, Findings& findings
 }
 
 void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& recorded,
-                const CastGroups& groups, const Quantization& rule, Findings& findings) {
+                const CastGroups& groups, const Quantization& rule, bool follows_load, Findings& findings) {
   std::string source_name =
       cast.description.per_microbatch ? key.role.source().name() : "master weight";
   std::optional<HadamardTransformed> transformed;
@@ -330,6 +336,7 @@ void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& recorded
                                          : amax_of_tensor(piece, source, tile);
       }
       expected->apply(rule, piece.dtype);
+      if (follows_load) expected->admit_second_cast(rule, piece.dtype);
     }
     misfit = expected && !piece.has_cut_tiles ? misfit_of_scales(piece, *expected)
                                               : misfit_of_cut_scale(piece, recorded, rule, tile);

@@ -37,7 +37,11 @@ bool check_fp8_tensor(const TensorKey& key, const Tensor& cast, const CastGroups
   const TensorKey source_key = key.in_role(key.role.source());
   const Tensor* source = input.record.whole_tensor(source_key);
   if (source != nullptr && source->shape == cast.shape) {
-    check_cast(key, cast, *source, groups, rule, findings);
+    const auto begins_here = [&](const PhaseRecord& phase) {
+      return key.step > 1 && !phase.steps.empty() && *phase.steps.begin() == key.step;
+    };
+    const bool follows_load = std::ranges::any_of(input.record.phases, begins_here);
+    check_cast(key, cast, *source, groups, rule, follows_load, findings);
     return true;
   }
   if (source != nullptr) {

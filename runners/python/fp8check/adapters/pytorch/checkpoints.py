@@ -15,7 +15,8 @@ from torch.distributed.tensor import DTensor
 
 from fp8check.errors import ProbeError
 from fp8check.patching import Function, observe, when_imported, wrap, wrap_when_imported
-from fp8check.probe.layout import Piece, default_boxes, pieces, whole_piece
+from fp8check.placement import Placement
+from fp8check.probe.layout import Boxes, Piece, default_boxes, pieces, whole_piece
 from fp8check.probe.session import Probe
 
 _LONGEST_LIST = 2048  # a longer one is a data set
@@ -109,9 +110,18 @@ class Checkpoints:
 
 def _pieces_in(value: object) -> Iterator[Piece]:
     for tensor in _tensors_in(value):
-        yield from pieces(tensor, default_boxes("", tensor))
+        yield from pieces(tensor, _stored_boxes(tensor))
         if tensor.dim() == 2 and not isinstance(tensor, DTensor):  # as converters often turn it
             yield whole_piece(tensor.t())
+
+
+def _stored_boxes(tensor: torch.Tensor) -> Boxes:
+    """Megatron-FSDP's shards are uneven, and only tell a checkpoint where they lie."""
+    chunks = getattr(getattr(tensor, "_local_tensor", None), "__create_chunk_list__", None)
+    if chunks is None:
+        return default_boxes("", tensor)
+    shape = tuple(tensor.shape)
+    return [Placement("", shape, tuple(each.offsets), tuple(each.sizes)) for each in chunks()]
 
 
 def _tensors_in(value: object) -> Iterator[torch.Tensor]:

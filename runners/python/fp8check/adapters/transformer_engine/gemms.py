@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from fp8check.adapters.transformer_engine.fake_casts import FakeCasts
 from fp8check.adapters.transformer_engine.layers import Layer, Layers, Operand, Slot, is_delayed
 from fp8check.adapters.transformer_engine.operands import (
     inherits,
@@ -48,9 +49,11 @@ class Gemms:
         self._layers = layers
         self._scales = scales
         self._products = Products(probe, layers)
+        self._fake_casts = FakeCasts(layers)
         self._casts: Counter[Layer] = Counter()  # in this step, of weights that can be cached
 
     def install(self) -> None:
+        self._fake_casts.install()
         when_imported("transformer_engine.pytorch.cpp_extensions.gemm", self._patch)
         when_imported("transformer_engine.pytorch.module.base", self._patch_cache)
         wrap_when_imported(
@@ -108,6 +111,9 @@ class Gemms:
         a_columnwise, b_columnwise = layout[0] == "N", layout[1] == "T"
         a_side = list(self._matrices(call["A"], columnwise=a_columnwise))
         b_side = list(self._matrices(call["B"], columnwise=b_columnwise))
+        for weight in call["A"] if isinstance(call["A"], list | tuple) else [call["A"]]:
+            if faked := self._fake_casts.behind(weight, columnwise=a_columnwise):
+                self._weight(*faked, columnwise=a_columnwise)
         for index, (tensor, layer) in enumerate(a_side):
             if tensor is not None and first == "weight":
                 self._weight(tensor, layer, columnwise=a_columnwise)
