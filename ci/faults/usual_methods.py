@@ -49,7 +49,7 @@ def first_gradients(run: Path) -> Gradients:
         for line in (
             json.loads(text) for text in file.read_text().splitlines() if '"grad"' in text
         ):
-            if line["step"] != 1:
+            if (line["type"], line.get("role"), line.get("step")) != ("tensor", "grad", 1):
                 continue
             piece = arrays(file.parent / line["file"])[line["key"]]
             whole = gradients.setdefault(line["name"], np.zeros(line["shape"]))

@@ -21,6 +21,7 @@ from real_bugs.chosen import Stack
 _SITE = Path(__file__).with_name("site")
 _LOWER_BOUND = re.compile(r'">=[\d.]+[^"]*"')
 _ONE_AT_A_TIME = ("--device", "cpu", "--jobs", "1")
+_PRESETS = ("context", "optimizer", "tensor", "pipeline", "moe", "dispatch", "checkpoint")
 # pip's flags, tried in turn. megatron-core has wheels only for Python 3.12, and DeepSpeed none.
 _WAYS_TO_INSTALL = (
     ("--only-binary=:all:",),
@@ -67,13 +68,24 @@ class Bench:
             self._entry(stack, case).write_text(json.dumps({"out": out.name, "ids": pair}))
 
     def run(self, stack: Stack, case: str) -> Json:
-        """Its results in both numerics, with all other runs as "support", in the folder "out"."""
+        """Its results in both numerics, and the folders of their "baselines" below "out"."""
         self.prepare(stack, [case])
         entry = json.loads(self._entry(stack, case).read_text())
         out = self._work / "run" / entry["out"]
         results = json.loads((out / "results.json").read_text())
         own = [each for each in results["cases"] if each["id"] in entry["ids"]]
-        return {"cases": own, "support": results["cases"] + results["support"], "out": out}
+        runs = [run for run in results["cases"] + results["support"] if "folder" in run]
+        baselines = {each["id"]: self._folder_of_baseline(each, runs) for each in own}
+        return {"cases": own, "baselines": baselines, "out": out}
+
+    def _folder_of_baseline(self, case: Json, runs: list[Json]) -> str:
+        """Cases whose presets differ share a baseline's run, under the id of one of them."""
+
+        def options(run: Json) -> Json:
+            return {key: value for key, value in run["config"].items() if key not in _PRESETS}
+
+        (wanted,) = self.listed("ranks > 0", case.get("baseline", case["id"]))
+        return next((run["folder"] for run in runs if options(run) == options(wanted)), "")
 
     def shrink(self, stack: Stack, case: str) -> list[str]:
         """The terms of the trigger that `shrink` names."""

@@ -41,8 +41,7 @@ def _by_numerics(results: Json) -> dict[str, Json]:
 
 def _baseline_folder(results: Json) -> Path:
     case = _by_numerics(results)["exact"]
-    runs = {run["id"]: run for run in results["support"]}
-    return Path(results["out"] / runs[case.get("baseline", case["id"])]["folder"])
+    return Path(results["out"] / results["baselines"][case["id"]])
 
 
 def _said(case: Json) -> str:

@@ -232,7 +232,7 @@ Manifest parse_manifest(const Node& node, const Path& path) {
   if (const Node* open = node.find("open_keys")) manifest.keys.open = open->as_switch();
 
   Problems problems;
-  Strings names;
+  Strings names{"args"};  // which with_inherited() has joined to `command`
   for (const ManifestField& field : kManifestFields) {
     names.emplace_back(field.name);
     const Node* value = node.find(field.name);

@@ -62,4 +62,4 @@ def test_lightning(harness):
     right = [{"strategy": "model_parallel"}]
     faulty = {"strategy": "ddp", "resume_at": 2, "fault": "optimizer_not_restored"}
     failure = run(harness, "lightning", "lightning_gpt", {}, right, faulty)
-    assert failure["completed"]
+    assert failure["update"]["step"] == 3

@@ -72,9 +72,13 @@ class OperatorFinder {
   }
 
   std::optional<FirstOperator> find() {
+    std::optional<size_t> faint;
     for (size_t i = 0; i < flow_.size(); ++i) {
-      if (measured(i).state == State::kWrong && !is_harmless(i)) return blame_station(i);
+      if (measured(i).state != State::kWrong || is_harmless(i)) continue;
+      if (!is_faint(flow_[i])) return blame_station(i);
+      faint = faint.value_or(i);
     }
+    if (faint) return blame_station(*faint);
     const auto compared = std::ranges::count_if(
         flow_, [](const Station& station) { return station.state != State::kUnaligned; });
     if (compared == 0) return std::nullopt;
@@ -120,6 +124,13 @@ class OperatorFinder {
     if (search_.noise == nullptr) return gap.largest > search_.limit;
     return gap.distance > kNoiseMargin * std::max(noise.distance, kHalfBf16Ulp) ||
            has_wrong_gain(gap, noise);
+  }
+
+  // Tokens that are much alike round alike, so a gain that is a small part of the gap may be noise.
+  bool is_faint(const Station& station) const {
+    const Gap& gap = station.gap;
+    return search_.noise != nullptr && gap.distance <= kNoiseMargin * station.noise.distance &&
+           std::abs(gap.gain) < gap.distance / 2;
   }
 
   NoiseLevel noise_at(const Station& station) const {

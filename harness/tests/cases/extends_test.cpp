@@ -24,6 +24,7 @@ extends: middle
 keys: {cp: {type: int, default: 1}}
 baseline: [{set: {cp: 1}}]
 requires: []
+phases: []
 )");
   const auto file = load_with(project, "mine");
   const Manifest& manifest = file->trainer;
@@ -33,8 +34,9 @@ requires: []
   ASSERT_EQ(manifest.invalid.size(), 3);
   EXPECT_EQ(manifest.invalid.back().when.text(), "heads > 64");
   EXPECT_EQ(manifest.baseline.size(), 3);
-  EXPECT_EQ(manifest.phases.size(), 2);
-  EXPECT_TRUE(manifest.requirements.empty());
+  EXPECT_FALSE(manifest.requirements.empty());
+  EXPECT_TRUE(manifest.phases.empty());
+  EXPECT_EQ(load_with(project, "middle")->trainer.phases.size(), 2);
   EXPECT_EQ(load_with(project, "{extends: mine}")->trainer.baseline.size(), 3);
 }
 

@@ -18,7 +18,7 @@ SHIPPED = [
     path
     for folder in ("cases", "runners")
     for path in sorted((ROOT / folder).rglob("[!_]*.yaml"))
-    if "tests" not in path.relative_to(ROOT).parts
+    if not {"tests", "flags"} & set(path.relative_to(ROOT).parts)  # `flags` has tables for `init`
 ]
 
 

@@ -77,7 +77,7 @@ TEST_F(Planning, ACaseThatEvaluatesHasASecondBaselineThatDoesToo) {
 TEST_F(Planning, NoiseRunsPerturbTheSharedBaseline) {
   options.needs_noise_band = [](const RunSpec&) { return true; };
   const Plan result = plan("matrix: {tp: [1, 2, 4]}");
-  ASSERT_EQ(result.runs.size(), 7);
+  ASSERT_EQ(result.runs.size(), 3 + 4 + 2 * 2);  // the cases, the noise, and two redraws of two
   EXPECT_EQ(result.cases.at(0).noise, result.cases.at(2).noise);
   const RunSpec& last = result.runs.at(result.cases.at(2).noise.back()).spec;
   EXPECT_EQ(trainer_config(last, last.phases.at(0), {})["perturb"], 4);

@@ -15,7 +15,8 @@ class Generators:
         self.were_restored = False
 
     def install(self) -> None:
-        observe(torch.random, "manual_seed", self._before_seeding)
+        for home in (torch.random, torch):  # importing Dynamo gives the second its own wrapper
+            observe(home, "manual_seed", self._before_seeding)
         observe(torch.random, "set_rng_state", self._before_restoring)
 
     def _before_seeding(self, _: Arguments) -> None:
