@@ -78,14 +78,14 @@ class Bench:
         baselines = {each["id"]: self._folder_of_baseline(each, runs) for each in own}
         return {"cases": own, "baselines": baselines, "out": out}
 
-    def _folder_of_baseline(self, case: Json, runs: list[Json]) -> str:
+    def _folder_of_baseline(self, case: Json, runs: list[Json]) -> str | None:
         """Cases whose presets differ share a baseline's run, under the id of one of them."""
 
         def options(run: Json) -> Json:
             return {key: value for key, value in run["config"].items() if key not in _PRESETS}
 
-        (wanted,) = self.listed("ranks > 0", case.get("baseline", case["id"]))
-        return next((run["folder"] for run in runs if options(run) == options(wanted)), "")
+        (wanted,) = self.listed("ranks > 0", case.get("baseline") or case["id"])
+        return next((run["folder"] for run in runs if options(run) == options(wanted)), None)
 
     def shrink(self, stack: Stack, case: str) -> list[str]:
         """The terms of the trigger that `shrink` names."""

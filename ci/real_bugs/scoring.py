@@ -108,7 +108,7 @@ def prepare(bench: Bench, plans: list[Plan]) -> None:
 
 def catch(bench: Bench, plan: Plan) -> Json:
     """Of the first case that catches the bug. A miss is told by one that passes without it."""
-    tried = []
+    tried: list[Json] = []
     for case in plan.cases:
         found = judge(bench.run(plan.bug.with_it, case), bench.run(plan.bug.without_it, case))
         place = {"of_cover": case in plan.of_cover, "cover_meets_it": plan.cover_meets_it}

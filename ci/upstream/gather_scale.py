@@ -26,7 +26,7 @@ def shows_bug() -> bool:
 
     own = scale()
     float8.precompute_float8_dynamic_scale_for_fsdp(model)
-    print(f"this rank's scale: {own:.1f}; precomputed: {scale():.1f}")
+    print(f"this rank's scale: {own:.3f}; precomputed: {scale():.3f}")
     return own != scale()
 
 

@@ -31,7 +31,8 @@ class _OnTheCpu(torch.overrides.TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if func in (torch.Tensor.cuda, torch.Tensor.pin_memory):
+        is_move = func is torch.Tensor.to and str(args[-1]).startswith("cuda")
+        if is_move or func in (torch.Tensor.cuda, torch.Tensor.pin_memory):
             return args[0]
         if func is torch.device and str(args[0]).startswith("cuda"):
             return func("cpu")
@@ -54,7 +55,7 @@ def pretend() -> None:
         get_device_properties=lambda *_: mock.MagicMock(major=9, minor=0),
         get_rng_state=lambda *_: torch.get_rng_state(),
     )
-    _OnTheCpu().__enter__()
+    contextlib.ExitStack().enter_context(_OnTheCpu())  # for the rest of the process
 
 
 def hide_transformer_engine() -> None:
@@ -65,8 +66,9 @@ def mock_kernels() -> Any:
     """Imports TransformerEngine's Python, and returns what stands for its compiled module."""
     os.environ["NVTE_PROJECT_BUILDING"] = "1"  # it then loads no CUDA library
     kernels = mock.MagicMock(__spec__=None, __all__=[])
-    kernels.DType = enum.IntEnum("DType", _DTYPES, start=0)
-    kernels.NVTE_Fused_Attn_Backend = enum.IntEnum("Backend", _BACKENDS)
+    numbered: Any = enum.IntEnum
+    kernels.DType = numbered("DType", _DTYPES, start=0)
+    kernels.NVTE_Fused_Attn_Backend = numbered("Backend", _BACKENDS)
     kernels.get_cudnn_version.return_value = 91400
     kernels.get_cublasLt_version.return_value = 130000
     sys.modules["transformer_engine_torch"] = kernels
@@ -79,6 +81,7 @@ def mock_kernels() -> Any:
     sys.modules["transformer_engine.pytorch.onnx_extensions"] = mock.MagicMock()
     import transformer_engine.pytorch
 
+    torch.cuda.is_available = lambda: True  # its modules ask
     return kernels
 
 

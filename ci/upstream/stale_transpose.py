@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import no_gpu
 import torch
 
@@ -21,7 +23,7 @@ def shows_bug() -> bool:
     kernels.multi_tensor_adam_fp8.side_effect = update_bytes
     data = torch.randint(100, (16, 32), dtype=torch.uint8)
     kind = te.DType.kFloat8E4M3
-    weight = te.Float8Tensor(
+    weight: Any = te.Float8Tensor(
         data.shape,
         torch.bfloat16,
         data=data,
@@ -31,7 +33,7 @@ def shows_bug() -> bool:
         quantizer=Float8Quantizer(torch.ones(1), torch.zeros(1), kind),
         device="cpu",
     )
-    weight = torch.nn.Parameter(weight)
+    weight.requires_grad_()
     weight.grad = torch.ones(16, 32, dtype=torch.bfloat16)
     optimizer = te.optimizers.FusedAdam([weight], master_weights=True)
     names = ("exp_avg", "exp_avg_sq", "master_param")

@@ -117,8 +117,9 @@ void add_gaps_of(const CaseResult& result, ReasonTally& gaps) {
   for (const CheckResult& check : result.verdict.checks) {
     for (const std::string& item : check.not_compared) {
       const size_t colon = item.find(": ");
-      gaps.add(item.substr(0, colon), colon == std::string::npos ? "" : item.substr(colon + 2),
-               &result);
+      const std::string reason = colon == std::string::npos ? "" : item.substr(colon + 2);
+      for (const std::string& subject : split(item.substr(0, colon), ','))
+        gaps.add(std::string(trim(subject)), reason, &result);
     }
   }
 }

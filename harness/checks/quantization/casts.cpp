@@ -63,7 +63,8 @@ struct ExpectedScales {
     }
   }
 
-  // A load casts an FP8 parameter's decoded values again. Their amax may be an ulp from the master's.
+  // A load casts an FP8 parameter's decoded values again. Their amax may be an ulp from the
+  // master's.
   void admit_second_cast(const Quantization& rule, Dtype format) {
     if (inverses.size() != 1 || tensor_scale) return;
     tied_inverses[0] = 1 / rule.scale_for(largest_of(format) * inverses[0], format);
@@ -296,7 +297,8 @@ bool check_inverses(const TensorKey& key, const Tensor& cast, Findings& findings
 }
 
 void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& recorded,
-                const CastGroups& groups, const Quantization& rule, bool follows_load, Findings& findings) {
+                const CastGroups& groups, const Quantization& rule, bool follows_load,
+                Findings& findings) {
   std::string source_name =
       cast.description.per_microbatch ? key.role.source().name() : "master weight";
   std::optional<HadamardTransformed> transformed;

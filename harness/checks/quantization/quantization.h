@@ -32,7 +32,8 @@ bool check_inverses(const TensorKey& key, const Tensor& cast, Findings& findings
 
 // The bytes of `cast` are the cast of its `recorded` source, and its scales follow the rule.
 void check_cast(const TensorKey& key, const Tensor& cast, const Tensor& recorded,
-                const CastGroups& groups, const Quantization& rule, bool follows_load, Findings& findings);
+                const CastGroups& groups, const Quantization& rule, bool follows_load,
+                Findings& findings);
 
 // A quantizer's entries follow the rule, and agree with the tensors of the same name. Returns
 // whether any of their scales could be held to the rule.

@@ -204,7 +204,7 @@ CheckSummary summary_of_replicas(const Record& record) {
     summary.not_compared.push_back(names_text(local) + ": each rank has its own (`local`)");
   if (!excerpts.empty()) {
     summary.not_compared.push_back(fmt::format(
-        "most elements of {}, and those of their scales that cover more than a tile: such large "
+        "most elements of {} and those of their scales that cover more than a tile: such large "
         "matrices are recorded as excerpts, with the digests and norms of the rest",
         counted(std::ssize(excerpts), "weight")));
   }

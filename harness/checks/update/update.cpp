@@ -159,7 +159,7 @@ CheckSummary judge_by_lines(const UpdateFacts& facts) {
   }
   if (sampled.clipped_by_unknown_norm) {
     summary.not_compared.emplace_back(
-        "the factor of clipping, at steps that are not captured: they report no `grad_norm`");
+        "the factor of clipping at steps that are not captured: they report no `grad_norm`");
   }
   if (sampled.loses_state) {
     summary.not_compared.emplace_back(

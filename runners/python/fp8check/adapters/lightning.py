@@ -66,6 +66,6 @@ def _shuffling_as_asked(
 
 def _stand_in_for_gpus(module: ModuleType) -> None:
     """Lightning wants a GPU for each rank, also before it has started them."""
-    ranks = int(os.environ.get("FP8CHECK_RANKS") or os.environ.get("LOCAL_WORLD_SIZE", 1))
+    ranks = int(os.environ.get("FP8CHECK_RANKS") or os.environ.get("LOCAL_WORLD_SIZE", "1"))
     wrap(module, "num_cuda_devices", lambda _: ranks)
     wrap(module, "_clear_cuda_memory", lambda _: None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -47,7 +46,7 @@ class FirstWeights:
         """
         source, self._was_any_overwritten = self._source, self.were_loaded
         for parameter, boxes in source.layout.items() if source else ():
-            if not parameter.is_meta and math.prod(boxes[0].shape):
+            if not parameter.is_meta and 0 not in boxes[0].shape:
                 is_as_left = parameter in self._starts and not self._was_overwritten(parameter)
                 own = self._starts[parameter].own if is_as_left else []
                 self._handed_over[boxes[0].name] = _Start(self._mark(parameter), own)

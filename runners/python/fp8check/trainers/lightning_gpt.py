@@ -32,10 +32,9 @@ class Module(lightning.LightningModule):  # type: ignore[misc]
     def configure_model(self) -> None:
         if self.case.strategy != "model_parallel":
             return
-        plan = dict.fromkeys(("query", "key", "value", "gate", "up"), ColwiseParallel)
-        plan |= dict.fromkeys(("out", "down"), RowwiseParallel)  # type: ignore[arg-type]
         for layer in self.model.layers if self.case.tp > 1 else ():
-            styles = {name: style() for name, style in plan.items()}
+            styles: dict[str, Any] = {name: RowwiseParallel() for name in ("out", "down")}
+            styles |= {name: ColwiseParallel() for name in ("query", "key", "value", "gate", "up")}
             parallelize_module(layer, self.device_mesh["tensor_parallel"], styles)
         for layer in small_gpt.with_recomputation(self.case, self.model).layers:
             fully_shard(layer, mesh=self.device_mesh["data_parallel"])

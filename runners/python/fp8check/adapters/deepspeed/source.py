@@ -155,12 +155,12 @@ def _masters(wrapper: Any, model: torch.nn.Module) -> Iterator[Master]:
             yield from _in_partitions(*group)
     elif "single_partition_of_fp32_groups" in own:  # ZeRO-1 and ZeRO-2
         names = ("bit16_groups", "single_partition_of_fp32_groups", "real_dp_process_group")
-        for group in zip(*map(own.__getitem__, names), strict=True):
-            yield from _in_flat_buffer(*group)
+        for weights, flat, ranks in zip(*map(own.__getitem__, names), strict=True):
+            yield from _in_flat_buffer(weights, flat, ranks)
     elif "fp32_groups_flat_partition" in own:  # ZeRO-1 in bf16, with fp32 gradients
         names = ("bf16_groups", "fp32_groups_flat_partition", "real_dp_process_group")
-        for group in zip(*map(own.__getitem__, names), strict=True):
-            yield from _in_flat_buffer(*group)
+        for weights, flat, ranks in zip(*map(own.__getitem__, names), strict=True):
+            yield from _in_flat_buffer(weights, flat, ranks)
     elif "fp32_groups_flat" in own:  # 16 bits, under a fused optimizer
         for group in zip(own["fp16_groups"], own["fp32_groups_flat"], strict=True):
             yield from _in_flat_buffer(*group, None)

@@ -94,5 +94,5 @@ def _corner(gradient: torch.Tensor | None, boxes: Boxes) -> torch.Tensor | None:
     values = local_tensor(gradient)
     if len(boxes) > 1 or values.numel() == 0 or values.shape != tuple(boxes[0].size):
         return None
-    rows = torch.atleast_2d(values[(0,) * (values.dim() - 2)])
+    rows: torch.Tensor = torch.atleast_2d(values[(0,) * (values.dim() - 2)])
     return rows[:_SIDE, :_SIDE].to(torch.float64, copy=True)
