@@ -24,15 +24,18 @@ def shows_bug() -> bool:
     sharding = DistributedDataParallelConfig(
         use_megatron_fsdp=True,
         use_distributed_optimizer=True,
+        gradient_reduce_div_fusion=False,  # Gloo has no premultiplied sum
         data_parallel_sharding_strategy="optim_grads_params",
     )
-    model = FullyShardedDataParallel(config, sharding, layers, device=torch.device("cpu"))
+    model = FullyShardedDataParallel(
+        config, sharding, layers, [torch.nn.Linear], device=torch.device("cpu")
+    )
     settings = OptimizerConfig(lr=1e-3, fp16=True, use_distributed_optimizer=True)
     optimizer = get_megatron_optimizer(settings, [model])
     model(torch.ones(2, 16).half()).float().sum().backward()
     model.finish_grad_sync()
     try:
-        optimizer.chained_optimizers[0]._collect_main_grad_data_for_unscaling()
+        optimizer._collect_main_grad_data_for_unscaling()
     except AttributeError as error:
         print(f"the first thing that optimizer.step() does: {error}")
         return "NoneType" in str(error)

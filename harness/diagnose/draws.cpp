@@ -67,8 +67,8 @@ Draws::Draws(const std::vector<Case>& covered, Settings fixed, Admits admits, in
     // An `include` row's own keys would stay through the whole walk.
     Settings settings(subject.settings.begin(), subject.settings.begin() + std::ssize(file.axes));
     settings.insert(settings.end(), fixed_.begin(), fixed_.end());
-    Case row = make_case(subject.file, settings);
-    starts_.push_back(row.invalid || file.axes.empty() ? subject : std::move(row));
+    const Case row = make_case(subject.file, settings);
+    starts_.push_back(row.invalid || file.axes.empty() ? subject : row);
   }
 }
 

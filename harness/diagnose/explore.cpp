@@ -57,8 +57,11 @@ std::vector<Case> Explorer::next_batch() {
   const int64_t wanted = std::min(limits_.cases - drawn, kBatchOfEachCore * host_.machine.cores);
   std::vector<Case> batch;
   while (batch.empty() && wanted > 0 && !files_.empty()) {
-    for (std::optional<Case> next; std::ssize(batch) < wanted && (next = files_[0].next());)
+    while (std::ssize(batch) < wanted) {
+      std::optional<Case> next = files_[0].next();
+      if (!next) break;
       batch.push_back(*std::move(next));
+    }
     std::rotate(files_.begin(), files_.begin() + 1, files_.end());
     if (std::ssize(batch) < wanted) files_.pop_back();
   }

@@ -49,7 +49,7 @@ std::string as_argument(const Flag& flag, const Node* condition) {
     words.insert(words.begin(), flag.name);
   }
   std::ranges::transform(words, words.begin(), yaml_word);
-  const std::string list = words.size() == 1 ? words[0] : "[" + join(words, ", ") + "]";
+  std::string list = words.size() == 1 ? words[0] : "[" + join(words, ", ") + "]";
   if (condition == nullptr) return list;
   return fmt::format("{{when: {}, args: {}}}", dump_json(condition->scalar()), list);
 }
