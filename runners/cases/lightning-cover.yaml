@@ -12,3 +12,4 @@ matrix:
   recompute: [off, on]
   resume_at: [0, 2]
 cover: 2
+expect: [{when: strategy == zero2 and accum > 1, fails: baseline, reason: Lightning and DeepSpeed each divide the loss by accum}]
