@@ -134,7 +134,7 @@ keys:
   phase: {type: enum, values: [whole, save, resume], default: whole, help: set by the phases below}
 
   # nvdlfw-inspect's debug features
-  inspect: {type: bool, default: off, help: LogTensorStats}
+  inspect: {type: bool, default: off, help: "LogTensorStats, and under a recipe with one scale the share of underflows"}
   fp8_off_layers: {type: enum, values: [off, qkv, proj, fc1, fc2], default: off, help: DisableFP8Layer}
   fp8_off_gemms: {type: flags, values: [fprop, dgrad, wgrad], default: off, help: DisableFP8GEMM}
   current_tensors: {type: flags, values: [activation, weight, gradient], default: off, help: PerTensorScaling}
@@ -451,6 +451,7 @@ features:
   fp8.dgrad: {when: fake_quant == off, ran: fp8 != off and not fp8_off_gemms has dgrad}
   fp8.wgrad: {when: fake_quant == off, ran: fp8 != off and not fp8_off_gemms has wgrad}
   fp8_param_gather: fp8_param_gather
+  fp8.weight_cast: {when: fp8_param_gather, ran: off} # so every FP8 weight is a parameter
 
 x-linear: &linear 'layers\..*(linear_[a-z0-9_]+|eh_proj)\.(weight|input|grad_output)'
 

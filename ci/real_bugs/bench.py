@@ -107,9 +107,10 @@ class Bench:
         return self._work / kind / hashlib.sha256(repr((stack, case)).encode()).hexdigest()[:12]
 
     def _call(self, stack: Stack, *arguments: str, accepted: tuple[int, ...] = (0, 1, 5)) -> str:
-        problems = self._work / "lost-edit.txt"
+        problems = self._work / f"lost-edit-{os.getpid()}.txt"
         problems.unlink(missing_ok=True)
-        path = [_SITE, *map(self._installed, stack.releases), ROOT / "runners/python"]
+        releases = (each for release in stack.releases for each in _with_its_needs(release))
+        path = [_SITE, *map(self._installed, releases), ROOT / "runners/python"]
         # Under GitHub Actions, a bug that we asked for would be annotated as one of ours.
         kept = {name: value for name, value in os.environ.items() if not name.startswith("GITHUB_")}
         variables = kept | {
@@ -145,6 +146,16 @@ class Bench:
             if done.returncode == 0:
                 return partial.rename(folder)
         raise Stopped(f"pip cannot install {release}:\n{done.stderr[-2000:]}")
+
+
+def _with_its_needs(release: str) -> list[str]:
+    """Transformers 4 refuses the libraries that the tests' release brings."""
+    if not release.startswith("transformers==4."):
+        return [release]
+    minor = int(release.split(".")[1])
+    tokenizers = "0.20.3" if minor < 47 else "0.21.4" if minor < 56 else "0.22.1"
+    http = ["requests==2.32.5", "charset-normalizer==3.4.4", "urllib3==2.5.0"]
+    return [release, f"tokenizers=={tokenizers}", "huggingface-hub==0.36.0", *http]
 
 
 def _path(case: str) -> str:

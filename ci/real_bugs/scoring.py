@@ -88,6 +88,8 @@ def _size(case: Json) -> tuple[int, int]:
 def plan(bench: Bench, bug: Bug, most_ranks: int) -> Plan:
     """The smallest cases of the cover that meet the trigger, and then the bug's own."""
     meeting = sorted(bench.listed(bug.trigger, f"{bug.cover}.yaml"), key=_size)
+    if any(edit.file.startswith("transformer_engine/") for edit in bug.put_back):
+        meeting = [case for case in meeting if case["config"]["te"] != "2.8.0"]  # no edit fits it
     own = [f"{bug.cover}/{bug.smallest}"] if bug.smallest else []
     allowed = [case["id"] for case in meeting if case["ranks"] <= most_ranks or not own]
     if not allowed + own:

@@ -14,3 +14,4 @@ expect:
   - {when: tp > 1 and ep > 1, fails: [replicas, quantization, update, baseline], reason: the router's gradient is not summed over TP}
   - {when: tp > 1 and dp * cp == 1, fails: [update, baseline], reason: the norms' gradients are not clipped}
   - {when: tp > 1 and fp8_param_gather, fails: [quantization, baseline], reason: each shard has its own first scale}
+  - {when: pp > 1 and ep > 1, fails: [baseline, twin], reason: the pass that finds the shapes counts toward the expert bias}

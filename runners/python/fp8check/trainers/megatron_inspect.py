@@ -69,6 +69,8 @@ def _debug_config(case: SimpleNamespace) -> dict[str, object]:
     features: dict[str, dict[str, object]] = {}
     if case.inspect:
         features["LogTensorStats"] = {"tensors": list(_TENSORS), "stats": ["min", "max", "l2_norm"]}
+    if case.inspect and _has_plain_casts(case):
+        features["LogFp8TensorStats"] = {"tensors": list(_TENSORS), "stats": ["underflows%"]}
     if case.fp8_off_gemms != "off":
         features["DisableFP8GEMM"] = {"gemms": _chosen(case.fp8_off_gemms, *_GEMM_OPERANDS)}
     if case.current_tensors != "off":
@@ -93,6 +95,15 @@ def _debug_config(case: SimpleNamespace) -> dict[str, object]:
         for layers, chosen in sections.items()
         if chosen
     }
+
+
+def _has_plain_casts(case: SimpleNamespace) -> bool:
+    """Statistics of a cast need every layer to make one, from a weight in high precision."""
+    overrides = (case.fp8_off_gemms, case.current_tensors)
+    is_everywhere = case.bf16_first_layers + case.bf16_last_layers == 0 and set(overrides) == {
+        "off"
+    }
+    return case.fp8 in ("delayed", "current") and is_everywhere and not case.fp8_param_gather
 
 
 def _chosen(flags: str, *every: str) -> list[str]:

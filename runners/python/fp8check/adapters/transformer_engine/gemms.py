@@ -141,6 +141,8 @@ class Gemms:
             yield tensor, slot.layer if slot else None
 
     def _weight(self, tensor: Any, layer: Layer | None, *, columnwise: bool) -> None:
+        if layer is not None and layer.stored is None:
+            self._probe.count("fp8.weight_cast")
         if not self._is_wanted():
             return
         if layer is None:
