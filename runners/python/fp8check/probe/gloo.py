@@ -30,6 +30,7 @@ def replace_nccl() -> None:
         wrap(dist, f"ProcessGroup.{name}", _Transfer)
     wrap(dist, "ProcessGroup.allgather_into_tensor_coalesced", _gather_bytes)
     wrap(dist, "ProcessGroup.allgather", _gather_unequal)
+    wrap(dist, "ProcessGroup._allgather_base", _outside_autograd)
     for name in ("all_reduce", "reduce_scatter_tensor"):
         wrap(dist.distributed_c10d, name, _multiplying_first)
 
@@ -97,6 +98,11 @@ def _gather_unequal(original: Function, group: dist.ProcessGroup, /, *args: Any,
         work = dist.broadcast(part.detach(), group=group, group_src=rank, async_op=True)
         work.wait()
     return work
+
+
+def _outside_autograd(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """NCCL gathers into a tensor that requires a gradient. Gloo's copies into it are refused."""
+    return original(*tree_map_only(torch.Tensor, torch.Tensor.detach, args), **kwargs)
 
 
 def _multiplying_first(original: Function, /, *args: Any, **kwargs: Any) -> Any:
