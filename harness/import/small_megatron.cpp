@@ -32,7 +32,9 @@ class MegatronShrinker {
   int64_t original(const std::string& key) const {
     return std::clamp<int64_t>(small_.flags.number(key, 1), 1, 1 << 20);
   }
-  int size(const std::string& axis) const { return small_.layout.contains(axis) ? 2 : 1; }
+  int size(const std::string& axis) const {
+    return small_.layout.contains(axis) ? std::stoi(small_.layout.at(axis)) : 1;
+  }
   void set(const std::string& key, int64_t value) { small_.config[key] = std::to_string(value); }
 
   void settle_options() {
@@ -57,6 +59,8 @@ class MegatronShrinker {
     if (small_.layout.empty() || (size("cp") == 1 && (size("ep") > 1 || (had_dp && shards))))
       small_.layout["dp"] = "2";
     take("_needs_dp");
+    if (take("_two_instances") && size("dp") * size("cp") == size("ep"))
+      small_.layout["dp"] = std::to_string(2 * size("dp"));  // each expert needs a replica
     for (const char* key : {"fsdp", "ep_overlap"}) {
       if (take(key)) small_.layout[key] = "on";
     }
@@ -93,8 +97,8 @@ class MegatronShrinker {
     if (has("kv_heads")) set("kv_heads", heads / 2);
     if (has("experts")) set("experts", 4);
     if (has("mtp")) set("mtp", std::min<int64_t>(small_.flags.number("mtp", 0), 2));
-    set("global_batch",
-        int64_t{2} * (size("pp") > 1 || small_.layout.contains("ep_overlap") ? 2 : 1));
+    set("global_batch", int64_t{std::max(2, size("dp"))} *
+                            (size("pp") > 1 || small_.layout.contains("ep_overlap") ? 2 : 1));
     set("steps", 3);
   }
 

@@ -47,3 +47,32 @@ print("all arrived", file=sys.stderr, flush=True)
 
 def test_results_arrive_when_they_are_awaited(ranks):
     assert str(ranks(SCRIPT, world=2, probe=None).logs).count("all arrived") == 2
+
+
+ON_THE_CPU = """
+import sys
+from fp8check.adapters.pytorch import cpu
+from fp8check.probe import gloo
+gloo.replace_nccl()
+cpu.install()
+values = torch.full((1 << 16,), 7.0 * (RANK == 0))
+if RANK == 0:
+    work = dist.isend(values, 1)
+    values.data = torch.empty(1)  # as Megatron frees a stage's output
+    litter = [torch.zeros(1 << 16) for _ in range(8)]
+    dist.barrier()
+    work.wait()
+else:
+    dist.barrier()
+    dist.recv(values, 0)
+    assert values.eq(7).all()
+
+gathered = torch.zeros(4, requires_grad=True).clone()
+dist.all_gather_into_tensor(gathered, torch.full((2,), float(RANK)))
+assert gathered.tolist() == [0, 0, 1, 1]
+print("as under NCCL", file=sys.stderr, flush=True)
+"""
+
+
+def test_a_freed_tensor_is_still_sent_and_autograd_sees_no_gather(ranks):
+    assert str(ranks(ON_THE_CPU, world=2, probe=None).logs).count("as under NCCL") == 2

@@ -15,6 +15,7 @@ flags:
   - {names: --multi-latent-attention, set: {mla: on, position: rope}}
   - {names: --mtp-num-layers, set: {mtp: $}}
   - {names: --transformer-impl, is: local, set: {te: "off"}}
+  - {names: --attention-backend, is: flash, note: FlashAttention is not emulated; TransformerEngine chooses}
   - {names: --window-size, value: "8,0"}
   - {names: [--linear-attention-freq, --window-attn-skip-freq, --no-rope-freq], value: "2"}
   - {names: [--linear-key-head-dim, --linear-value-head-dim], value: "16"}
@@ -84,7 +85,7 @@ flags:
   - {names: --cp-comm-type, is: allgather, set: {cp_comm: all_gather}}
   - {names: --cp-comm-type, set: {cp_comm: a2a}, note: two ranks make one level; they exchange all to all}
   - {names: --use-distributed-optimizer, set: {dist_opt: on}}
-  - {names: --num-distributed-optimizer-instances, value: "2", when: dist_opt and dp * cp > 1}
+  - {names: --num-distributed-optimizer-instances, set: {_two_instances: on}, value: "2", when: dist_opt and dp * cp > ep}
   - {names: --use-megatron-fsdp, set: {fsdp: on}}
   - {names: [--data-parallel-sharding-strategy, --outer-dp-sharding-strategy, --megatron-fsdp-*, --fsdp-*, --init-model-with-meta-device], when: fsdp}
   - {names: --use-torch-fsdp2, cannot: the probe does not follow Megatron's optimizers over PyTorch's FSDP2}
@@ -111,6 +112,7 @@ flags:
   - {names: --cpu-offloading-num-layers, set: {offload: activations}}
   - {names: --optimizer-cpu-offload, set: {offload: optimizer, precision_aware: on}}
   - {names: --ckpt-format, is: fsdp_dtensor}
+  - {names: --ckpt-format, when: not fsdp}
 
   # What happens in a long run, or needs the original's files
   - {names: --error-injection-rate, cannot: the run is meant to go wrong}

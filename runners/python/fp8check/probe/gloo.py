@@ -30,7 +30,6 @@ def replace_nccl() -> None:
         wrap(dist, f"ProcessGroup.{name}", _Transfer)
     wrap(dist, "ProcessGroup.allgather_into_tensor_coalesced", _gather_bytes)
     wrap(dist, "ProcessGroup.allgather", _gather_unequal)
-    wrap(dist, "ProcessGroup._allgather_base", _outside_autograd)
     for name in ("all_reduce", "reduce_scatter_tensor"):
         wrap(dist.distributed_c10d, name, _multiplying_first)
 
@@ -61,7 +60,9 @@ class _Transfer:
     """NCCL's send or receive may be awaited again. Gloo's would then wait for another one."""
 
     def __init__(self, start: Function, /, *args: Any, **kwargs: Any) -> None:
-        self._work, self._is_done = start(*args, **kwargs), False
+        # An alias keeps the memory: Megatron frees a stage's output while it is being sent.
+        aliases = tree_map_only(torch.Tensor, torch.Tensor.detach, args)
+        self._work, self._is_done = start(*aliases, **kwargs), False
 
     def wait(self, *args: Any, **kwargs: Any) -> bool:
         self._is_done = self._is_done or self._work.wait(*args, **kwargs)
@@ -98,11 +99,6 @@ def _gather_unequal(original: Function, group: dist.ProcessGroup, /, *args: Any,
         work = dist.broadcast(part.detach(), group=group, group_src=rank, async_op=True)
         work.wait()
     return work
-
-
-def _outside_autograd(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """NCCL gathers into a tensor that requires a gradient. Gloo's copies into it are refused."""
-    return original(*tree_map_only(torch.Tensor, torch.Tensor.detach, args), **kwargs)
 
 
 def _multiplying_first(original: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -155,6 +155,9 @@ _SITES = (
     Site(_FSDP, "GradReducePipeline._bucket_group_gradient_reduce", _fsdp_reduction),
     Site(_CHECKPOINT, "save", always("checkpoint.save")),
     Site(_CHECKPOINT, "load", always("checkpoint.load")),
+    # Megatron-LM writes the format `torch` itself.
+    Site("megatron.training.checkpointing", "save_checkpoint", always("checkpoint.save")),
+    Site("megatron.training.checkpointing", "read_metadata", always("checkpoint.load")),
     # Megatron-FSDP's checkpoints are PyTorch's.
     Site("torch.distributed.checkpoint.state_dict_saver", "save", always("checkpoint.save")),
     # `load` also takes an order of arguments that its signature lacks, which Megatron 0.19 uses.

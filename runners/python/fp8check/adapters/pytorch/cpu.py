@@ -1,4 +1,4 @@
-"""What PyTorch's parallelism lacks on the CPU: ring attention, and FSDP2's own divisor."""
+"""What PyTorch's parallelism lacks on the CPU: ring attention, and two of NCCL's ways."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ import torch
 import torch.distributed as dist
 from torch._ops import OpOverload
 from torch.distributed.tensor import DTensor
+from torch.utils._pytree import tree_map_only
 
-from fp8check.patching import Function, when_imported, wrap_when_imported
+from fp8check.patching import Function, when_imported, wrap, wrap_when_imported
 
 CONTEXT_PARALLEL = "torch.distributed.tensor.experimental._context_parallel._attention"
 _FSDP = "torch.distributed.fsdp._fully_shard._fsdp_collectives"
@@ -29,6 +30,7 @@ def install() -> None:
 
     when_imported(CONTEXT_PARALLEL, add_handlers)
     wrap_when_imported(_FSDP, "_get_gradient_divide_factors", _dividing_after_the_sum)
+    wrap(dist, "ProcessGroup._allgather_base", _outside_autograd)
 
 
 def _attend_in_ring(rings: Any, operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -47,6 +49,11 @@ def _attend_in_ring(rings: Any, operator: OpOverload, args: Any, kwargs: dict[st
             mesh.get_group(), _TOKENS, operator, grad_out_name="grad_out", **local
         )
     return tuple(DTensor.from_local(each, mesh, placements) for each in results)
+
+
+def _outside_autograd(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """NCCL gathers into a tensor that requires a gradient. Gloo's copies into it are refused."""
+    return original(*tree_map_only(torch.Tensor, torch.Tensor.detach, args), **kwargs)
 
 
 def _dividing_after_the_sum(original: Function, /, *args: Any, **kwargs: Any) -> Any:
