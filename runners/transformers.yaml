@@ -16,6 +16,7 @@ env:
 
 keys:
   padded: {type: bool, default: off, help: samples have different numbers of labels}
+  epoch: {type: int, default: 0, min: 0, help: steps in an epoch; 0 makes the run one epoch}
   dropout: {type: float, default: 0, min: 0, aliases: [attention_dropout]}
 
 invalid:

@@ -14,7 +14,7 @@
 namespace fp8check {
 namespace {
 
-// A check of the run itself has held a cast against its own source, so no other run is needed.
+// A check of the run itself has repeated a cast or an update, so no other run is needed.
 // Nor is one where the step starts from wrong weights.
 std::optional<FirstOperator> named_by_check(const Failure& failure, int step) {
   if (failure.tensor.empty()) return std::nullopt;
@@ -25,9 +25,10 @@ std::optional<FirstOperator> named_by_check(const Failure& failure, int step) {
                       .pass = description.pass == Pass::kBackward ? "backward" : "forward",
                       .step = step};
   if (failure.rank) found.ranks = {*failure.rank};
-  if (!check.compares() && !check.judges_ending &&
-      (role.is_cast() || role == Role::kAmax || role == Role::kParam)) {
-    found.site = FirstOperator::Site::kCast;
+  const bool is_cast = role.is_cast() || role == Role::kAmax || role == Role::kParam;
+  if (!check.compares() && !check.judges_ending && (is_cast || failure.check == "update")) {
+    found.site = is_cast ? FirstOperator::Site::kCast : FirstOperator::Site::kState;
+    if (!is_cast) found.pass = "update";
     found.lines = {fmt::format("`{}` found that in the run itself", failure.check)};
     return found;
   }
@@ -129,6 +130,12 @@ bool trace_failure(CaseResult& result, const Case& subject, const RunOptions& op
     progress.notice(fmt::format("Looking for the first wrong operator of {} at step {}", result.id,
                                 *failure.step));
     found = run_and_search(planned, result, *failure.step, options, host);
+  }
+  if (found && found->site == FirstOperator::Site::kNone && !found->against.empty() &&
+      Role::named(failure.role) == Role::kAmax) {
+    found->site = FirstOperator::Site::kCast;
+    found->module = default_description(failure.tensor, Role::kAmax).module;
+    found->lines = {"its amax differs, and every tensor that was traced agrees"};
   }
   if (found) found->store_in(result.verdict.evidence);
   return found.has_value();

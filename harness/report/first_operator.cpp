@@ -26,7 +26,7 @@ constexpr std::array<SiteWords, 11> kSiteWords{{
     {"loss", "the loss, {pass}"},
     {"weight_gradient", "{module}, {pass}, or the reduction of its gradient"},
     {"reduction", "the gradient reduction of {module}, after the {pass} pass"},
-    {"state", "what set the state of {module} before the step: a load, an update or its start"},
+    {"state", "what sets the state of {module}: a load, an update or its start"},
 }};
 
 std::string ranks_text(const std::set<int>& ranks) {

@@ -19,6 +19,7 @@ NATIVE = {
     "gradients_in_e4m3": ("quantization", "grad_output", "asks for E5M2"),
     "gradient_scales_stand_still": ("quantization", "grad_output", "it is 1, but"),
     "gathered_with_own_scale": ("gemm", "linear_qkv.weight", "gathered input differs"),
+    "one_layer_without_fp8_parameters": ("features", "", "`fp8.weight_cast` ran"),
     "gemm_1_percent": ("gemm", "linear_fc2.weight", "dgrad GEMM's result"),
     "stages_1_percent": ("baseline", "layers.0.mlp", "1.01 times"),
     "stages_5_percent": ("baseline", "layers.0.mlp", "times the baseline's"),
@@ -35,14 +36,15 @@ def assert_native_names_each_fault(harness, device, *flags):
     for fault, case in by_fault.items():
         check, tensor, message = NATIVE[fault]
         first = case["failures"][0]
-        assert first["check"] == check and tensor in first["tensor"], (fault, first)
+        assert first["check"] == check and tensor in first.get("tensor", ""), (fault, first)
         assert message in first["message"], (fault, first)
     return by_fault.keys()
 
 
-def test_native_names_a_wrong_gemm_gather_and_transfer(harness):
+def test_native_names_a_wrong_gemm_gather_transfer_and_parameter(harness):
     chosen = "fault in [none, gemm_1_percent, gathered_with_own_scale, stages_1_percent]"
-    assert len(assert_native_names_each_fault(harness, "cpu", "--filter", chosen)) == 3
+    chosen += " or fp8_param_gather"
+    assert len(assert_native_names_each_fault(harness, "cpu", "--filter", chosen)) == 4
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="`ci/gpu-test te-faults` runs this")

@@ -1,5 +1,6 @@
 """The megatron-core trainer, with the case's `fault` put into the real libraries."""
 
+import contextlib
 import inspect
 import sys
 import textwrap
@@ -61,6 +62,17 @@ def offload_signature():
 
 
 # Scales, beside those of scale_faults.py
+
+
+def one_layer_without_fp8_parameters():
+    context = transformer_block.get_fp8_context
+
+    def spoilt(config, layer, is_init=False):
+        return (
+            contextlib.nullcontext() if is_init and layer == 1 else context(config, layer, is_init)
+        )
+
+    transformer_block.get_fp8_context = spoilt
 
 
 def gathered_with_own_scale():

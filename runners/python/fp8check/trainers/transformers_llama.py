@@ -18,7 +18,7 @@ def examples(case: SimpleNamespace) -> list[dict[str, torch.Tensor]]:
     for index, tokens in enumerate(small_gpt.Samples(case).tokens[:, :-1]):
         is_padding = torch.arange(case.seq) >= case.seq - case.padded * (index * 5 % (case.seq - 1))
         rows.append({"input_ids": tokens, "labels": tokens.masked_fill(is_padding, -100)})
-    return rows
+    return rows[: case.epoch * case.global_batch or None]
 
 
 def make_model(case: SimpleNamespace) -> torch.nn.Module:

@@ -93,19 +93,18 @@ class Gemms:
             for feature in ("overlap.tp", "tp", "sp"):
                 self._probe.count(feature)
         with self._probe.working():
-            is_quantized = self._read(call)
+            features = self._read(call)
             for finish in finishers:
                 finish(result)
-        if is_quantized:
-            self._probe.count("fp8")
-            self._probe.count(f"fp8.{KINDS[call.get('layout', 'TN')]}")
+        for feature in features:
+            self._probe.count(feature)
         return result
 
     def _is_wanted(self) -> bool:
         return self._probe.graphs.is_recording or self._probe.is_capturing
 
-    def _read(self, call: Arguments) -> bool:
-        """Whether any operand is quantized."""
+    def _read(self, call: Arguments) -> list[str]:
+        """The features that the GEMM counts for."""
         layout = call.get("layout", "TN")
         first, second = _LAYOUTS[layout]
         a_columnwise, b_columnwise = layout[0] == "N", layout[1] == "T"
@@ -123,7 +122,10 @@ class Gemms:
             other, own = b_side[index] if index < len(b_side) else (None, None)
             if other is not None and (owner := layer or own) is not None:
                 self._scales.add_use(Slot(owner, second), other, columnwise=b_columnwise)
-        return any(tensor is not None for tensor, _ in a_side + b_side)
+        if all(tensor is None for tensor, _ in a_side + b_side):
+            return []
+        is_cast = first == "weight" and any(layer and not layer.stored for _, layer in a_side)
+        return ["fp8", f"fp8.{KINDS[layout]}", *["fp8.weight_cast"] * is_cast]
 
     def _matrices(self, operand: Any, *, columnwise: bool) -> Iterator[tuple[Any, Layer | None]]:
         """Each matrix of an operand, or None for one in high precision, and its layer."""
@@ -141,8 +143,6 @@ class Gemms:
             yield tensor, slot.layer if slot else None
 
     def _weight(self, tensor: Any, layer: Layer | None, *, columnwise: bool) -> None:
-        if layer is not None and layer.stored is None:
-            self._probe.count("fp8.weight_cast")
         if not self._is_wanted():
             return
         if layer is None:
