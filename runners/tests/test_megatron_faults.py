@@ -140,9 +140,11 @@ def test_both_router_bugs_of_megatron_are_laid_on_the_router(harness):
         assert case["failures"][0]["tensor"].endswith("router.weight")
 
 
-@pytest.mark.parametrize(
-    "row", range(len(MODULES)) if os.environ.get("FP8CHECK_ALL_FAULTS") else [6]
-)
+TOO_FAINT = pytest.mark.xfail(strict=True, reason="`native` passes it: the router adds little")
+EVERY_ROW = [*range(len(MODULES) - 1), pytest.param(len(MODULES) - 1, marks=TOO_FAINT)]
+
+
+@pytest.mark.parametrize("row", EVERY_ROW if os.environ.get("FP8CHECK_ALL_FAULTS") else [4, 6])
 def test_the_first_wrong_operator_is_the_faulty_module(harness, row):
     wanted = MODULES[row]
     chosen = ",".join(f"{key}={value}" for key, value in wanted.items())

@@ -178,6 +178,9 @@ class OperatorFinder {
   // spoil the result of every module around it, and the end of the pass.
   bool is_harmless(size_t index) {
     const Station& station = flow_[index];
+    if (station.key.module.empty() &&
+        station.key.port == Port::kOutput)  // such as each token's loss
+      return std::ranges::find(search_.failures, "loss", &Failure::role) == search_.failures.end();
     if (search_.noise != nullptr && station.gap.distance < kUnrelated) return false;
     const auto is_same_pass = [&](const PortKey& key) {
       return key.is_gradient() == station.key.is_gradient() &&

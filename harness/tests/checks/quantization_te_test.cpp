@@ -10,15 +10,6 @@ namespace {
 using testing::AllOf;
 using testing::HasSubstr;
 
-ToyRun run_under(const Json& rule, int ranks = 1) {
-  ToyRun run(ranks);
-  run.drop({{"type", "tensor"}});
-  run.drop({{"type", "scales"}});
-  run.recipe = Json::array({rule});
-  run.spec.capture = {1};
-  return run;
-}
-
 std::string verdict_on(const ToyRun& run) {
   return told(run.check("quantization"));
 }
@@ -62,7 +53,7 @@ TEST(Formats, ATypeThatIsNoFormatNeverStandsForOne) {
 // are 448 (0x7E), 64 (0x68) and 0.
 ToyRun nvfp4_run(uint8_t second_scale = 0x68, float tensor_scale = 128,
                  uint8_t fourth_code = 0x82) {
-  ToyRun run = run_under({{"scaling", "nvfp4"}, {"format", "E2M1"}, {"tile", {1, 2}}});
+  ToyRun run = bare_run({{"scaling", "nvfp4"}, {"format", "E2M1"}, {"tile", {1, 2}}});
   run.add(0, tensor_line("w", "master", {1, 6}),
           {{"data", test_array<float>("F32", {1, 6}, {21, 7, 3, -0.5F, 0, 0})}});
   run.add(0,
@@ -91,7 +82,7 @@ TEST(Nvfp4, CodesAndBothLevelsOfScalesAreChecked) {
 // one is shared.
 ToyRun fused_run(const Json& rule, const std::vector<float>& q_inverses,
                  const std::vector<float>& k_inverses) {
-  ToyRun run = run_under(rule);
+  ToyRun run = bare_run(rule);
   for (const bool is_k : {false, true}) {
     const std::vector<float> values =
         is_k ? std::vector<float>{896, 14, 7} : std::vector<float>{7, 28, 14};
@@ -128,7 +119,7 @@ TEST(FusedCasts, TensorsThatWereCastAsOneShareTheirAmaxes) {
 // Each rank sees the amax 2 or 4 at step 1, and uses these scales at step 2.
 ToyRun delayed_run(Json rule, const Strings& names, float first, float second) {
   rule["scaling"] = "delayed";
-  ToyRun run = run_under(rule, 2);
+  ToyRun run = bare_run(rule, 2);
   for (const int rank : {0, 1}) {
     const Json own{{"ranks", std::to_string(rank)}};
     add_scales(run, rank, 1, {{names[rank], {"E4M3", 2 + 2 * rank, 1}}}, own);
@@ -156,7 +147,7 @@ TEST(SharedAmaxes, ExpertsInTheSamePlaceOfTheirRanksShare) {
 
 TEST(DecodedAmax, TheScaleMustUseTheFormatsRange) {
   const auto judged = [](const Json& rule, float amax, float scale) {
-    ToyRun run = run_under(rule);
+    ToyRun run = bare_run(rule);
     add_scales(run, 0, 1, {{"fc.input", {"E4M3", amax, scale}}}, {{"amax_is", "decoded"}});
     return verdict_on(run);
   };

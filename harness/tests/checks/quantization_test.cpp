@@ -13,16 +13,6 @@ std::string quantization_of(const ToyRun& run) {
   return told(run.check("quantization"));
 }
 
-// A run that holds only what a test adds, under this one rule.
-ToyRun bare_run(const Json& rule, int ranks = 1) {
-  ToyRun run(ranks);
-  run.drop({{"type", "tensor"}});
-  run.drop({{"type", "scales"}});
-  run.recipe = Json::array({rule});
-  run.spec.capture = {1};
-  return run;
-}
-
 Json line_of_w(const std::string& role, const Json& shape, const Json& more = Json::object()) {
   Json line{{"type", "tensor"}, {"step", 1}, {"name", "w"}, {"role", role}, {"shape", shape}};
   line.update(more);

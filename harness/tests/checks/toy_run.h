@@ -42,6 +42,16 @@ struct ToyRun {
   std::vector<TestLine> lines;
 };
 
+// A run that holds only what a test adds, under this one rule.
+inline ToyRun bare_run(const Json& rule, int ranks = 1) {
+  ToyRun run(ranks);
+  run.drop({{"type", "tensor"}});
+  run.drop({{"type", "scales"}});
+  run.recipe = Json::array({rule});
+  run.spec.capture = {1};
+  return run;
+}
+
 template <typename Element>
 void edit(TestLine& line, size_t index, const std::function<Element(Element)>& change,
           const char* key = "data") {
