@@ -277,6 +277,10 @@ invalid:
       (micro_batch * seq) % (16 * cp * tp) != 0)"
     reason: "the Hadamard transform mixes 16 tokens, and a context-parallel chunk has {seq // (2 * cp)}"
     remedy: "make seq a multiple of 32 * cp * tp, or take hadamard out of nvfp4_with"
+  - when: "fp8 == nvfp4 and nvfp4_with has hadamard and experts > 0 and (expert_tp > 0 and (expert_tp * ep) % (tp * cp)
+      != 0 or expert_tp == 0 and ep % cp != 0)"
+    reason: "the Hadamard transform mixes 16 tokens, and an expert's replicas would share those of a microbatch"
+    remedy: "make expert_tp * ep a multiple of tp * cp, or take hadamard out of nvfp4_with"
   - when: "te_scaling and fp8 == delayed and not fp8_weight_cache"
     reason: "without the cache, TransformerEngine's delayed scaling gives a weight new bytes in each microbatch"
     remedy: "turn fp8_weight_cache on"

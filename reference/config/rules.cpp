@@ -52,6 +52,8 @@ void refuse_invalid(const Options& o) {
     fail("the Hadamard transform mixes 16 tokens, and each rank casts ", (o.micro_batch * o.seq) / o.tp, "; make micro_batch * seq a multiple of 16 * tp, or turn sp_fp8_gather off");
   if ((o.fp8 == RecipeKind::kNvfp4) && (o.nvfp4_with.has(Nvfp4Technique::kHadamard)) && (o.cp > 1) && (((o.seq % (32 * o.cp)) != 0) || (o.sp && o.sp_fp8_gather && (((o.micro_batch * o.seq) % ((16 * o.cp) * o.tp)) != 0))))
     fail("the Hadamard transform mixes 16 tokens, and a context-parallel chunk has ", o.seq / (2 * o.cp), "; make seq a multiple of 32 * cp * tp, or take hadamard out of nvfp4_with");
+  if ((o.fp8 == RecipeKind::kNvfp4) && (o.nvfp4_with.has(Nvfp4Technique::kHadamard)) && (o.experts > 0) && (((o.expert_tp > 0) && (((o.expert_tp * o.ep) % (o.tp * o.cp)) != 0)) || ((o.expert_tp == 0) && ((o.ep % o.cp) != 0))))
+    fail("the Hadamard transform mixes 16 tokens, and an expert's replicas would share those of a microbatch; make expert_tp * ep a multiple of tp * cp, or take hadamard out of nvfp4_with");
   if (o.te_scaling && (o.fp8 == RecipeKind::kDelayed) && !o.fp8_weight_cache)
     fail("without the cache, TransformerEngine's delayed scaling gives a weight new bytes in each microbatch; turn fp8_weight_cache on");
   if ((o.heads % o.tp) != 0)

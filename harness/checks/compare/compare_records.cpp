@@ -170,6 +170,14 @@ void Comparison::codes(const TensorKey& key, const Tensor& ours, const Tensor& t
                 found.codes > 0 ? &picture : nullptr);
 }
 
+// Rounding may send a token to an expert in one run only.
+bool Comparison::had_gradient(const Record& record, const std::string& name) const {
+  return std::ranges::any_of(captured_by_both_, [&](int step) {
+    const Tensor* gradient = record.whole_tensor({step, name, Role::kGrad});
+    return gradient == nullptr || gradient->norm != 0;
+  });
+}
+
 // A band cannot tell a small update from none, but no noise leaves every bit of a piece as it was.
 void Comparison::standstills(const Record& ours, const Record& theirs) {
   constexpr int64_t kFewestElements = 8;
@@ -190,6 +198,7 @@ void Comparison::standstills(const Record& ours, const Record& theirs) {
       return other == nullptr || other->shape != shape;
     };
     if (std::any_of(others.begin(), others.end(), unfit)) continue;
+    if (is_routed_expert(key.name) && !had_gradient(ours, key.name)) continue;
     const Tensor& last = *others[3];
     for (const size_t index : last.distinct) {
       const Piece& piece = last.pieces[index];

@@ -76,6 +76,7 @@ class Comparison {
   void digests(const TensorKey& key, const WholeTensor& ours, const WholeTensor& theirs);
   void values(const TensorKey& key, const Tensor& ours, const Tensor& theirs, double size);
   void codes(const TensorKey& key, const Tensor& ours, const Tensor& theirs);
+  bool had_gradient(const Record& record, const std::string& name) const;
   void standstills(const Record& ours, const Record& theirs);
   void quantizers(const Record& ours, const Record& theirs);
   void statistics(const Record& ours, const Record& theirs);

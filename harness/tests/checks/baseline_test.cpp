@@ -124,6 +124,22 @@ TEST(Baseline, NativeFindsAShardThatIsNeverUpdated) {
       StartsWith("step 3, layers.2.fc.weight, rank 1: this piece of the weight was never updated"));
 }
 
+TEST(Baseline, AnExpertMayStandStillOnlyIfItGotNoToken) {
+  constexpr const char* kExpert = "layers.2.fc1.expert5.weight";
+  ToyRun run(1, false);
+  ToyRun baseline(1, false);
+  for (ToyRun* each : {&run, &baseline}) {
+    for (TestLine& line : each->lines) {
+      if (line.json.value("name", "") == kFirstWeight) line.json["name"] = kExpert;
+    }
+    scale_values(each->tensor(0, 1, kExpert, "grad"), 0);
+  }
+  run.tensor(0, 3, kExpert, "master").arrays = run.tensor(0, 1, kExpert, "master").arrays;
+  EXPECT_THAT(against(run, baseline, band_of(0.01).get()), HasSubstr("was never updated"));
+  for (const int step : {2, 3}) scale_values(run.tensor(0, step, kExpert, "grad"), 0);
+  EXPECT_EQ(against(run, baseline, band_of(0.01).get()), "pass");
+}
+
 TEST(Baseline, OneNoisyElementDoesNotWidenEveryGradientsBand) {
   ToyRun moved(1, false, 0.01);
   edit<double>(moved.tensor(0, 1, kNormWeight, "grad"), 0,
