@@ -102,7 +102,7 @@ std::vector<Agreement> agreements(const Record& ours, const Record& theirs) {
                          theirs.tensors.contains(key.in_role(Role::kFp8Columnwise));
     gradients.push_back({layer_of(key.name), kind_of(key.name) + (is_cast ? " cast" : ""),
                          tensor.shape.size() > 1, theirs.describe(key).order.value_or(0),
-                         distance_between(*own, tensor) / first.size_of(tensor)});
+                         distance_between(*own, tensor) / first.size_of(key, tensor)});
   }
   return gradients;
 }

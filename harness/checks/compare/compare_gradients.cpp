@@ -29,6 +29,8 @@ constexpr double kRoundedConstant = 0x1p-8;
 constexpr double kRoundedSum = 1e-3;
 // Where a few tokens make most of a gradient, their noise is a factor, of up to this many limits.
 constexpr double kBeyondDoubt = 3;
+// A shard of fewer rows may be one token's work, and shows no scatter that would say so.
+constexpr double kEnoughRows = 4;
 
 struct Pair {
   TensorKey key;
@@ -49,6 +51,7 @@ class GradientLimits {
       : closeness_(closeness), band_(band) {
     for (const Pair& pair : pairs) {
       if (pair.is_faint) continue;
+      if (pair.is_matrix()) noises_.push_back(pair.fit.noise);
       if (pair.is_expert() && is(Closeness::Kind::kOtherOperands) && !closeness.took_routes)
         experts_.push_back(pair.distance);
       Peak& peak = peaks_[pair.kind];
@@ -56,6 +59,7 @@ class GradientLimits {
       if (noise_of(pair) > 0) peak.excess = std::max(peak.excess, pair.distance / noise_of(pair));
     }
     std::ranges::sort(experts_);
+    std::ranges::sort(noises_);
     if (experts_.empty() && !closeness.has_casts) measure_routers(pairs);
   }
 
@@ -96,6 +100,11 @@ class GradientLimits {
     // Gains were measured at the noise of moved weights, which may be far more than this run has.
     const double measured = band_->gains.at(pair.kind) * std::min(1.0, fit.noise / noise_of(pair));
     return std::max(own, kBandFactor * measured) + lost * fit.noise;
+  }
+
+  double gain_of_shard(const Pair& pair, const GradientFit& fit) const {
+    const bool is_thin = pair.is_matrix() && fit.rows < kEnoughRows;
+    return std::max(gain(pair, fit), is_thin ? 2 * noises_[noises_.size() / 2] : 0);
   }
 
   std::string reason() const {
@@ -159,6 +168,7 @@ class GradientLimits {
   std::map<std::string, Peak> peaks_;    // by kind
   std::map<TensorKey, double> routers_;  // the largest distance of each one's experts
   std::vector<double> experts_;          // their distances, ascending, where tokens may be rerouted
+  std::vector<double> noises_;           // of the matrices, ascending
 };
 
 // The whole first, and then each shard of a tensor that has several.
@@ -225,7 +235,7 @@ void Comparison::first_gradients(const Record& ours, const Record& theirs) {
       continue;
     }
     const GradientFit fit = fit_gradient(*own, *other, Region::whole(other->shape));
-    const double size = first.size_of(*other);
+    const double size = first.size_of(key, *other);
     pairs.push_back(
         {key, own, other, kind_of(key.name), fit, fit.distance / size, size > other->norm});
   }
@@ -263,7 +273,7 @@ void Comparison::first_gradients(const Record& ours, const Record& theirs) {
       continue;
     }
     for (const auto& [piece, fit] : fits_of(pair)) {
-      const double limit = held_to.gain(pair, fit);
+      const double limit = piece != nullptr ? held_to.gain_of_shard(pair, fit) : gains.back();
       if (std::abs(fit.gain) <= limit) continue;
       if (closeness->kind != Closeness::Kind::kSameOperands &&
           std::abs(fit.gain) < kBeyondDoubt * limit) {

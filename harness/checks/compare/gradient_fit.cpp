@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "harness/checks/compare/closeness.h"
 #include "harness/checks/compare/limits.h"
 
 namespace fp8check {
@@ -33,11 +34,17 @@ FirstGradients::FirstGradients(const Record& record) {
     if (key.step != record.first_update() || key.role != Role::kGrad || tensor.gap) continue;
     largest_norm = std::max(largest_norm, tensor.norm);
     all.emplace_back(key, &tensor);
+    if (!is_routed_expert(key.name)) continue;
+    double& busiest = busiest_experts[kind_of(key.name)];
+    busiest = std::max(busiest, tensor.norm);
   }
 }
 
-double FirstGradients::size_of(const Tensor& tensor) const {
-  return fp8check::size_of(tensor.norm, largest_norm);
+double FirstGradients::size_of(const TensorKey& key, const Tensor& tensor) const {
+  // An expert that got no token has no size of its own.
+  const bool is_idle = tensor.norm == 0 && is_routed_expert(key.name);
+  return fp8check::size_of(is_idle ? busiest_experts.at(kind_of(key.name)) : tensor.norm,
+                           largest_norm);
 }
 
 GradientFit fit_gradient(const Tensor& ours, const Tensor& theirs, const Region& region) {
@@ -65,9 +72,14 @@ GradientFit fit_gradient(const Tensor& ours, const Tensor& theirs, const Region&
     apart += sum_of_squares(a.data(), part.length);
   });
   Squares all;
-  for (const Squares& row : rows) all = {all.ours + row.ours, all.theirs + row.theirs};
+  double unevenness = 0;
+  for (const Squares& row : rows) {
+    all = {all.ours + row.ours, all.theirs + row.theirs};
+    unevenness += row.sum() * row.sum();
+  }
   GradientFit fit{std::sqrt(all.ours), std::sqrt(all.theirs), std::sqrt(apart)};
   if (!(all.sum() > 0)) return fit;
+  fit.rows = all.sum() * all.sum() / unevenness;
   const double growth = fit.our_norm - fit.their_norm;
   fit.gain = (all.ours - all.theirs) / all.sum();
   fit.noise = std::sqrt(std::max(apart - growth * growth, 0.0) / (all.sum() / 2));

@@ -12,10 +12,11 @@ constexpr int64_t kEnoughElements = 32;
 struct FirstGradients {
   explicit FirstGradients(const Record& record);
   // What a distance from this one of them is measured against.
-  double size_of(const Tensor& tensor) const;
+  double size_of(const TensorKey& key, const Tensor& tensor) const;
 
   std::vector<std::pair<TensorKey, const Tensor*>> all;
   double largest_norm = 0;
+  std::map<std::string, double> busiest_experts;  // the largest norm, by kind
 };
 
 struct GradientFit {
@@ -27,6 +28,7 @@ struct GradientFit {
   double noise = 0;  // the distance that no factor explains, as a share of the norms
   // The standard error of `gain`, from how much it varies between rows and between columns.
   double gain_error = 0;
+  double rows = 0;  // how many rows of equal size would spread the norm as evenly
 };
 
 // Over `region` of two whole tensors of one shape.

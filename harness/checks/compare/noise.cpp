@@ -57,7 +57,7 @@ void measure_gradients(const Record& baseline, const std::vector<const FinishedR
       if (other == nullptr || other->shape != tensor->shape || moved->record->overflowed(key))
         continue;
       const GradientFit fit = fit_gradient(*other, *tensor, Region::whole(tensor->shape));
-      share = std::max(share, fit.distance / gradients.size_of(*tensor));
+      share = std::max(share, fit.distance / gradients.size_of(key, *tensor));
       gain = std::max(gain, std::abs(fit.gain));
       if (fit.gain_error > kNarrowestBand) gains.push_back(fit.gain / fit.gain_error);
     }

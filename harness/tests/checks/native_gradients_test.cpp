@@ -174,6 +174,38 @@ TEST(NativeGradients, AShardHasAGainOfItsOwn) {
       StartsWith("step 1, layers.0.fc2.weight, rank 5: this rank's shard of `grad` is 0.9"));
 }
 
+TEST(NativeGradients, AllTheNoiseOfAShardOfTwoRowsMayBeAFactor) {
+  Gradients run{.ranks = kSide / 2,
+                .has_casts = true,
+                .loss = kOtherLoss,
+                .noise = 0.05,
+                .gains = {{"layers.0.fc2.weight", 1.06}},
+                .gained_rank = 5};
+  run.noises = {{"layers.0.fc2.weight", 0.01}};
+  EXPECT_EQ(run.verdict(), "pass");
+  run.gains = {{"layers.0.fc2.weight", 1.15}};
+  EXPECT_THAT(run.verdict(), HasSubstr("rank 5: this rank's shard of `grad` is 1.1"));
+}
+
+TEST(NativeGradients, AnExpertThatWasIdleIsMeasuredAgainstTheBusiest) {
+  const auto woken = [](const Json& config, double share) {
+    const std::string expert = "layers.0.mlp.experts.1.weight";
+    const Gradients run{.config = config,
+                        .has_casts = true,
+                        .loss = kOtherLoss,
+                        .noise = 0.001,
+                        .gains = {{expert, share}},
+                        .kinds = {"fc1", "mlp.experts.0", "mlp.experts.1", "mlp.experts.2"}};
+    Gradients plain = run.plain();
+    plain.gains = {{expert, 0}};
+    const FinishedRun baseline = plain.run().examined();
+    return told(result_of(judge(run.run().examined(), {&baseline}), "baseline"));
+  };
+  EXPECT_EQ(woken({{"tp", 2}}, 0.2), "pass");
+  EXPECT_THAT(woken({{"tp", 2}}, 0.8), StartsWith("step 1, layers.0.mlp.experts.1.weight"));
+  EXPECT_THAT(woken({{"pp", 2}}, 0.2), StartsWith("step 1, layers.0.mlp.experts.1.weight"));
+}
+
 TEST(NativeGradients, UnusualNoiseIsMeasuredAndHeldToThreeTimesThat) {
   const Gradients run{.loss = kOtherLoss, .noise = 0.05};
   EXPECT_NE(run.verdict(), "pass");
