@@ -98,7 +98,11 @@ void Comparison::pieces(const Record& ours, const Record& theirs, const RoleSize
                     fmt::format("the shape is {}, and {} in the {}", extents_text(own->shape),
                                 extents_text(other.shape), other_));
     } else if (!other.holds_fp8()) {
-      values(key, *own, other, size_of(largest_finite(other), sizes.at({key.step, key.role})));
+      // An expert that got no token has no size of its own; `first_gradients` holds its norm.
+      const bool is_idle = key.role == Role::kGrad && other.norm == 0 &&
+                           is_routed_expert(key.name) && limits_.for_first_gradients() != nullptr;
+      const double largest = sizes.at({key.step, key.role});
+      values(key, *own, other, is_idle ? largest : size_of(largest_finite(other), largest));
     } else if (limits_.is_strict()) {
       codes(key, *own, other);
     } else {

@@ -131,6 +131,8 @@ TEST(Baseline, AnExpertMayStandStillOnlyIfItGotNoToken) {
   for (ToyRun* each : {&run, &baseline}) {
     for (TestLine& line : each->lines) {
       if (line.json.value("name", "") == kFirstWeight) line.json["name"] = kExpert;
+      if (line.json.contains("quantizers") && line.json["quantizers"].contains(kFirstWeight))
+        line.json["quantizers"] = {{kExpert, line.json["quantizers"][kFirstWeight]}};
     }
     scale_values(each->tensor(0, 1, kExpert, "grad"), 0);
   }
