@@ -35,7 +35,8 @@ def model_out_of_sight():
 
 
 def adapter_off():
-    gemms.Gemms._read = scales.Scales._before_update = layers.Layers._update = lambda *_: None
+    gemms.Gemms._read = lambda *_: []
+    scales.Scales._before_update = layers.Layers._update = lambda *_: None
 
 
 def waiting_forbidden():
