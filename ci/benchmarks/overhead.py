@@ -27,12 +27,14 @@ def _idle_cases(bench: Bench, cases: int) -> Path:
     """Their trainer only copies the shortest record that passes."""
     record = bench.scratch / "record.jsonl"
     record.write_text(_IDLE_RECORD)
+    axes = _axes(cases)
+    env = {key.upper(): f"{{{key}}}" for key in axes}
     content = {
-        "trainer": {"command": ["cp", str(record), "{out}/rank-0.jsonl"]},
+        "trainer": {"command": ["cp", str(record), "{out}/rank-0.jsonl"], "env": env},
         "tier": "L0",
         "config": {"steps": 1, "numerics": "exact"},
-        "matrix": _axes(cases),
-        "golden": False,
+        "matrix": axes,
+        "compare": False,
     }
     return bench.write("cases/idle.yaml", content)
 
