@@ -26,9 +26,9 @@ def verdicts(result):
 
 
 def test_chosen_rows_are_measured():
-    result = benchmark("list", "blame", "x10-layers")
+    result = benchmark("overhead", "list", "blame", "x10-layers")
     assert result.returncode == 0, result.stderr
-    assert list(verdicts(result)) == ["list", "blame", "x10-layers"]
+    assert list(verdicts(result)) == ["overhead", "list", "blame", "x10-layers"]
     assert set(verdicts(result).values()) <= {"met", "missed"}
 
 
