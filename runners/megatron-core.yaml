@@ -411,6 +411,8 @@ reference:
     - {pattern: 'layers\.(?<n>\d+)\..*experts\.linear_(?<linear>\w+)\.(?<part>\w+)\.(?<e>\d+)$', core: layers.<n>.<linear>.expert<e>.<part>}
     - {pattern: 'layers\.(?<n>\d+)\..*\.linear_(?<linear>\w+)\.(?<part>\w+)$', core: layers.<n>.<linear>.<part>}
 
+optimizer: {trains: "*"}
+
 checks:
   - update
   - {when: ranks > 1, value: replicas}
@@ -471,6 +473,7 @@ recipe:
     format: E5M2
   # TransformerEngine reduces the amaxes of every rank's first expert together, and so on.
   - {when: fp8 == delayed and ep > 1, names: "*.experts.experts.*", local_experts: "{experts // ep}"}
+  - {when: fp8 == nvfp4 and mtp > 0, names: "mtp.*", scaling: none} # by Megatron's choice
   - {when: bf16_first_layers > 0, names: "decoder.*", to_layer: "{bf16_first_layers - 1}", scaling: none}
   - {when: bf16_last_layers > 0, names: "decoder.*", from_layer: "{layers - bf16_last_layers}", scaling: none}
 

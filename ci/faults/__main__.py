@@ -13,7 +13,7 @@ from pathlib import Path
 from faults import alarms, pairs, stages, table
 from faults.core import Core, Json
 from faults.planted import Fault, Stopped, load_faults
-from faults.verdicts import Verdict, judge
+from faults.verdicts import Verdict, blamed_by, is_the_trigger, judge
 from faults.workshop import ROOT, Workshop, build_clean, keep_snapshot
 
 _MOST_LANES = 4  # a failed tier keeps some GiB of tensors until it is scored
@@ -34,7 +34,7 @@ def _lanes(tasks: int) -> ThreadPoolExecutor:
 def _measure(fault: Fault, workshop: Workshop, clean: Core, baselines: dict[str, str]) -> Verdict:
     core = workshop.build(fault)
     tier = core.once("tier", lambda: stages.faulty_tier(core, clean, baselines))
-    shrunk = core.once("shrink", lambda: stages.shrink(core, tier))
+    shrunk = core.once("shrink", lambda: stages.shrink(core, tier.get("example")))
     native = core.once("native", lambda: stages.native(core, clean, fault))
     verdict = judge(fault, core, tier, shrunk, native)
     _say(f"{fault.number} {fault.name}: {verdict.failed} cases fail; {verdict.blamed}")
@@ -69,6 +69,22 @@ def run_quickly(faults: list[Fault], workshop: Workshop) -> bool:
         found = list(pool.map(catch, faults))
     print(*table.first_catches(found), sep="\n")
     return all(each["checks"] for _, each in found)
+
+
+def run_triggers(faults: list[Fault], workshop: Workshop) -> bool:
+    clean = workshop.build(None)
+
+    def blame(fault: Fault) -> tuple[Fault, str, bool]:
+        core = workshop.build(fault)
+        blamed = blamed_by(core.once("trigger", lambda: stages.trigger(core, clean, fault)))
+        is_right = is_the_trigger(core, fault, blamed)
+        _say(f"{fault.number} {fault.name}: {'right' if is_right else 'wrong'}; {blamed}")
+        return fault, blamed, is_right
+
+    with _lanes(len(faults)) as pool:
+        found = list(pool.map(blame, faults))
+    print(*table.triggers(found), sep="\n")
+    return all(blamed for _, blamed, _ in found)
 
 
 def run_pairs(faults: list[Fault], workshop: Workshop, seed: int) -> bool:
@@ -127,16 +143,19 @@ def parse_arguments(faults: list[Fault], build: Path) -> argparse.Namespace:
         nargs="*",
         metavar="PART",
         help="a fault's number or name, `faults`, `alarms`, `pairs`, or on a GPU `streams`; "
-        "by default faults, and without --quick alarms",
+        "by default faults, and without --quick or --triggers alarms",
     )
     parser.add_argument("--exact", type=int, default=2000, help="random cases in exact (2000)")
     parser.add_argument("--native", type=int, default=500, help="random cases in native (500)")
     parser.add_argument("--seed", type=int, default=0, help="of the random cases and pairs (0)")
     parser.add_argument("--work", type=Path, default=build, help="where detection/ is made")
-    parser.add_argument("--quick", action="store_true", help="only show that each fault is caught")
+    depth = parser.add_mutually_exclusive_group()
+    depth.add_argument("--quick", action="store_true", help="only show that each fault is caught")
+    depth.add_argument("--triggers", action="store_true", help="only shrink one case of each fault")
     parser.add_argument("--fresh", action="store_true", help="discard what was measured")
     options = parser.parse_args()
-    options.parts = options.parts or (["faults"] if options.quick else ["faults", "alarms"])
+    is_short = options.quick or options.triggers
+    options.parts = options.parts or (["faults"] if is_short else ["faults", "alarms"])
     names = {"faults", "alarms", "pairs", "streams"}.union(
         *((f.name, str(f.number)) for f in faults)
     )
@@ -185,7 +204,7 @@ def main() -> int:
     if chosen or parts & {"alarms", "pairs"}:
         workshop = _open_workshop(options, build, cuda=False)
         if chosen:
-            passed &= run_faults(chosen, workshop)
+            passed &= (run_triggers if options.triggers else run_faults)(chosen, workshop)
         if "alarms" in parts:
             counts = {"exact": options.exact, "native": options.native}
             passed &= run_alarms(counts, workshop, options.seed)

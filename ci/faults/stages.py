@@ -62,12 +62,12 @@ def faulty_tier(core: Core, clean: Core, clean_baselines: dict[str, str]) -> Jso
     return found | first_cause(results)
 
 
-def shrink(core: Core, tier: Json) -> Json:
-    if "example" not in tier:
+def shrink(core: Core, case: Json | None) -> Json:
+    if case is None:
         return {}
     out = core.folder / "shrink"
     shutil.rmtree(out, ignore_errors=True)
-    report = core.call("shrink", tier["example"]["id"], *_ON_CPU, "--out", out, accepted=(0, 1, 5))
+    report = core.call("shrink", case["id"], *_ON_CPU, "--out", out, accepted=(0, 1, 5))
     (core.folder / "shrink.txt").write_text(report)
     file = out / "shrink.json"
     found: Json = json.loads(file.read_text()) if file.exists() else {}
@@ -110,7 +110,7 @@ def native(core: Core, clean: Core, fault: Fault) -> Json:
     return _first_catch(core, clean, _batches(ids, _NATIVE_BATCHES), *_NATIVE, *_ON_CPU)
 
 
-def quick(core: Core, clean: Core, fault: Fault) -> Json:
+def _smallest_catch(core: Core, clean: Core, fault: Fault) -> Json:
     """The L1 cases that meet the trigger, from the one with the least work, until one fails."""
 
     def work(case: Json) -> int:
@@ -121,7 +121,17 @@ def quick(core: Core, clean: Core, fault: Fault) -> Json:
 
     cases = sorted(core.listed(*L1, "--filter", fault.condition), key=work, reverse=True)
     ids = [case["id"] for case in cases]
-    found = _first_catch(core, clean, _batches(ids, _QUICK_BATCHES), *_ON_CPU)
+    return _first_catch(core, clean, _batches(ids, _QUICK_BATCHES), *_ON_CPU)
+
+
+def trigger(core: Core, clean: Core, fault: Fault) -> Json:
+    """What `shrink` makes of the smallest case that fails."""
+    found = _smallest_catch(core, clean, fault)
+    return shrink(core, found if found["checks"] else None)
+
+
+def quick(core: Core, clean: Core, fault: Fault) -> Json:
+    found = _smallest_catch(core, clean, fault)
     if fault.operator and found["checks"]:
         found["operator"] = _first_operator(core, found["id"])
     return found

@@ -114,6 +114,14 @@ def first_catches(found: list[tuple[Fault, Json]]) -> Iterator[str]:
     yield f"First wrong operator: {share(named)}"
 
 
+def triggers(found: list[tuple[Fault, str, bool]]) -> Iterator[str]:
+    yield from table(
+        ("#", "trigger", "`shrink` blames", "right"),
+        *((f.number, f"`{f.condition}`", f"`{blamed}`", mark(right)) for f, blamed, right in found),
+    )
+    yield f"The trigger is right: {share(right for *_, right in found)}"
+
+
 def pairs(found: list[tuple[tuple[Fault, Fault], Json]]) -> Iterator[str]:
     yield from table(
         ("faults", "causes", "right"),

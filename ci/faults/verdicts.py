@@ -45,6 +45,17 @@ def selected(core: Core, fault: Fault, condition: str) -> set[str]:
     return {case["id"] for case in core.listed(*L1, "--filter", chosen)}
 
 
+def blamed_by(shrunk: Json) -> str:
+    return " and ".join(shrunk.get("trigger", []))
+
+
+def is_the_trigger(core: Core, fault: Fault, condition: str) -> bool:
+    """It selects the same cases as the trigger, or as one of its alternatives."""
+    cases = selected(core, fault, condition) if condition else set()
+    truths = (selected(core, fault, truth) for truth in (fault.condition, *fault.trigger))
+    return bool(cases) and cases in truths
+
+
 def _step_of(failure: Json) -> int:
     """A crash is reported with the last step that the rank finished, if any."""
     is_crash = failure["check"] == "completed" and "role" not in failure
@@ -53,15 +64,8 @@ def _step_of(failure: Json) -> int:
 
 def judge(fault: Fault, core: Core, tier: Json, shrunk: Json, native: Json) -> Verdict:
     failure = tier.get("failure", {})
-    blamed = " and ".join(shrunk.get("trigger", []))
+    blamed = blamed_by(shrunk)
     outside = selected(core, fault, f"not ({fault.condition})")
-    truths = [selected(core, fault, truth) for truth in {fault.condition, *fault.trigger}]
-
-    def is_the_trigger(condition: str) -> bool:
-        """It selects the same cases as the trigger, or as one of its alternatives."""
-        cases = selected(core, fault, condition)
-        return bool(cases) and cases in truths
-
     place = failure.get("tensor") or failure.get("role", "")
     return Verdict(
         fault=fault,
@@ -69,8 +73,8 @@ def judge(fault: Fault, core: Core, tier: Json, shrunk: Json, native: Json) -> V
         strays=sorted(outside.intersection(tier["failed"]).difference(tier.get("blocked", []))),
         checks=sorted(tier["checks"], key=lambda check: check != failure.get("check")),
         blamed=blamed,
-        blame_is_right=bool(blamed) and is_the_trigger(blamed),
-        tier_blame_is_right=bool(failure) and is_the_trigger(tier["blamed"][0]),
+        blame_is_right=is_the_trigger(core, fault, blamed),
+        tier_blame_is_right=bool(failure) and is_the_trigger(core, fault, tier["blamed"][0]),
         step_is_right=bool(failure)
         and _step_of(failure) in fault.first_steps(tier["example"]["config"]),
         tensor_is_right=bool(re.search(fault.tensor, place)) if fault.tensor else None,

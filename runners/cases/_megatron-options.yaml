@@ -1,4 +1,4 @@
-# The presets of the two Megatron covers. Each axis there takes a few of them.
+# The presets of the Megatron covers. Each axis there takes a few of them.
 none: {}
 
 tp2: {tp: 2}
@@ -20,6 +20,8 @@ ep2-overlap: {ep: 2, ep_overlap: on, global_batch: 4}
 distributed: {dist_opt: on}
 precision-aware: {dist_opt: on, precision_aware: on}
 fsdp: {dist_opt: on, fsdp: on}
+
+latent: {mla: on, hidden: 128}
 
 mtp: {mtp: 1, tied: off}
 

@@ -30,6 +30,13 @@ matrix:
     fsdp-offload: {dist_opt: on, fsdp: on, dp: 2, offload: optimizer}
     fp4-wgrad-off: {te: 2.8.0, fp8: nvfp4, fp8_off_gemms: wgrad}
     per-tensor-weight: {te: 2.8.0, fp8: delayed, current_tensors: weight}
+    fsdp-doubled: {dist_opt: on, fsdp: on, dp: 2, ep: 2, experts: 4, bias: off}
+    offload-scale: {fp8: delayed, dist_opt: on, fp8_param_gather: on, offload: optimizer, dp: 2}
+    per-tensor-gather: {fp8: delayed, current_tensors: activation, tp: 2, sp: on}
+    lost-bias: {te: 2.8.0, fp8: delayed, fp8_off_gemms: wgrad}
+    wgrad-gather: {fp8: delayed, fp8_off_gemms: wgrad, tp: 2, sp: on, mtp: 1, tied: off}
+    offload-leftover: {te: 2.8.0, offload: activations, experts: 4, bias: off, aux_loss: 0.01}
+    statistics-group: {te: 2.8.0, inspect: on, mla: on, pp: 2, mtp: 1, tied: off}
 expect:
   - {when: bug == 'router-tp', fails: baseline, reason: "NVIDIA/Megatron-LM#5047: the auxiliary loss shrinks with tp * cp"}
   - {when: bug == 'router-batch', fails: baseline, reason: "NVIDIA/Megatron-LM#5798: the auxiliary loss shrinks with micro_batch"}
@@ -55,3 +62,10 @@ expect:
   - {when: bug == 'fsdp-offload', fails: completed, reason: a DTensor gradient is copied into a plain tensor}
   - {when: bug == 'fp4-wgrad-off', fails: completed, reason: backward asks for a columnwise copy that was never made}
   - {when: bug == 'per-tensor-weight', fails: completed, reason: the feature's cast into a cached weight returns nothing}
+  - {when: bug == 'fsdp-doubled', fails: baseline, reason: "NVIDIA/Megatron-LM#6660: a group of one rank adds its gradient to itself"}
+  - {when: bug == 'offload-scale', fails: [replicas, quantization, baseline], reason: only a rank that holds part of a weight's master renews its inverse scale}
+  - {when: bug == 'per-tensor-gather', fails: gemm, reason: "each rank's shard has its own scale, and all are decoded with the local one"}
+  - {when: bug == 'lost-bias', fails: update, reason: no linear layer's bias gets a gradient}
+  - {when: bug == 'wgrad-gather', fails: completed, reason: the input that backward gathers has no columnwise copy}
+  - {when: bug == 'offload-leftover', fails: completed, reason: a saved tensor that backward never asks for stays in the table}
+  - {when: bug == 'statistics-group', fails: completed, reason: a duplicated weight's statistics are gathered over all stages}

@@ -8,7 +8,7 @@ matrix:
   fp8: [off, delayed, current, block]
   overlap: [off, grad, p2p, on]
   context: {from: _megatron-options.yaml, only: [none, ring, all-gather, all-to-all]}
-  optimizer: {from: _megatron-options.yaml, only: [none, distributed, precision-aware]}
+  optimizer: {from: _megatron-options.yaml, only: [none, distributed, precision-aware, fsdp]}
   tensor: {from: _megatron-options.yaml, only: [none, tp2, tp2-sp]}
   pipeline: {from: _megatron-options.yaml, only: [none, pp2, interleaved]}
   moe: {from: _megatron-options.yaml, only: [none, sequential, grouped]}
@@ -18,10 +18,13 @@ matrix:
   fp8_param_gather: [off, on]
   checkpoint: {from: _megatron-options.yaml, only: [none, resume]}
   fp16: [off, on]
-  inspect: [off, on]
+  debug: {from: _megatron-options.yaml, only: [none, statistics, layer-off, gemm-off, per-tensor]}
+  attention: {from: _megatron-options.yaml, only: [none, latent]}
+  prediction: {from: _megatron-options.yaml, only: [none, mtp]}
   memory: # TransformerEngine leaves an activation of under 262,144 elements on the GPU
     none: {}
     activations: {offload: activations, seq: 4096}
+    optimizer: {offload: optimizer, tied: off}
 cover: 2
 exclude:
   - ranks > 4
@@ -30,23 +33,26 @@ exclude:
   # Known bugs, each of which has a case in megatron-bugs.yaml.
   - grouped_gemm and tp > 1
   - grouped_gemm and fp8 == delayed and fp8_param_gather and resume_at > 0
-  - resume_at > 0 and precision_aware
+  - resume_at > 0 and (precision_aware or offload has optimizer)
   - resume_at > 0 and grouped_gemm and fp8 not in [off, delayed]
   - resume_at > 0 and fp8_param_gather and fp8 == delayed and tp > 1
   - offload has activations and ep_overlap
+  - mla and tp > 1
+  - mtp > 0 and fp8 != off and recompute == full
+  - fsdp and (fp16 or offload has optimizer or dp * cp == ep)
+  - fp8_param_gather and offload has optimizer and dp * cp > 1
+  - current_tensors != off and sp
+  - fp8_off_gemms != off and (fp8 == current or sp and mtp > 0)
   - fp16 and (inspect or fp8 == block and fp8_param_gather) # these two have a row below
-include: # these have run only in simple company; ../examples/megatron-hunt.yaml mixes them with the rest
-  - {fp8: current, optimizer: distributed, fsdp: on, dp: 2}
-  - {fp8: delayed, optimizer: distributed, offload: optimizer, dp: 2}
-  - {fp8: current, mla: on, hidden: 128, pipeline: pp2}
-  - {fp8: delayed, mtp: 1, tied: off, pipeline: pp2}
-  - {fp8: block, fp8_off_layers: fc1, dp: 2}
-  - {fp8: delayed, fp8_off_gemms: dgrad, pipeline: pp2}
-  - {fp8: delayed, current_tensors: activation+gradient, pipeline: pp2}
+include:
+  - {fp8: delayed, optimizer: distributed, fp8_param_gather: on, memory: optimizer, dp: 2}
+  - {fp8: delayed, debug: per-tensor, tensor: tp2-sp}
   - {fake_quant: e4m3, pipeline: pp2}
-  - {fp16: on, inspect: on, seq: 1024}
+  - {fp16: on, debug: statistics, seq: 1024}
   - {fp16: on, fp8: block, optimizer: distributed, fp8_param_gather: on}
 expect:
   - {when: fake_quant != off, fails: [quantization, baseline], reason: a cached weight is never cast again}
   - {when: fp16 and inspect, fails: quantization, reason: the statistic l2_norm is summed in fp16 and overflows}
   - {when: fp16 and fp8 == block and fp8_param_gather, fails: completed, reason: the kernel for a fragment's amax takes no fp16}
+  - {when: fp8_param_gather and offload has optimizer and dp > 1, fails: [replicas, quantization, baseline], reason: offload-scale}
+  - {when: current_tensors != off and sp, fails: [gemm, baseline], reason: per-tensor-gather}

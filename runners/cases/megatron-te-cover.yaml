@@ -36,7 +36,7 @@ expect: # these have smaller cases there too
   - {when: fp8 == mxfp8 and inspect and recompute == full, fails: completed, reason: debug-cache}
   - {when: fp8 == nvfp4 and ep_overlap, fails: [features, quantization, baseline], reason: fp4-ignored}
   - {when: fake_quant != off, fails: [quantization, baseline], reason: stale-fake}
-include: # these have run only in simple company; ../examples/megatron-hunt.yaml mixes them with the rest
+include: # megatron-te-full pairs these with the rest
   - {fp8: current, optimizer: distributed, fsdp: on, dp: 2}
   - {fp8: delayed, optimizer: distributed, offload: optimizer, dp: 2}
   - {fp8: current, mla: on, hidden: 128, pipeline: pp2}

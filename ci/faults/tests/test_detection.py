@@ -143,5 +143,5 @@ def test_a_few_faults_are_built_found_and_blamed(tmp_path):
         assert [case["id"] for case in failed] == [case["id"] for case in expected] != []
         assert stages.quick(core, clean, fault)["checks"]
         tier = stages.first_cause(results) | {"failed": [], "checks": [], "methods": {}}
-        verdict = judge(fault, core, tier, stages.shrink(core, tier), {})
+        verdict = judge(fault, core, tier, stages.shrink(core, tier["example"]), {})
         assert verdict.blame_is_right and verdict.step_is_right and verdict.tensor_is_right, verdict

@@ -41,6 +41,7 @@ constexpr FieldRow<StatedOptimizer> kOptimizerFields[]{
      }},
     {"clip", [](const Node& node, auto& stated) { stated.clip = number_below(node, INFINITY); }},
     {"also_changed", [](const Node& node, auto& stated) { stated.also_changed = node.scalars(); }},
+    {"trains", [](const Node& node, auto& stated) { stated.trains = node.scalars(); }},
     {"matrices", [](const Node& node, auto& stated) { stated.matrices = node.scalars(); }},
     {"restart_after",
      [](const Node& node, auto& stated) { stated.restart_after = integer_of(node, 0); }},

@@ -16,6 +16,7 @@ struct StatedOptimizer {
   std::optional<bool> decays_vectors;
   std::optional<double> clip;  // 0: none
   Strings also_changed;        // globs: weights that the trainer also changes outside its optimizer
+  Strings trains;              // globs: weights whose gradient cannot be zero at every step
   std::optional<Strings> matrices;  // globs: under Muon, the matrices that are not left to AdamW
   int restart_after = 0;  // the step after which the state starts from zero again; 0: none
 };

@@ -49,9 +49,10 @@ class GradientLimits {
  public:
   GradientLimits(const Closeness& closeness, const NoiseBand* band, const std::vector<Pair>& pairs)
       : closeness_(closeness), band_(band) {
+    std::vector<double> noises;
     for (const Pair& pair : pairs) {
       if (pair.is_faint) continue;
-      if (pair.is_matrix()) noises_.push_back(pair.fit.noise);
+      if (pair.is_matrix()) noises.push_back(pair.fit.noise);
       if (pair.is_expert() && is(Closeness::Kind::kOtherOperands) && !closeness.took_routes)
         experts_.push_back(pair.distance);
       Peak& peak = peaks_[pair.kind];
@@ -59,7 +60,8 @@ class GradientLimits {
       if (noise_of(pair) > 0) peak.excess = std::max(peak.excess, pair.distance / noise_of(pair));
     }
     std::ranges::sort(experts_);
-    std::ranges::sort(noises_);
+    std::ranges::sort(noises);
+    if (!noises.empty()) median_noise_ = noises[noises.size() / 2];
     if (experts_.empty() && !closeness.has_casts) measure_routers(pairs);
   }
 
@@ -104,7 +106,7 @@ class GradientLimits {
 
   double gain_of_shard(const Pair& pair, const GradientFit& fit) const {
     const bool is_thin = pair.is_matrix() && fit.rows < kEnoughRows;
-    return std::max(gain(pair, fit), is_thin ? 2 * noises_[noises_.size() / 2] : 0);
+    return std::max(gain(pair, fit), is_thin ? 2 * median_noise_ : 0);
   }
 
   std::string reason() const {
@@ -168,7 +170,7 @@ class GradientLimits {
   std::map<std::string, Peak> peaks_;    // by kind
   std::map<TensorKey, double> routers_;  // the largest distance of each one's experts
   std::vector<double> experts_;          // their distances, ascending, where tokens may be rerouted
-  std::vector<double> noises_;           // of the matrices, ascending
+  double median_noise_ = 0;              // of the matrices
 };
 
 // The whole first, and then each shard of a tensor that has several.

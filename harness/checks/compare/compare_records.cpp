@@ -7,6 +7,7 @@
 
 #include "harness/checks/compare/comparison.h"
 #include "harness/checks/compare/difference.h"
+#include "harness/checks/compare/gradient_fit.h"
 
 namespace fp8check {
 namespace {
@@ -84,6 +85,7 @@ void Comparison::pieces(const Record& ours, const Record& theirs, const RoleSize
     if (!theirs.tensors.contains(key) && counterpart(key, theirs) == nullptr)
       unmatched(key, own, true);
   }
+  const FirstGradients first(theirs);
   for (const auto& [key, other] : theirs.tensors) {
     if (other.description.per_microbatch || !is_comparable(key, ours, theirs)) continue;
     const Tensor* own = counterpart(key, ours);
@@ -98,11 +100,9 @@ void Comparison::pieces(const Record& ours, const Record& theirs, const RoleSize
                     fmt::format("the shape is {}, and {} in the {}", extents_text(own->shape),
                                 extents_text(other.shape), other_));
     } else if (!other.holds_fp8()) {
-      // An expert that got no token has no size of its own; `first_gradients` holds its norm.
-      const bool is_idle = key.role == Role::kGrad && other.norm == 0 &&
-                           is_routed_expert(key.name) && limits_.for_first_gradients() != nullptr;
-      const double largest = sizes.at({key.step, key.role});
-      values(key, *own, other, is_idle ? largest : size_of(largest_finite(other), largest));
+      const Tensor& yardstick =
+          limits_.for_first_gradients() != nullptr ? first.yardstick(key, other) : other;
+      values(key, *own, other, size_of(largest_finite(yardstick), sizes.at({key.step, key.role})));
     } else if (limits_.is_strict()) {
       codes(key, *own, other);
     } else {

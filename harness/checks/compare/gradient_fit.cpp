@@ -30,21 +30,28 @@ double scatter_of(const std::vector<Squares>& parts, double gain) {
 }  // namespace
 
 FirstGradients::FirstGradients(const Record& record) {
+  std::map<std::string, const Tensor*> busiest_experts;  // by kind
   for (const auto& [key, tensor] : record.tensors) {
     if (key.step != record.first_update() || key.role != Role::kGrad || tensor.gap) continue;
     largest_norm = std::max(largest_norm, tensor.norm);
     all.emplace_back(key, &tensor);
     if (!is_routed_expert(key.name)) continue;
-    double& busiest = busiest_experts[kind_of(key.name)];
-    busiest = std::max(busiest, tensor.norm);
+    const Tensor*& busiest = busiest_experts[kind_of(key.name)];
+    if (busiest == nullptr || tensor.norm > busiest->norm) busiest = &tensor;
+  }
+  for (const auto& [key, tensor] : all) {
+    if (tensor->norm == 0 && is_routed_expert(key.name))
+      stand_ins[key] = busiest_experts.at(kind_of(key.name));
   }
 }
 
+const Tensor& FirstGradients::yardstick(const TensorKey& key, const Tensor& tensor) const {
+  const auto found = stand_ins.find(key);
+  return found != stand_ins.end() ? *found->second : tensor;
+}
+
 double FirstGradients::size_of(const TensorKey& key, const Tensor& tensor) const {
-  // An expert that got no token has no size of its own.
-  const bool is_idle = tensor.norm == 0 && is_routed_expert(key.name);
-  return fp8check::size_of(is_idle ? busiest_experts.at(kind_of(key.name)) : tensor.norm,
-                           largest_norm);
+  return fp8check::size_of(yardstick(key, tensor).norm, largest_norm);
 }
 
 GradientFit fit_gradient(const Tensor& ours, const Tensor& theirs, const Region& region) {

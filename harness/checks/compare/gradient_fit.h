@@ -11,12 +11,14 @@ constexpr int64_t kEnoughElements = 32;
 // A record's whole gradients of the first step that updates the weights.
 struct FirstGradients {
   explicit FirstGradients(const Record& record);
+  // The tensor itself, or for an expert that got no token the busiest expert of its kind.
+  const Tensor& yardstick(const TensorKey& key, const Tensor& tensor) const;
   // What a distance from this one of them is measured against.
   double size_of(const TensorKey& key, const Tensor& tensor) const;
 
   std::vector<std::pair<TensorKey, const Tensor*>> all;
   double largest_norm = 0;
-  std::map<std::string, double> busiest_experts;  // the largest norm, by kind
+  std::map<TensorKey, const Tensor*> stand_ins;  // of the idle experts
 };
 
 struct GradientFit {

@@ -8,10 +8,38 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/checks/compare/closeness.h"
 #include "harness/checks/coverage.h"
 
 namespace fp8check {
 namespace {
+
+bool matches_any(const Strings& globs, const std::string& name) {
+  return std::ranges::any_of(
+      globs, [&](const std::string& glob) { return fnmatch(glob.c_str(), name.c_str(), 0) == 0; });
+}
+
+// One step proves nothing: under delayed scaling, a whole first gradient can underflow.
+void require_gradients(const UpdateFacts& facts) {
+  const Record& record = facts.input.record;
+  for (const auto& [name, first] : facts.grads) {
+    if (!matches_any(facts.stated.trains, name) || is_routed_expert(name)) continue;
+    std::set<int> steps;
+    bool is_zero = true;
+    for (const auto& [step, norm] : facts.norms) {
+      const Tensor* grad = record.whole_tensor({step, name, Role::kGrad});
+      if (grad == nullptr) continue;
+      steps.insert(step);
+      is_zero &= grad->whole_norm() == 0;
+    }
+    if (!is_zero || steps.size() < 2) continue;
+    facts.input.findings.add(
+        {*steps.begin(), name, Role::kGrad}, std::nullopt,
+        fmt::format("`grad` is zero at {}, so this weight does not learn\n"
+                    "if that is meant, narrow `trains` under `optimizer`",
+                    steps_text(steps)));
+  }
+}
 
 // Gives the steps that have both a norm and gradients.
 std::set<int> check_norms(const UpdateFacts& facts) {
@@ -211,9 +239,7 @@ Rounding UpdateFacts::rounding_of(const std::string& name) const {
 }
 
 bool UpdateFacts::is_also_changed(const std::string& name) const {
-  return std::any_of(
-      stated.also_changed.begin(), stated.also_changed.end(),
-      [&](const std::string& glob) { return fnmatch(glob.c_str(), name.c_str(), 0) == 0; });
+  return matches_any(stated.also_changed, name);
 }
 
 // Such a checkpoint holds the working copy: 16 bits, or FP8 codes, which keep 3 of the mantissa.
@@ -230,10 +256,13 @@ CheckSummary check_update(const CheckInput& input) {
   const bool has_lines = std::any_of(phases.begin(), phases.end(), [](const PhaseRecord& phase) {
     return !phase.updates.empty();
   });
-  if (has_lines) return judge_by_lines(UpdateFacts(input));
-  if (input.spec.optimizer) return judge_by_manifest(UpdateFacts(input));
-  return CheckSummary::no_evidence(
-      "the trainer writes no `update` lines, and the manifest has no `optimizer`");
+  if (!has_lines && !input.spec.optimizer) {
+    return CheckSummary::no_evidence(
+        "the trainer writes no `update` lines, and the manifest has no `optimizer`");
+  }
+  const UpdateFacts facts(input);
+  require_gradients(facts);
+  return has_lines ? judge_by_lines(facts) : judge_by_manifest(facts);
 }
 
 }  // namespace fp8check

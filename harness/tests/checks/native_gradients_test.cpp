@@ -12,8 +12,6 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::StartsWith;
 
-constexpr int64_t kSide = 48;
-
 // A `native` run of one step with two layers, whose matrices are split by rows over the ranks.
 struct Gradients {
   Json config = {{"tp", 2}};
@@ -26,6 +24,7 @@ struct Gradients {
   std::map<std::string, double> gains;
   int gained_rank = -1;
   Strings kinds{"fc1", "fc2", "mlp.router"};
+  int64_t side = 48;
 
   ToyRun run() const {
     ToyRun toy(ranks, false);
@@ -58,9 +57,9 @@ struct Gradients {
     const auto draw = [](std::mt19937& from) { return static_cast<double>(from()) / 0x1p31 - 1; };
     const double size = noises.contains(name) ? noises.at(name) : noise;
     const bool is_gained = gains.contains(name) && (gained_rank < 0 || gained_rank == rank);
-    const int64_t count = kSide * kSide / ranks;
+    const int64_t count = side * side / ranks;
     std::vector<double> values;
-    for (int64_t i = 0; i < kSide * kSide; ++i) {
+    for (int64_t i = 0; i < side * side; ++i) {
       const double value = draw(signal) + size * draw(rounding);
       if (i / count == rank) values.push_back(value * (is_gained ? gains.at(name) : 1));
     }
@@ -71,15 +70,15 @@ struct Gradients {
                {"name", name},
                {"role", role},
                {"order", number},
-               {"shape", {kSide, kSide}},
-               {"offset", {rank * kSide / ranks, 0}}},
-              {{"data", test_array<double>("F64", {kSide / ranks, kSide},
+               {"shape", {side, side}},
+               {"offset", {rank * side / ranks, 0}}},
+              {{"data", test_array<double>("F64", {side / ranks, side},
                                            role == "grad" ? values : std::vector(count, 1.0))}});
     }
   }
 
   Gradients plain() const {
-    Gradients other{.ranks = 1, .has_casts = has_casts, .kinds = kinds};
+    Gradients other{.ranks = 1, .has_casts = has_casts, .kinds = kinds, .side = side};
     other.config = config;
     for (Json& value : other.config) value = 1;
     return other;
@@ -175,7 +174,7 @@ TEST(NativeGradients, AShardHasAGainOfItsOwn) {
 }
 
 TEST(NativeGradients, AllTheNoiseOfAShardOfTwoRowsMayBeAFactor) {
-  Gradients run{.ranks = kSide / 2,
+  Gradients run{.ranks = 24,
                 .has_casts = true,
                 .loss = kOtherLoss,
                 .noise = 0.05,
@@ -204,6 +203,22 @@ TEST(NativeGradients, AnExpertThatWasIdleIsMeasuredAgainstTheBusiest) {
   EXPECT_EQ(woken({{"tp", 2}}, 0.2), "pass");
   EXPECT_THAT(woken({{"tp", 2}}, 0.8), StartsWith("step 1, layers.0.mlp.experts.1.weight"));
   EXPECT_THAT(woken({{"pp", 2}}, 0.2), StartsWith("step 1, layers.0.mlp.experts.1.weight"));
+}
+
+TEST(NativeGradients, SoIsOneTooSmallForADistanceAndNotAgainstTheLargestOfAllGradients) {
+  const auto woken = [](double share) {
+    const std::string expert = "layers.0.mlp.experts.1.weight";
+    const Gradients run{.loss = kOtherLoss,
+                        .gains = {{expert, share}, {"layers.0.fc1.weight", 100}},
+                        .kinds = {"fc1", "mlp.experts.0", "mlp.experts.1"},
+                        .side = 4};
+    Gradients plain = run.plain();
+    plain.gains = {{expert, 0}, {"layers.0.fc1.weight", 100}};
+    const FinishedRun baseline = plain.run().examined();
+    return told(result_of(judge(run.run().examined(), {&baseline}), "baseline"));
+  };
+  EXPECT_EQ(woken(0.2), "pass");
+  EXPECT_THAT(woken(5), StartsWith("step 1, layers.0.mlp.experts.1.weight"));
 }
 
 TEST(NativeGradients, UnusualNoiseIsMeasuredAndHeldToThreeTimesThat) {

@@ -60,6 +60,26 @@ TEST(Update, VectorsDecayOnlyIfTheManifestSaysSo) {
   EXPECT_EQ(told(run.check("update")), "pass");
 }
 
+TEST(Update, AWeightThatMustLearnNeedsAGradientAtSomeStep) {
+  const auto verdict = [](const std::string& name, const std::string& trains,
+                          const std::vector<double>& grads) {
+    ToyRun run = adam_run();
+    run.optimizer["trains"] = trains;
+    for (int step = 1; step <= std::ssize(grads); ++step) {
+      run.add(0,
+              {{"type", "tensor"}, {"step", step}, {"name", name}, {"role", "grad"}, {"shape", {1}}},
+              {{"data", test_array<double>("F64", {1}, {grads[step - 1]})}});
+    }
+    return told(run.check("update"));
+  };
+  EXPECT_THAT(verdict("bias", "*", {0, 0, 0}),
+              StartsWith("step 1, bias: `grad` is zero at steps 1-3"));
+  EXPECT_EQ(verdict("bias", "*", {0, 0, 1e-20}), "pass");
+  EXPECT_EQ(verdict("bias", "*", {0}), "pass");
+  EXPECT_EQ(verdict("bias", "w", {0, 0, 0}), "pass");
+  EXPECT_EQ(verdict("mlp.experts.1.bias", "*", {0, 0, 0}), "pass");
+}
+
 TEST(Update, TakesTheLearningRateThatAStepReports) {
   ToyRun run = adam_run();
   run.optimizer["lr"] = 7;

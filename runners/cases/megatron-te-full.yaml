@@ -1,33 +1,31 @@
-# Every pair of all options, with many of them on in each case. It does not pass: docs/upstream.md.
+# Every pair of all options, on the CPU: those of megatron-te-cover, and the rarer ones.
 trainer: megatron-core
 tier: L2
 golden: off
 config: {layers: 2, ffn: 128, seq: 128, steps: 3, global_batch: 2, position: rope, bucket_size: 20000}
 matrix:
   fp8: [off, delayed, current, block, mxfp8, nvfp4]
-  debug: {from: ../cases/_megatron-options.yaml, only: [none, statistics, layer-off, gemm-off, per-tensor]}
+  debug: {from: _megatron-options.yaml, only: [none, statistics, layer-off, gemm-off, per-tensor]}
   overlap: [off, grad, tp, p2p, on]
-  optimizer: {from: ../cases/_megatron-options.yaml, only: [none, distributed, precision-aware, fsdp]}
-  context: {from: ../cases/_megatron-options.yaml, only: [none, ring, all-gather, all-to-all]}
+  optimizer: {from: _megatron-options.yaml, only: [none, distributed, precision-aware, fsdp]}
+  context: {from: _megatron-options.yaml, only: [none, ring, all-gather, all-to-all]}
   memory:
     none: {}
     activations: {offload: activations}
     optimizer: {offload: optimizer, tied: off}
     both: {offload: on}
   te: [2.21.0, 2.20.2, 2.8.0]
-  tensor: {from: ../cases/_megatron-options.yaml, only: [none, tp2, tp2-sp]}
-  pipeline: {from: ../cases/_megatron-options.yaml, only: [none, pp2, interleaved]}
-  moe: {from: ../cases/_megatron-options.yaml, only: [none, sequential, grouped]}
-  dispatch: {from: ../cases/_megatron-options.yaml, only: [none, ep2, ep2-overlap]}
+  tensor: {from: _megatron-options.yaml, only: [none, tp2, tp2-sp]}
+  pipeline: {from: _megatron-options.yaml, only: [none, pp2, interleaved]}
+  moe: {from: _megatron-options.yaml, only: [none, sequential, grouped]}
+  dispatch: {from: _megatron-options.yaml, only: [none, ep2, ep2-overlap]}
   recompute: [off, selective, full]
   dp: [1, 2]
   fp8_param_gather: [off, on]
-  checkpoint: {from: ../cases/_megatron-options.yaml, only: [none, resume]}
+  checkpoint: {from: _megatron-options.yaml, only: [none, resume]}
   fp16: [off, on]
-  attention:
-    plain: {}
-    latent: {mla: on, hidden: 128}
-  prediction: {from: ../cases/_megatron-options.yaml, only: [none, mtp]}
+  attention: {from: _megatron-options.yaml, only: [none, latent]}
+  prediction: {from: _megatron-options.yaml, only: [none, mtp]}
 cover: 2
 exclude:
   - ranks > 4 # no pair needs more
@@ -47,4 +45,11 @@ exclude:
   - mtp > 0 and fp8 != off and recompute == full
   - ep_overlap and (offload has activations or fp8 == nvfp4)
   - fp8 == mxfp8 and fp8_param_gather and overlap == grad and ep > 1
-  - fp8 == mxfp8 and inspect and recompute == full
+  - fp8 == mxfp8 and (inspect or fp8_off_gemms != off) and recompute == full
+  - fsdp and dp * cp == ep
+  - fp8_param_gather and offload has optimizer and dp * cp > 1
+  - current_tensors != off and sp
+  - fp8_off_gemms != off and sp and mtp > 0
+  - te == '2.8.0' and fp8_off_gemms != off and bias
+  - te == '2.8.0' and offload has activations and experts > 0
+  - te == '2.8.0' and inspect and mla and pp > 1
