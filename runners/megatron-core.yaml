@@ -317,7 +317,10 @@ baseline:
   - set:
       {pp: 1, vpp: 1, resume_pp: 0, overlap: off, ep_overlap: off, bucket_size: 40000, recompute: off, offload: off,
        fsdp: off, precision_aware: off, adam_dtype: fp32, grouped_gemm: off,
-       eval_at: 0, inspect: off, compile: off, cuda_graphs: off, reference: off}
+       eval_at: 0, compile: off, cuda_graphs: off, reference: off}
+  - set: {inspect: off}
+    when: not (numerics == exact and fp8 == block and sp and tp > 1 and seq * micro_batch % (cp * tp * 128) != 0)
+    reason: part of a tile is decoded to be gathered, and with statistics from another copy, which has lost other small values
   - set: {dist_opt: off, fp8_param_gather: off}
     when: not (numerics == exact and fp8 == current and fp8_param_gather and resume_at > 0 and not fsdp)
     reason: a load casts FP8 parameters again from their decoded values, which moves a scale by an ulp
@@ -331,10 +334,12 @@ baseline:
     reason: TransformerEngine scales each tensor-parallel shard by itself, tiles start anew in each, and a router may weigh only its rank's tokens
   - set: {dp: 1, resume_dp: 0, ep: 1}
     when: >-
-      max(dp, resume_dp) * ep == 1 or routing != batch and (numerics == native or fp8 == off and fake_quant == off
+      max(dp, resume_dp) * ep == 1 or routing != batch and (fp8 == off and fake_quant == off
+      or numerics == native and (fp8 != delayed or fp16 or per_token_loss or dp == 1 or seq * global_batch <= 2048 * dp * backward_scale)
       or fp8 != delayed and ep == 1 and (per_token_loss or 1024 % (dp * max(resume_dp, 1)) == 0))
     reason: >-
-      delayed scales are updated after each microbatch, an expert's scales cover the tokens of several ranks,
+      delayed scales are updated after each microbatch (in native that matters where the first gradients underflow:
+      raise backward_scale), an expert's scales cover the tokens of several ranks,
       gradients are cast while they are dp times too large, and a router may weigh the batch so far
   - set: {cp: 1, cp_comm: p2p}
     when: >-
@@ -346,12 +351,15 @@ baseline:
       and gradients are cast while they are cp times too large
   # The first gradients are cast with a scale of 1, while they are dp * cp times too large. So that
   # the same ones underflow, the baseline's are made as large.
-  - set: {backward_scale: "{backward_scale * if(routing == batch, 1, dp) * if(mtp > 0 or routing == rank, 1, cp)}"}
+  - set:
+      backward_scale: >-
+        {backward_scale * if(routing == batch or seq * global_batch > 2048 * dp * backward_scale, 1, dp)
+        * if(mtp > 0 or routing == rank, 1, cp)}
     when: numerics == native and fp8 == delayed and not fp16 and not per_token_loss
   - set: {micro_batch: 1}
     when: fp8 == off and fake_quant == off
     reason: a scale covers a whole microbatch
-  - set: {resume_at: 0}
+  - set: {resume_at: 0, resume_tp: 0, resume_dp: 0}
     when: >-
       numerics == native or fp8 == off and fake_quant == off
       or resume_tp + resume_dp == 0 and not (fp8 == current and fp8_param_gather and not fsdp)

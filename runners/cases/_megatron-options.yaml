@@ -29,6 +29,6 @@ resume: {resume_at: 2, steps: 4}
 
 statistics: {inspect: on}
 layer-off: {fp8_off_layers: fc1}
-gemm-off: {fp8_off_gemms: wgrad}
+gemm-off: {fp8_off_gemms: dgrad}
 per-tensor: {current_tensors: activation+gradient}
 fake: {fake_quant: e4m3}

@@ -32,6 +32,9 @@ matrix:
     per-tensor-weight: {te: 2.8.0, fp8: delayed, current_tensors: weight}
     fsdp-doubled: {dist_opt: on, fsdp: on, dp: 2, ep: 2, experts: 4, bias: off}
     offload-scale: {fp8: delayed, dist_opt: on, fp8_param_gather: on, offload: optimizer, dp: 2}
+    offload-transpose: {te: 2.8.0, fp8: delayed, dist_opt: on, fp8_param_gather: on, offload: optimizer}
+    offload-copies: {mtp: 1, tied: off, pp: 2, vpp: 2, layers: 4, overlap: p2p, dist_opt: on, offload: optimizer}
+    fsdp-scales: {fp8: delayed, dist_opt: on, fsdp: on, dp: 2, resume_at: 2}
     per-tensor-gather: {fp8: delayed, current_tensors: activation, tp: 2, sp: on}
     lost-bias: {te: 2.8.0, fp8: delayed, fp8_off_gemms: wgrad}
     wgrad-gather: {fp8: delayed, fp8_off_gemms: wgrad, tp: 2, sp: on, mtp: 1, tied: off}
@@ -49,7 +52,7 @@ expect:
   - {when: bug == 'fsdp-fp16', fails: completed, reason: unscaling reads the gradient of an empty shard}
   - {when: bug == 'padding', fails: completed, reason: the checkpoint's `padding` flag is loaded as an optimizer state}
   - {when: bug == 'grouped-save', fails: completed, reason: a recipe with no state has no extra state to split}
-  - {when: bug == 'wgrad-off', fails: completed, reason: the debug quantizer asks for a columnwise cast alone}
+  - {when: bug == 'wgrad-off', fails: completed, reason: the debug quantizer asks for a cast with no output}
   - {when: bug == 'resumed-amax', fails: [quantization, baseline], reason: only the first TP rank's pending weight amax is saved}
   - {when: bug == 'mtp-recompute', fails: [quantization, baseline], reason: MTP's projection is recomputed without FP8}
   - {when: bug == 'offload-ignored', fails: features, reason: the overlapped schedule passes over the offload}
@@ -64,6 +67,9 @@ expect:
   - {when: bug == 'per-tensor-weight', fails: completed, reason: the feature's cast into a cached weight returns nothing}
   - {when: bug == 'fsdp-doubled', fails: baseline, reason: "NVIDIA/Megatron-LM#6660: a group of one rank adds its gradient to itself"}
   - {when: bug == 'offload-scale', fails: [replicas, quantization, baseline], reason: only a rank that holds part of a weight's master renews its inverse scale}
+  - {when: bug == 'offload-transpose', fails: [quantization, baseline], reason: the transposed copy keeps the first step's bytes}
+  - {when: bug == 'offload-copies', fails: [replicas, update], reason: one copy of the embedding is updated on the host and the other on the device}
+  - {when: bug == 'fsdp-scales', fails: [quantization, baseline], reason: the checkpoint leaves out the scales and their histories}
   - {when: bug == 'per-tensor-gather', fails: gemm, reason: "each rank's shard has its own scale, and all are decoded with the local one"}
   - {when: bug == 'lost-bias', fails: update, reason: no linear layer's bias gets a gradient}
   - {when: bug == 'wgrad-gather', fails: completed, reason: the input that backward gathers has no columnwise copy}

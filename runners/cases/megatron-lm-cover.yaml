@@ -42,9 +42,11 @@ exclude:
   - fsdp and (fp16 or offload has optimizer or dp * cp == ep)
   - fp8_param_gather and offload has optimizer and dp * cp > 1
   - current_tensors != off and sp
+  # These have rows below.
   - fp8_off_gemms != off and (fp8 == current or sp and mtp > 0)
-  - fp16 and (inspect or fp8 == block and fp8_param_gather) # these two have a row below
+  - fp16 and (inspect or fp8 == block and fp8_param_gather)
 include:
+  - {fp8: current, debug: gemm-off, tensor: tp2-sp, prediction: mtp}
   - {fp8: delayed, optimizer: distributed, fp8_param_gather: on, memory: optimizer, dp: 2}
   - {fp8: delayed, debug: per-tensor, tensor: tp2-sp}
   - {fake_quant: e4m3, pipeline: pp2}
@@ -56,3 +58,5 @@ expect:
   - {when: fp16 and fp8 == block and fp8_param_gather, fails: completed, reason: the kernel for a fragment's amax takes no fp16}
   - {when: fp8_param_gather and offload has optimizer and dp > 1, fails: [replicas, quantization, baseline], reason: offload-scale}
   - {when: current_tensors != off and sp, fails: [gemm, baseline], reason: per-tensor-gather}
+  - {when: fsdp and fp8 == delayed and resume_at > 0, fails: [quantization, twin], reason: fsdp-scales}
+  - {when: mtp > 0 and pp > 1 and offload has optimizer, fails: [replicas, update], reason: offload-copies}

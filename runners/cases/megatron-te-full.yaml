@@ -31,6 +31,7 @@ exclude:
   - ranks > 4 # no pair needs more
   - overlap == on and not dist_opt # so that `on` always overlaps the gather
   - precision_aware and fp8_param_gather and fp8 == delayed # the probe cannot seed it
+  - fp8 == current and fp8_off_gemms != off # it has a row below
   # Known bugs, each of which has a case in megatron-bugs.yaml.
   - grouped_gemm and tp > 1
   - mla and tp > 1
@@ -39,7 +40,6 @@ exclude:
   - te == '2.8.0' and fp8 == nvfp4 and fp8_off_gemms != off
   - resume_at > 0 and (precision_aware or offload has optimizer)
   - resume_at > 0 and grouped_gemm and fp8 not in [off, delayed] and te != '2.8.0'
-  - fp8 == current and fp8_off_gemms != off
   - te == '2.8.0' and recompute == full and fp8 not in [off, delayed]
   - resume_at > 0 and fp8_param_gather and fp8 == delayed and (tp > 1 or grouped_gemm)
   - mtp > 0 and fp8 != off and recompute == full
@@ -53,3 +53,9 @@ exclude:
   - te == '2.8.0' and fp8_off_gemms != off and bias
   - te == '2.8.0' and offload has activations and experts > 0
   - te == '2.8.0' and inspect and mla and pp > 1
+include:
+  - {fp8: current, debug: gemm-off, tensor: tp2-sp, prediction: mtp}
+expect: # these have smaller cases there too
+  - {when: fsdp and fp8 == delayed and resume_at > 0, fails: [quantization, baseline], reason: fsdp-scales}
+  - {when: mtp > 0 and pp > 1 and offload has optimizer, fails: [replicas, update], reason: offload-copies}
+  - {when: te == '2.8.0' and fp8_param_gather and offload has optimizer, fails: [quantization, baseline], reason: offload-transpose}

@@ -147,6 +147,8 @@ def quantize(tensor: Tensor, quantizer: Any, output: Any = None, noop: Tensor | 
         _refit(output, quantizer, tensor.device)
         if noop is not None and noop.item() == 1:
             return output
+    if tensor.numel() and not (quantizer.rowwise_usage or quantizer.columnwise_usage):
+        raise RuntimeError("Either rowwise or columnwise output data need to be allocated")
     output = deliver(tensor, tensor.dtype, quantizer, output)
     if tensor.numel() and getattr(output, "_data", tensor) is None:
         raise NotImplementedError("Columnwise-only per-tensor FP8 quantization is not implemented")

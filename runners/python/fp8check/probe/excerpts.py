@@ -42,6 +42,21 @@ def parts(piece: Piece, scaling: Scaling | None, whole_up_to: float) -> Iterator
     stacked = Placement(place.name, (_WINDOWS * height, width))
     whole = _summary(piece, is_cast=scaling is not None)
     yield Part(stacked, piece.data.new_empty(0), fields={"whole": whole})
+    # Each transfer waits for a turn on a GPU that other runs share, so there are few.
+    if scaling is not None:
+        grids = (each if each is None else each.cpu() for each in (scaling.scale, scaling.scale_inv))
+        scaling = replace(scaling, scale=next(grids), scale_inv=next(grids))
+    if windows := list(_windows(piece, scaling, sides, stacked)):
+        bits = [each.data.view(_INTEGERS[each.data.element_size()]).flatten() for each in windows]
+        on_host = torch.cat(bits).cpu().view(piece.data.dtype).split([len(each) for each in bits])
+        for part, data in zip(windows, on_host, strict=True):
+            yield replace(part, data=data.view(part.data.shape))
+
+
+def _windows(
+    piece: Piece, scaling: Scaling | None, sides: list[int], stacked: Placement
+) -> Iterator[Part]:
+    place, height = piece.place, sides[0]
     for window in range(_WINDOWS):
         corner = [
             min(window * extent // _WINDOWS // _SIDE * _SIDE, extent - side)
@@ -119,6 +134,6 @@ def _summary(piece: Piece, *, is_cast: bool) -> dict[str, object]:
         "digest": digest.hexdigest(),
     }
     if norms:
-        largest, squares = torch.stack(norms).T
+        largest, squares = torch.stack(norms).cpu().T
         summary |= {"largest": largest.max(), "squares": squares.sum()}
     return summary

@@ -175,6 +175,11 @@ class Gemms:
             via = torch.float32
             if not any("master_param" in state for state in states):
                 fields["is_master"] = True
+        elif stored is not None and any(
+            master.parameter is stored and inherits(master.weight, "QuantizedTensor")
+            for master in source.masters
+        ):
+            via = torch.float32  # so does an optimizer that is given a fragment of the bytes
         if cast.tensor_scale is not None:
             fields |= {"format": cast.format, "tensor_scale": cast.tensor_scale}
         graphs = self._probe.graphs
