@@ -218,6 +218,18 @@ std::optional<Case> moved_with_room(const Case& subject, const std::string& key,
   return repaired(subject, {{key, value}}, by_making_room);
 }
 
+std::map<std::string, Case> with_ranks_elsewhere(const Case& subject, const std::string& key) {
+  std::map<std::string, Case> others;
+  if (!sets_ranks(*subject.file, key)) return others;
+  for (const auto& [axis, value] : subject.config.items()) {
+    if (value != 1 || !sets_ranks(*subject.file, axis)) continue;
+    std::optional<Case> other =
+        repaired(subject, {{axis, subject.config[key]}, {key, 1}}, by_making_room);
+    if (other && other->ranks == subject.ranks) others.emplace(axis, std::move(*other));
+  }
+  return others;
+}
+
 Case with_shortest_id(const Case& subject) {
   Case best = subject;
   for (const Axis& axis : subject.file->axes) {

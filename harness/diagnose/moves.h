@@ -1,6 +1,7 @@
 // The configurations next to a case: simpler ones, and those that differ in one key.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -26,6 +27,9 @@ std::optional<Case> moved(const Case& subject, const std::string& key, const Jso
 // The same, but other keys only make room: four stages need more layers than two, and an option
 // may need another to be on.
 std::optional<Case> moved_with_room(const Case& subject, const std::string& key, const Json& value);
+
+// The case with the ranks of `key` on another parallel axis, by each axis that has none so far.
+std::map<std::string, Case> with_ranks_elsewhere(const Case& subject, const std::string& key);
 
 // The same configuration under its shortest id: from the presets that leave the least to override.
 Case with_shortest_id(const Case& subject);

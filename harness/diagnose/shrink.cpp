@@ -166,6 +166,16 @@ void Shrinker::leave_undecided(const std::string& key) {
   undecided_.push_back(key + "=" + value_text(current_.config[key]));
 }
 
+// Several axes split the tokens, and a fault of one is often a fault of the others.
+std::string Shrinker::with_other_axes(const std::string& key, const std::string& comparison) {
+  Strings ways{comparison};
+  if (comparison != key + " > 1") return comparison;
+  for (const auto& [axis, other] : with_ranks_elsewhere(current_, key)) {
+    if (ask({other})[0] == Recurrence::kSame) ways.push_back(axis + " > 1");
+  }
+  return ways.size() > 1 ? fmt::format("({})", join(ways, " or ")) : comparison;
+}
+
 void Shrinker::find_trigger() {
   // An option at its plain value may be needed as well: a fault of one path only.
   Strings needed, plain;
@@ -190,7 +200,7 @@ void Shrinker::find_trigger() {
     const std::optional<Json> value = freeing_value(answers[key]);
     // A number stays: the original may have a second size that leads to the same fault.
     if (value && (value->is_number() || frees_original(key, *value))) {
-      trigger_.push_back(separating_text(key, answers[key]));
+      trigger_.push_back(with_other_axes(key, separating_text(key, answers[key])));
     } else {
       leave_undecided(key);
     }

@@ -23,7 +23,7 @@ class Shrinker {
   void run();
 
   Case smallest() const;
-  // Comparisons that must all hold for the failure, each proved by runs that differ in that key.
+  // Conditions that must all hold for the failure, each proved by runs that differ in that key.
   const Strings& trigger() const { return trigger_; }
   // Options that could not be ruled out, since the runs without them gave no answer, or since the
   // smallest case needs them and the original has another way to the fault.
@@ -42,6 +42,7 @@ class Shrinker {
   Recurrence answer_for(const std::string& key, const Case& other);
   bool frees_original(const std::string& key, const Json& value);
   void leave_undecided(const std::string& key);
+  std::string with_other_axes(const std::string& key, const std::string& comparison);
   void find_trigger();
 
   const Case original_;

@@ -92,6 +92,11 @@ TEST(Shrink, StatesTheTriggerOverValuesThatTheCaseDidNotHave) {
               "grad+tp");
 }
 
+TEST(Shrink, NamesEachParallelAxisThatLeadsToTheFault) {
+  EXPECT_THAT(shrunk("tp * dp > 1 and fp8 != off").trigger(),
+              ElementsAre("(dp > 1 or tp > 1)", "fp8 != off"));
+}
+
 TEST(Shrink, NamesASwitchThatNoAxisVaries) {
   EXPECT_THAT(shrunk("dp > 1 and cache").trigger(), UnorderedElementsAre("dp > 1", "cache == on"));
 }

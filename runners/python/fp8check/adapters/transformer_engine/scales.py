@@ -39,6 +39,7 @@ class Scales:
         self._layers = layers
         self._entries: list[_Entries] = []
         self._used: set[Slot] = set()  # in this step
+        self._read_by_rows: set[Slot] = set()  # so a columnwise use shows no new cast
         self._formats: dict[Slot, str] = {}  # of the delayed quantizers that have reached a GEMM
         # By name. Modules that share a weight each keep a history of their own.
         self._users: dict[str, dict[Slot, int]] = {}
@@ -61,7 +62,9 @@ class Scales:
         if slot.layer.is_evaluating:
             return
         graphs = self._probe.graphs
-        is_new_cast = not (columnwise or slot.operand == "weight")
+        if not columnwise:
+            self._read_by_rows.add(slot)
+        is_new_cast = slot.operand != "weight" and not (columnwise and slot in self._read_by_rows)
         entries = None
         if slot in self._layers.delayed and is_delayed(tensor._quantizer):
             self._formats[slot] = format_of(tensor._fp8_dtype)
