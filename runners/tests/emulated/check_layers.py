@@ -9,6 +9,7 @@ from support import RECIPES, assert_same, autocast, leaf, recent, runs, with_gra
 from torch.nn import functional
 from transformer_engine.pytorch import router
 from transformer_engine.pytorch.attention.rope import apply_rotary_pos_emb
+from transformer_engine.pytorch.tensor.float8_blockwise_tensor import Float8BlockQuantizer
 
 from fp8check.errors import UnsupportedError
 
@@ -183,6 +184,12 @@ def test_what_is_lacking_is_unsupported_by_name():
         te.fp8_autocast(fp8_recipe=RECIPES["delayed"](fp8_dpa=True)),
     ):
         attention(x, x.clone(), x.clone())
+
+
+def test_a_cast_with_no_output_is_refused_as_by_the_kernel():
+    quantizer = Float8BlockQuantizer(tex.DType.kFloat8E4M3, rowwise=False, columnwise=False)
+    with pytest.raises(RuntimeError, match="Either rowwise or columnwise"):
+        quantizer(torch.ones(16, 16))
 
 
 def test_the_default_recipe_is_hoppers():
