@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "harness/checks/traits.h"
-#include "harness/report/blame/rules.h"
+#include "harness/report/blame/causes.h"
 #include "harness/report/blame/symptom.h"
 #include "harness/report/findings.h"
 
@@ -58,29 +58,19 @@ size_t smallest_case(const std::vector<CaseResult>& cases, const CaseSet& among)
                            [&](size_t a, size_t b) { return size(a) < size(b); });
 }
 
-// One fault can have several ways in, such as `tp > 1` from the start or only after a resume.
-struct Cause {
-  std::vector<Rule> rules;
-  size_t example = 0;
-};
-
-bool overlap_by_half(const Rule& a, const Rule& b) {
-  const size_t shared = std::count_if(a.atoms.begin(), a.atoms.end(), [&](size_t atom) {
-    return std::binary_search(b.atoms.begin(), b.atoms.end(), atom);
-  });
-  return shared > 0 && 2 * shared >= std::min(a.atoms.size(), b.atoms.size());
+std::string text_of(const Cause& cause, const std::vector<Atom>& atoms) {
+  std::vector<std::vector<size_t>> ways;
+  ways.reserve(cause.rules.size());
+  for (const Rule& rule : cause.rules) ways.push_back(rule.atoms);
+  return either_text(atoms, ways);
 }
 
-// Whether one check finds both first in the same tensor, of any layer.
-bool start_alike(const CaseResult& a, const CaseResult& b) {
-  const Symptom one = symptom_of(a);
-  const Symptom other = symptom_of(b);
-  return !leading_failure(a).tensor.empty() && one.check == other.check && one.place == other.place;
-}
-
-// `passed` are the selected cases among the passing examples.
-Group group_for(const Cause& cause, const std::vector<Atom>& atoms, const Examples& examples,
-                const CaseSet& passed) {
+Group group_for(const Cause& cause, const std::vector<CaseResult>& cases,
+                const std::vector<Atom>& atoms, const CaseSet& passing) {
+  CaseSet passed(cases.size());
+  for (const size_t index : passing.indices()) {
+    if (!cases[index].id.empty()) passed.insert(index);
+  }
   CaseSet selected = cause.rules[0].cases;
   std::vector<std::vector<size_t>> ways;
   for (const Rule& rule : cause.rules) {
@@ -88,9 +78,10 @@ Group group_for(const Cause& cause, const std::vector<Atom>& atoms, const Exampl
     ways.push_back(rule.atoms);
   }
   Group group{.when = either_text(atoms, ways),
-              .cases = (selected & examples.failing).indices(),
+              .cases = cause.failing.indices(),
               .example = cause.example,
-              .passing = selected.common(passed)};
+              .passing = selected.common(passed),
+              .signature = leading_failure(cases[cause.example]).signature};
   group.other_passing = passed.count() - group.passing;
   for (size_t i = 0; i < ways.size(); ++i) {
     std::vector<std::vector<size_t>> changed = ways;
@@ -102,7 +93,7 @@ Group group_for(const Cause& cause, const std::vector<Atom>& atoms, const Exampl
   return group;
 }
 
-std::vector<Group> groups_of(const std::vector<CaseResult>& cases, const std::vector<Atom>& atoms,
+std::vector<Cause> causes_of(const std::vector<CaseResult>& cases, const std::vector<Atom>& atoms,
                              const Examples& examples) {
   const Failure first = leading_failure(cases[examples.failing.indices().front()]);
   // A limit of the machine goes with many ranks, and an abort at exit strikes by chance.
@@ -123,19 +114,12 @@ std::vector<Group> groups_of(const std::vector<CaseResult>& cases, const std::ve
       return overlap_by_half(cause.rules[0], rules[i]) &&
              start_alike(cases[cause.example], cases[example]);
     });
-    (same != causes.end() ? *same : causes.emplace_back(Cause{.example = example}))
-        .rules.push_back(rules[i]);
+    const CaseSet failing = rules[i].cases & examples.failing;
+    Cause& cause = same != causes.end() ? *same : causes.emplace_back(Cause{failing, {}, example});
+    cause.failing = cause.failing | failing;
+    cause.rules.push_back(rules[i]);
   }
-  CaseSet passed(cases.size());
-  for (const size_t index : examples.passing.indices()) {
-    if (!cases[index].id.empty()) passed.insert(index);
-  }
-  std::vector<Group> groups;
-  for (const Cause& cause : causes) {
-    groups.push_back(group_for(cause, atoms, examples, passed));
-    groups.back().signature = leading_failure(cases[cause.example]).signature;
-  }
-  return groups;
+  return causes;
 }
 
 // Failures that are taken to have one cause, with the rules that tell them from the passes.
@@ -160,12 +144,6 @@ struct Cluster {
   bool explains(const CaseSet& cases) const { return (cases - explained).empty(); }
 };
 
-// Errors that are thousands of times apart, in different places, are two faults even where one
-// condition holds for both.
-bool are_unlike(const Symptom& a, const Symptom& b) {
-  return a.place != b.place && a.size && b.size && std::abs(*a.size - *b.size) > 1;
-}
-
 // Each symptom is a cause of its own, unless the cases show otherwise: the condition of another
 // holds for all of its cases too, or one condition for both is no longer than one of theirs.
 std::vector<CaseSet> split_by_symptom(const std::vector<CaseResult>& cases,
@@ -185,7 +163,7 @@ std::vector<CaseSet> split_by_symptom(const std::vector<CaseResult>& cases,
   for (const CaseSet& own : sets) {
     const CaseResult& sample = cases[own.indices().front()];
     const auto may_join = [&](const Cluster& cluster) {
-      return !are_unlike(symptom_of(cases[cluster.first]), symptom_of(sample));
+      return !are_unlike(cases[cluster.first], sample);
     };
     const auto foretold = std::ranges::find_if(clusters, [&](const Cluster& cluster) {
       return cluster.explains(own) && may_join(cluster);
@@ -227,33 +205,32 @@ std::vector<Group> all_groups(const std::vector<CaseResult>& cases) {
   if (kinds.empty()) return {};
 
   const std::vector<Atom> atoms = atoms_of(cases);
-  std::vector<CaseSet> causes;
+  std::vector<Cause> causes;
   CaseSet failed(cases.size());
   for (const auto& [kind, failing] : kinds) {
     failed = failed | failing;
-    if (kind == kWrongNumbers) {
-      std::ranges::move(split_by_symptom(cases, atoms, failing), std::back_inserter(causes));
-    } else {
-      causes.push_back(failing);
+    for (const CaseSet& alike :
+         kind == kWrongNumbers ? split_by_symptom(cases, atoms, failing) : std::vector{failing}) {
+      std::ranges::move(causes_of(cases, atoms, examples_of(cases, alike)),
+                        std::back_inserter(causes));
     }
   }
-  std::vector<std::vector<Group>> by_cause;
+  join_causes(causes, cases, atoms, examples_of(cases, failed).passing);
+
   std::multiset<std::string> conditions;
-  for (const CaseSet& failing : causes) {
-    by_cause.push_back(groups_of(cases, atoms, examples_of(cases, failing)));
-    for (const Group& group : by_cause.back()) conditions.insert(group.when);
-  }
+  for (const Cause& cause : causes) conditions.insert(text_of(cause, atoms));
   std::vector<Group> groups;
-  for (size_t i = 0; i < causes.size(); ++i) {
+  for (const Cause& cause : causes) {
+    Examples examples = examples_of(cases, cause.failing);
+    std::vector parts{cause};
     // One failure may hide another, so it is no evidence against it. But where two then get the
     // same condition, what tells them apart says more.
-    const auto is_shared = [&](const Group& group) { return conditions.count(group.when) > 1; };
-    if (std::ranges::any_of(by_cause[i], is_shared)) {
-      Examples examples = examples_of(cases, causes[i]);
-      examples.passing = examples.passing | (failed - causes[i]);
-      by_cause[i] = groups_of(cases, atoms, examples);
+    if (conditions.count(text_of(cause, atoms)) > 1) {
+      examples.passing = examples.passing | (failed - cause.failing);
+      parts = causes_of(cases, atoms, examples);
     }
-    groups.insert(groups.end(), by_cause[i].begin(), by_cause[i].end());
+    for (const Cause& part : parts)
+      groups.push_back(group_for(part, cases, atoms, examples.passing));
   }
   return groups;
 }

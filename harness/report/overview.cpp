@@ -155,18 +155,20 @@ Strings other_symptoms(const Overview& overview, const Group& group) {
   const auto without_size = [&](size_t index) {
     Symptom symptom = symptom_of(overview.results.cases[index]);
     symptom.size.reset();
-    return symptom;
+    return std::pair(symptom, leading_failure(overview.results.cases[index]).signature);
   };
-  std::map<Symptom, std::vector<size_t>> by_symptom;
+  std::map<std::pair<Symptom, std::string>, std::vector<size_t>> by_symptom;
   for (const size_t index : group.cases) {
     if (memberships[index] == 1) by_symptom[without_size(index)].push_back(index);
   }
   by_symptom.erase(without_size(group.example));
   Strings symptoms;
-  for (const auto& [symptom, alike] : by_symptom) {
+  for (const auto& [kind, alike] : by_symptom) {
+    const auto& [symptom, signature] = kind;
     const std::string place = place_of(leading_failure(overview.results.cases[alike[0]]));
-    symptoms.push_back(fmt::format("{} first in {}{}", counted(std::ssize(alike), "case"),
-                                   symptom.check, place.empty() ? "" : ", such as at " + place));
+    symptoms.push_back(fmt::format("{} first in {}{}{}", counted(std::ssize(alike), "case"),
+                                   symptom.check, place.empty() ? "" : ", such as at " + place,
+                                   signature.empty() ? "" : ": " + signature));
   }
   return symptoms;
 }

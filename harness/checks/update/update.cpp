@@ -33,11 +33,10 @@ void require_gradients(const UpdateFacts& facts) {
       is_zero &= grad->whole_norm() == 0;
     }
     if (!is_zero || steps.size() < 2) continue;
-    facts.input.findings.add(
-        {*steps.begin(), name, Role::kGrad}, std::nullopt,
-        fmt::format("`grad` is zero at {}, so this weight does not learn\n"
-                    "if that is meant, narrow `trains` under `optimizer`",
-                    steps_text(steps)));
+    facts.input.findings.add({*steps.begin(), name, Role::kGrad}, std::nullopt,
+                             fmt::format("`grad` is zero at {}, so this weight does not learn\n"
+                                         "if that is meant, narrow `trains` under `optimizer`",
+                                         steps_text(steps)));
   }
 }
 

@@ -165,6 +165,12 @@ double description_length(const Rule& rule, size_t atom_count, const Examples& e
   return length;
 }
 
+bool has_few_exceptions(const Rule& rule, const Examples& examples) {
+  const size_t failing = rule.cases.common(examples.failing);
+  const size_t judged = failing + rule.cases.common(examples.passing);
+  return static_cast<double>(failing) >= kLeastFailingShare * static_cast<double>(judged);
+}
+
 // A fault that spares a few of its cases is carved into several rules. This joins two of them.
 bool join_two(std::vector<Rule>& rules, const std::vector<Atom>& atoms, const Examples& examples) {
   const auto length = [&](const Rule& rule) {
@@ -174,10 +180,7 @@ bool join_two(std::vector<Rule>& rules, const std::vector<Atom>& atoms, const Ex
     for (size_t j = i + 1; j < rules.size(); ++j) {
       const CaseSet failing = (rules[i].cases | rules[j].cases) & examples.failing;
       Rule joined = enclosing_rule(atoms, failing, examples.passing);
-      const auto judged =
-          static_cast<double>(joined.cases.common(examples.passing) + failing.count());
-      if (joined.atoms.empty() ||
-          static_cast<double>(failing.count()) < kLeastFailingShare * judged ||
+      if (joined.atoms.empty() || !has_few_exceptions(joined, {failing, examples.passing}) ||
           length(joined) >= length(rules[i]) + length(rules[j])) {
         continue;
       }
@@ -193,6 +196,26 @@ void drop_redundant(std::vector<Rule>& rules, const CaseSet& failing) {
   for (size_t i = rules.size(); i-- > 0;) {
     if (explained_only_by(rules, i, failing).empty())
       rules.erase(rules.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+}
+
+// A comparison that holds nearly everywhere, such as `preset != 'mixed'`, only lists exceptions.
+void drop_exceptions(Rule& rule, const std::vector<Atom>& atoms, const Examples& examples) {
+  constexpr double kNearlyAll = 0.85;
+  const CaseSet all = examples.failing | examples.passing;
+  for (size_t i = rule.atoms.size(); i-- > 0 && rule.atoms.size() > 1;) {
+    const Atom& dropped = atoms[rule.atoms[i]];
+    if (!dropped.text.starts_with(dropped.key + " != ") ||
+        static_cast<double>(dropped.cases.common(all)) <
+            kNearlyAll * static_cast<double>(all.count()))
+      continue;
+    Rule wider{.atoms = rule.atoms, .cost = rule.cost - dropped.cost};
+    std::erase(wider.atoms, rule.atoms[i]);
+    wider.cases = atoms[wider.atoms[0]].cases;
+    for (const size_t atom : wider.atoms) wider.cases = wider.cases & atoms[atom].cases;
+    if (has_few_exceptions(wider, examples) && description_length(wider, atoms.size(), examples) <
+                                                   description_length(rule, atoms.size(), examples))
+      rule = std::move(wider);
   }
 }
 
@@ -256,6 +279,7 @@ std::vector<Rule> find_rules(const std::vector<Atom>& atoms, const Examples& exa
     if (!whole.atoms.empty() && rules.empty()) return {whole};
   }
   while (join_two(rules, atoms, examples)) drop_redundant(rules, examples.failing);
+  for (Rule& rule : rules) drop_exceptions(rule, atoms, examples);
   drop_redundant(rules, examples.failing);
   return rules;
 }

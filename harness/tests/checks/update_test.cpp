@@ -66,9 +66,9 @@ TEST(Update, AWeightThatMustLearnNeedsAGradientAtSomeStep) {
     ToyRun run = adam_run();
     run.optimizer["trains"] = trains;
     for (int step = 1; step <= std::ssize(grads); ++step) {
-      run.add(0,
-              {{"type", "tensor"}, {"step", step}, {"name", name}, {"role", "grad"}, {"shape", {1}}},
-              {{"data", test_array<double>("F64", {1}, {grads[step - 1]})}});
+      run.add(
+          0, {{"type", "tensor"}, {"step", step}, {"name", name}, {"role", "grad"}, {"shape", {1}}},
+          {{"data", test_array<double>("F64", {1}, {grads[step - 1]})}});
     }
     return told(run.check("update"));
   };

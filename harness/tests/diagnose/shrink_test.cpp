@@ -94,7 +94,7 @@ TEST(Shrink, StatesTheTriggerOverValuesThatTheCaseDidNotHave) {
 
 TEST(Shrink, NamesEachParallelAxisThatLeadsToTheFault) {
   EXPECT_THAT(shrunk("tp * dp > 1 and fp8 != off").trigger(),
-              ElementsAre("(dp > 1 or tp > 1)", "fp8 != off"));
+              ElementsAre("(tp > 1 or dp > 1)", "fp8 != off"));
 }
 
 TEST(Shrink, NamesASwitchThatNoAxisVaries) {

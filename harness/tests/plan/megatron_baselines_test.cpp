@@ -11,7 +11,9 @@ Config megatron_baseline(const std::string& keys) {
   const Path home(FP8CHECK_SOURCE_DIR);
   const Selection selection{.targets = {home / "runners/cases/megatron-te-cover" / keys}};
   const Case subject = select_cases(selection, {}, home).cases.at(0);
-  return reset_case(subject, subject.file->trainer.baseline, {"cpu", "gloo"}).config;
+  return reset_case(subject, subject.file->trainer.baseline,
+                    {.device = "cpu", .context = {{"device", "cpu"}}})
+      .config;
 }
 
 TEST(MegatronBaselines, KeepDataParallelismWhereTheFirstGradientsUnderflow) {

@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "harness/report/overview.h"
 #include "harness/tests/report/made_results.h"
 
 namespace fp8check {
@@ -166,6 +167,23 @@ TEST(Blame, GroupsCrashesBySignature) {
   EXPECT_THAT((Strings{groups[0].signature, groups[1].signature}),
               UnorderedElementsAre("KeyError at a.py:3", "SIGSEGV"));
   for (const Group& group : groups) EXPECT_EQ(group.cases, cases_where(results, group.when));
+}
+
+TEST(Blame, TakesAFewCrashesWithinAConditionForTheSameFault) {
+  Results results = passing_wide();
+  fail_where(results, "tp > 1 and sp");
+  fail_where(results, "tp == 4 and sp and dp == 3", {.check = "completed", .signature = "SIGSEGV"});
+  const std::vector<Group> groups = blame(results);
+  ASSERT_THAT(conditions(results), ElementsAre("tp > 1 and sp == on"));
+  EXPECT_THAT(other_symptoms(overview_of(results, {}), groups[0]),
+              ElementsAre(testing::EndsWith("first in completed: SIGSEGV")));
+}
+
+TEST(Blame, JoinsTheSameOptionAfterAResume) {
+  Results results = passing_matrix({{"pp", {1, 2}}, {"resume_pp", {0, 2}}, {"dp", {1, 2}}});
+  fail_where(results, "resume_pp == 2", {"baseline", 3, "head.weight", "grad"});
+  fail_where(results, "pp == 2", {"baseline", 1, "norm.bias", "grad"});
+  EXPECT_THAT(conditions(results), ElementsAre("resume_pp == 2 or pp == 2"));
 }
 
 TEST(Blame, AMissingGoldenHidesNoFault) {
