@@ -42,6 +42,8 @@ def _measure(bench: Bench, plan: scoring.Plan, *, with_blame: bool) -> Json:
     bug, found = plan.bug, scoring.catch(bench, plan)
     if with_blame and scoring.is_caught(found):
         found["blame"] = scoring.blame(bench, bug, found)
+    if bug.afterthought:
+        found["afterwards"] = scoring.catches_afterwards(bench, bug)
     for numerics in scoring.NUMERICS:
         said = "{broken} ({broken_said}); fixed: {fixed} ({fixed_said})".format(**found[numerics])
         print(f"{bug.name}, {numerics}: {said.replace(' ()', '')}", file=sys.stderr, flush=True)

@@ -120,6 +120,11 @@ def catch(bench: Bench, plan: Plan) -> Json:
     return min(tried, key=lambda each: each["exact"]["fixed"] != "pass")
 
 
+def catches_afterwards(bench: Bench, bug: Bug) -> bool:
+    case = f"{bug.cover}/{bug.afterthought}"
+    return is_caught(judge(bench.run(bug.with_it, case), bench.run(bug.without_it, case)))
+
+
 def blame(bench: Bench, bug: Bug, found: Json) -> Json:
     """`shrink` is right if its condition selects the same cases of the cover as the trigger."""
     case = found["case"] + ("" if found["exact"]["caught"] else ",numerics=native")

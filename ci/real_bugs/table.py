@@ -23,6 +23,9 @@ def _by_method(method: str) -> _Answer:
 _ROWS: dict[str, _Answer] = {
     "caught in `exact` or `native`": is_caught,
     "caught in `native` alone": lambda found: found["native"]["caught"],
+    "caught, with cases chosen after a miss": lambda found: (
+        is_caught(found) or found.get("afterwards", False)
+    ),
     "caught by a case of the shipped cover": lambda found: is_caught(found) and found["of_cover"],
     "the case passes without the bug, in both": _passes_when_fixed,
     **{f"caught by the {method}": _by_method(method) for method in METHODS},
@@ -59,7 +62,7 @@ def details(bugs: list[Bug], measured: dict[str, Json]) -> Iterator[str]:
             *(_outcome(found[numerics]) for numerics in NUMERICS),
             " ".join(METHODS[method] for method in found["methods"]),
             mark(found.get("blame", {}).get("right")),
-            bug.note,
+            bug.note + " A later case catches it." * found.get("afterwards", False),
         )
 
     titles = ("report", "bug", "`exact`", "`native`", "methods", "trigger", "")

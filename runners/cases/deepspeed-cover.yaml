@@ -11,4 +11,5 @@ matrix:
   fp8: [off, current]
   resume_at: [0, 2]
 cover: 2
+include: [{zero: 2, offload: on, accum: 4}] # a microbatch that is neither the first nor the last
 expect: [{when: zero == 0 and precision == bf16, fails: [replicas, quantization, baseline], reason: an idle step decays the masters}]
