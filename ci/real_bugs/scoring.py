@@ -90,6 +90,9 @@ def plan(bench: Bench, bug: Bug, most_ranks: int) -> Plan:
     meeting = sorted(bench.listed(bug.trigger, f"{bug.cover}.yaml"), key=_size)
     if any(edit.file.startswith("transformer_engine/") for edit in bug.put_back):
         meeting = [case for case in meeting if case["config"]["te"] != "2.8.0"]  # no edit fits it
+    if bug.afterthought:  # the cover may have got it too
+        (later,) = bench.listed("ranks > 0", f"{bug.cover}/{bug.afterthought}")
+        meeting = [case for case in meeting if case["id"] != later["id"]]
     own = [f"{bug.cover}/{bug.smallest}"] if bug.smallest else []
     allowed = [case["id"] for case in meeting if case["ranks"] <= most_ranks or not own]
     if not allowed + own:

@@ -32,7 +32,7 @@ def shows_bug() -> bool:
     from transformer_engine.debug.features.per_tensor_scaling import per_tensor_cast
 
     kernels.quantize.side_effect = cast
-    torch.Tensor.is_cuda = True  # type: ignore[misc]
+    torch.Tensor.is_cuda = True
     own = per_tensor_cast(torch.full((16, 16), 1.0 + dist.get_rank()), te.DType.kFloat8E4M3)
     whole, _ = gather_along_first_dim(own, dist.group.WORLD)  # as sequence parallelism does
     values = (whole._data.view(torch.float8_e4m3fn).float() * whole._scale_inv).unique().tolist()

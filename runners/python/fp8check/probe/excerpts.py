@@ -44,7 +44,9 @@ def parts(piece: Piece, scaling: Scaling | None, whole_up_to: float) -> Iterator
     yield Part(stacked, piece.data.new_empty(0), fields={"whole": whole})
     # Each transfer waits for a turn on a GPU that other runs share, so there are few.
     if scaling is not None:
-        grids = (each if each is None else each.cpu() for each in (scaling.scale, scaling.scale_inv))
+        grids = (
+            each if each is None else each.cpu() for each in (scaling.scale, scaling.scale_inv)
+        )
         scaling = replace(scaling, scale=next(grids), scale_inv=next(grids))
     if windows := list(_windows(piece, scaling, sides, stacked)):
         bits = [each.data.view(_INTEGERS[each.data.element_size()]).flatten() for each in windows]
