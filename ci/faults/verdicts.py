@@ -9,7 +9,7 @@ from faults.core import L1, Core, Json
 from faults.planted import Fault
 
 # A second layout or an override of precision reaches the same code under other keys. Conditions
-# are compared on the cases without them, unless the true trigger names one.
+# are compared on the cases without them, unless the true trigger names one or has no other cases.
 _DETOURS = {
     "resume_[tpd]p": "resume_tp + resume_pp + resume_dp == 0",
     "fake_quant": "fake_quant == off and fp8_off_gemms == off and current_tensors == off",
@@ -41,8 +41,12 @@ class Verdict:
 
 def selected(core: Core, fault: Fault, condition: str) -> set[str]:
     plain = [text for key, text in _DETOURS.items() if not re.search(key, fault.condition)]
-    chosen = " and ".join([f"({condition})", *plain])
-    return {case["id"] for case in core.listed(*L1, "--filter", chosen)}
+
+    def meeting(*conditions: str) -> set[str]:
+        chosen = " and ".join(f"({text})" for text in conditions)
+        return {case["id"] for case in core.listed(*L1, "--filter", chosen)}
+
+    return meeting(condition, *plain) if meeting(fault.condition, *plain) else meeting(condition)
 
 
 def blamed_by(shrunk: Json) -> str:
