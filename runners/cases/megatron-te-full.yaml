@@ -55,7 +55,7 @@ exclude:
   - te == '2.8.0' and inspect and mla and pp > 1
 include:
   - {fp8: current, debug: gemm-off, tensor: tp2-sp, prediction: mtp}
-  - {debug: statistics, moe: sequential, experts: 32, seq: 8} # some experts get no token
+  - {te: 2.21.0, debug: statistics, moe: sequential, experts: 32, seq: 8} # some experts get no token
 expect: # these have smaller cases there too
   - {when: fsdp and fp8 == delayed and resume_at > 0, fails: [quantization, baseline], reason: fsdp-scales}
   - {when: mtp > 0 and pp > 1 and offload has optimizer, fails: [replicas, update], reason: offload-copies}
