@@ -9,7 +9,7 @@ import shutil
 
 from faults.core import L1, Core, Json
 from faults.planted import Fault
-from faults.verdicts import selected
+from faults.verdicts import is_the_trigger, meeting, selected
 
 Pair = tuple[Fault, Fault]
 _PAIRS = 20
@@ -20,7 +20,7 @@ _CASES_OF_ONE_FAULT = 6
 def _alone(core: Core, pair: Pair) -> list[list[str]]:
     """For each of the two, the L1 cases that meet its trigger and not the other's."""
     first, second = (selected(core, fault, fault.condition) for fault in pair)
-    met = [{case["id"] for case in core.listed(*L1, "--filter", each.condition)} for each in pair]
+    met = [meeting(core, each.condition) for each in pair]
     return [sorted(first - met[1]), sorted(second - met[0])]
 
 
@@ -53,20 +53,15 @@ def sample(core: Core, pair: Pair) -> list[str]:
 
 def is_blamed_rightly(core: Core, pair: Pair, ids: list[str], blamed: list[str]) -> bool:
     """Of the cases that ran, a condition must select those that its fault's trigger does."""
-
-    def fits(fault: Fault, condition: str) -> bool:
-        said, *truths = (
-            selected(core, fault, text).intersection(ids)
-            for text in (condition, fault.condition, *fault.trigger)
-        )
-        return bool(said) and said in truths
-
-    return len(blamed) == 2 and any(all(map(fits, pair, way)) for way in (blamed, blamed[::-1]))
+    return len(blamed) == 2 and any(
+        all(is_the_trigger(core, *each, set(ids)) for each in zip(pair, order, strict=True))
+        for order in (blamed, blamed[::-1])
+    )
 
 
 def measure(core: Core, pair: Pair) -> Json:
     ids = sample(core, pair)
-    results = core.run("pair", *ids, "--device", "cpu", "--keep", "0")
+    results = core.run("pair", *ids, "--device", "cpu", "--keep", "0", "--shrink")
     shutil.rmtree(results["out"] / "runs")
     blamed = [group["when"] for group in results["groups"]]
     return {"blamed": blamed, "right": is_blamed_rightly(core, pair, ids, blamed)}

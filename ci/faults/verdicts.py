@@ -39,24 +39,29 @@ class Verdict:
         return any(check != "golden" for check in self.checks)
 
 
-def selected(core: Core, fault: Fault, condition: str) -> set[str]:
+def meeting(core: Core, condition: str) -> set[str]:
+    return {case["id"] for case in core.listed(*L1, "--filter", condition)}
+
+
+def _judged(core: Core, fault: Fault) -> set[str]:
     plain = [text for key, text in _DETOURS.items() if not re.search(key, fault.condition)]
+    direct = meeting(core, " and ".join(["ranks > 0", *plain]))
+    return direct if direct & meeting(core, fault.condition) else meeting(core, "ranks > 0")
 
-    def meeting(*conditions: str) -> set[str]:
-        chosen = " and ".join(f"({text})" for text in conditions)
-        return {case["id"] for case in core.listed(*L1, "--filter", chosen)}
 
-    return meeting(condition, *plain) if meeting(fault.condition, *plain) else meeting(condition)
+def selected(core: Core, fault: Fault, condition: str) -> set[str]:
+    return meeting(core, condition) & _judged(core, fault)
 
 
 def blamed_by(shrunk: Json) -> str:
     return " and ".join(shrunk.get("trigger", []))
 
 
-def is_the_trigger(core: Core, fault: Fault, condition: str) -> bool:
+def is_the_trigger(core: Core, fault: Fault, condition: str, among: set[str] | None = None) -> bool:
     """It selects the same cases as the trigger, or as one of its alternatives."""
-    cases = selected(core, fault, condition) if condition else set()
-    truths = (selected(core, fault, truth) for truth in (fault.condition, *fault.trigger))
+    judged = _judged(core, fault) if among is None else _judged(core, fault) & among
+    cases = meeting(core, condition) & judged if condition else set()
+    truths = (meeting(core, truth) & judged for truth in (fault.condition, *fault.trigger))
     return bool(cases) and cases in truths
 
 

@@ -24,6 +24,8 @@ bool replace_all(std::string& text, std::string_view old_part, std::string_view 
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
 std::string_view without_bom(std::string_view text);
+// `*` also matches dots and slashes.
+bool matches_any_glob(const Strings& globs, const std::string& text);
 
 // The whole text as a number, whatever the locale.
 std::optional<int64_t> parse_integer(std::string_view text);

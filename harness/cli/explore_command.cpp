@@ -119,28 +119,23 @@ ExitCode explore(const ExploreFlags& flags, const Invocation& invocation) {
   const auto save = [&] {
     return write_findings(explorer, flags.seed, out.path(), host.environment);
   };
-  bool was_interrupted = false;
-  try {
-    explorer.run([&](const Explorer&) {
-      save();
-      terminal.line(tally_of(explorer));
-      invocation.out.flush();
-    });
-  } catch (const Interrupted&) {
-    was_interrupted = true;
-  }
+  explorer.run([&](const Explorer&) {
+    save();
+    terminal.line(tally_of(explorer));
+    invocation.out.flush();
+  });
   print_findings(explorer, save(), terminal);
   terminal.line();
   if (!explorer.findings.empty()) {
     terminal.line(fmt::format("FOUND {}; {}", counted(std::ssize(explorer.findings), "failure"),
                               tally_of(explorer)),
                   Ink::kRed);
-  } else if (explorer.drawn == 0 && !was_interrupted) {
+  } else if (explorer.drawn == 0 && !explorer.was_interrupted) {
     terminal.line("NOTHING TO DRAW: the cases cover all that their axes and --beyond allow");
   } else {
     terminal.line("FOUND NOTHING; " + tally_of(explorer), Ink::kBold);
   }
-  if (was_interrupted) return kExitInterrupted;
+  if (explorer.was_interrupted) return kExitInterrupted;
   if (!explorer.findings.empty()) return kExitFailed;
   return explorer.passed > 0 ? kExitPassed : kExitNothingRan;
 }

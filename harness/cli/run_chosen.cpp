@@ -100,8 +100,10 @@ Finished run_chosen(const Chosen& chosen, const RunFlags& flags, RunOptions opti
   options.workers = make_worker_pool(options, host);  // they stay warm for the runs after a failure
   const auto progress = terminal_progress(invocation.out, invocation.environment);
   results = run_plan(plan, options, host, *progress, std::move(results));
-  if (!flags.no_pinpoint)
-    pinpoint_failures(results, chosen.listing.cases, options, host, *progress);
+  if (!flags.no_pinpoint) {
+    pinpoint_failures(results, chosen.listing.cases, flags.shrinks ? flags.budget : 0, options,
+                      host, *progress);
+  }
   return {std::move(results), out.path()};
 }
 

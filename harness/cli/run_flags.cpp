@@ -94,14 +94,25 @@ void RunFlags::declare_verdict(CLI::App& app) {
                "Fail on unsupported cases; the default where CI is set");
   declare_no_golden(app);
   declare_repeat(app);
-  app.add_flag("--no-pinpoint", no_pinpoint,
-               "Do not run a failure again to find its condition, first step and first operator");
+  CLI::Option* no_reruns = app.add_flag(
+      "--no-pinpoint", no_pinpoint,
+      "Do not run a failure again to find its condition, first step and first operator");
+  CLI::Option* shrink = app.add_flag("--shrink", shrinks,
+                                     "Shrink failures until each has a trigger that explains it");
+  shrink->excludes(no_reruns);
+  declare_budget(app)->needs(shrink);
   app.add_flag("--continue", resume, "Run only what the last run left undone, in its folder");
 }
 
 void RunFlags::declare_repeat(CLI::App& app) {
   app.add_option("--repeat", repeat, "Run each case this often, and demand equal bits")
       ->check(CLI::Range(1, kMostRepeats));
+}
+
+CLI::Option* RunFlags::declare_budget(CLI::App& app) {
+  return app.add_option("--budget", budget, "The most configurations to try in shrinking")
+      ->check(CLI::Range(1, 100000))
+      ->capture_default_str();
 }
 
 void RunFlags::declare_no_golden(CLI::App& app) {

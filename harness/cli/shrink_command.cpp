@@ -92,7 +92,7 @@ std::optional<std::string> nothing_to_shrink(const CaseResult& result) {
                                                            : std::nullopt;
 }
 
-ExitCode shrink(const RunFlags& flags, size_t budget, const Invocation& invocation) {
+ExitCode shrink(const RunFlags& flags, const Invocation& invocation) {
   const Terminal terminal(invocation.out, invocation.environment);
   const Host host = flags.host(invocation.environment);
   const Case subject = the_one_case(flags, host);
@@ -118,9 +118,10 @@ ExitCode shrink(const RunFlags& flags, size_t budget, const Invocation& invocati
   const auto listener = [&](const Case& before, const Case& after) {
     terminal.field("still fails", change_text(before, after));
   };
-  Shrinker shrinker(subject, oracle, listener, budget);
+  Shrinker shrinker(subject, oracle, listener, flags.budget);
   try {
-    shrinker.run();
+    shrinker.find_trigger();
+    shrinker.reduce_sizes();
     return conclude(shrinker, known, options, host, invocation);
   } catch (const Interrupted&) {
     terminal.line("The smallest so far is " + shrinker.smallest().id);
@@ -132,19 +133,16 @@ ExitCode shrink(const RunFlags& flags, size_t budget, const Invocation& invocati
 
 Action define_shrink(CLI::App& app) {
   const auto flags = std::make_shared<RunFlags>();
-  const auto budget = std::make_shared<size_t>(300);
   app.add_option("case", flags->selection.targets, "The id of a failing case")
       ->type_name("ID")
       ->required();
-  app.add_option("--budget", *budget, "The most configurations to try")
-      ->check(CLI::Range(1, 100000))
-      ->capture_default_str();
+  flags->declare_budget(app);
   flags->declare_repeat(app);
   flags->declare_no_golden(app);
   flags->declare_execution(app);
-  return [flags, budget](const Invocation& invocation) {
+  return [flags](const Invocation& invocation) {
     try {
-      return shrink(*flags, *budget, invocation);
+      return shrink(*flags, invocation);
     } catch (const Interrupted&) {
       invocation.out << "INTERRUPTED\n";
       return kExitInterrupted;

@@ -4,11 +4,28 @@
 
 #include "harness/checks/traits.h"
 #include "harness/report/blame.h"
+#include "harness/report/blame/symptom.h"
 #include "harness/report/findings.h"
-
 #include "harness/run/out_folder.h"
 
 namespace fp8check {
+namespace {
+
+// A NaN is a wrong number too, and it names its tensor or metric.
+bool is_wrong_number(const Failure& failure) {
+  return finds_numbers(failure) || !failure.role.empty();
+}
+
+// `result` fails the check that found `known`.
+bool breaks_same_rule(const Failure& known, const CaseResult& result) {
+  if (!finds_numbers(known) || known.role.empty() || traits_of(known.check).compares()) return true;
+  const auto& checks = result.verdict.checks;
+  return std::ranges::any_of(
+      std::ranges::find(checks, known.check, &CheckResult::check)->failures,
+      [&](const Failure& failure) { return break_one_rule(known, failure); });
+}
+
+}  // namespace
 
 std::vector<CaseResult> run_experiment(const std::vector<Case>& cases, RunOptions options,
                                        const Host& host) {
@@ -29,11 +46,11 @@ std::vector<CaseResult> run_experiment(const std::vector<Case>& cases, RunOption
   Progress silent;
   Results ran = run_plan(plan_cases(planned, options, host), options, host, silent);
   OutFolder::remove(options.out);
-  if (ran.interrupted) throw Interrupted();
   auto next = ran.cases.begin();
   for (CaseResult& result : results) {
     if (result.id.empty()) result = std::move(*next++);
   }
+  if (ran.interrupted) throw Interrupted(std::move(results));
   return results;
 }
 
@@ -50,10 +67,7 @@ Recurrence recurrence_of(const CaseResult& known, const CaseResult& result) {
     const auto shows_numbers = [&](const CheckResult* each) {
       return !lacks_other_run(*each, result.verdict) && finds_numbers(first_failure(*each));
     };
-    // A NaN is a wrong number too, and it names its tensor or metric.
-    const Failure failure = leading_failure(known);
-    const bool was_numbers = finds_numbers(failure) || !failure.role.empty();
-    return was_numbers && std::any_of(failed.begin(), failed.end(), shows_numbers)
+    return is_wrong_number(leading_failure(known)) && std::ranges::any_of(failed, shows_numbers)
                ? Recurrence::kElsewhere
                : Recurrence::kFree;
   }
@@ -63,10 +77,16 @@ Recurrence recurrence_of(const CaseResult& known, const CaseResult& result) {
 }
 
 std::vector<Recurrence> recurrences_of(const CaseResult& known, const std::vector<Case>& cases,
-                                       const RunOptions& options, const Host& host) {
+                                       RunOptions options, const Host& host) {
+  const Failure failure = leading_failure(known);
+  // No baseline can show a crash, or a feature that did not run.
+  options.compares = is_wrong_number(failure) || traits_of(failure.check).compares();
   std::vector<Recurrence> answers;
-  for (const CaseResult& result : run_experiment(cases, options, host))
-    answers.push_back(recurrence_of(known, result));
+  for (const CaseResult& result : run_experiment(cases, options, host)) {
+    const Recurrence answer = recurrence_of(known, result);
+    const bool is_other = answer == Recurrence::kSame && !breaks_same_rule(failure, result);
+    answers.push_back(is_other ? Recurrence::kElsewhere : answer);
+  }
   return answers;
 }
 

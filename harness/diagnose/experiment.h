@@ -11,7 +11,10 @@ namespace fp8check {
 // Ctrl-C came during an experiment.
 class Interrupted : public std::runtime_error {
  public:
-  Interrupted() : std::runtime_error("interrupted") {}
+  explicit Interrupted(std::vector<CaseResult> until_then = {})
+      : std::runtime_error("interrupted"), results(std::move(until_then)) {}
+
+  std::vector<CaseResult> results;  // of the experiment; those that did not end are `not-run`
 };
 
 // One result for each case, in order. The runs' files are removed. A case that cannot be planned is
@@ -22,7 +25,7 @@ std::vector<CaseResult> run_experiment(const std::vector<Case>& cases, RunOption
 // What a run says about a known failure.
 enum class Recurrence {
   kSame,
-  kElsewhere,  // wrong numbers again, but only other checks find them
+  kElsewhere,  // wrong numbers again, but found by another check or of another kind
   kFree,
   kUnknown,
 };
@@ -32,7 +35,7 @@ Recurrence recurrence_of(const CaseResult& known, const CaseResult& result);
 
 // Runs the cases, and says of each whether it has the known failure.
 std::vector<Recurrence> recurrences_of(const CaseResult& known, const std::vector<Case>& cases,
-                                       const RunOptions& options, const Host& host);
+                                       RunOptions options, const Host& host);
 
 // `golden` would only fail for want of a golden, unless it is the check in question.
 GoldenMode goldens_to_chase(const CaseResult& known);

@@ -38,17 +38,25 @@ std::string trainer_from(const Path& folder, const Manifest& trainer, const Path
 }  // namespace
 
 void Explorer::run(const Listener& listener) {
-  for (std::vector<Case> batch; !is_late() && !(batch = next_batch()).empty();) {
-    const std::vector<CaseResult> results = run_experiment(batch, options_, host_);
-    drawn += std::ssize(batch);
-    for (const CaseResult& result : results) {
-      if (result.outcome == Outcome::kPass) ++passed;
-      if (result.outcome == Outcome::kUnsupported) ++unsupported[split(result.reason, '\n')[0]];
-    }
-    for (size_t i = 0; i < batch.size(); ++i) {
-      if (fails_run(results[i].outcome, false)) add_failure(batch[i], results[i]);
+  for (std::vector<Case> batch; !must_stop() && !(batch = next_batch()).empty();) {
+    try {
+      add_batch(batch, run_experiment(batch, options_, host_));
+    } catch (const Interrupted& stop) {
+      was_interrupted = true;
+      add_batch(batch, stop.results);
     }
     listener(*this);
+  }
+}
+
+void Explorer::add_batch(const std::vector<Case>& batch, const std::vector<CaseResult>& results) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    const CaseResult& result = results[i];
+    if (result.outcome == Outcome::kNotRun) continue;
+    ++drawn;
+    if (result.outcome == Outcome::kPass) ++passed;
+    if (result.outcome == Outcome::kUnsupported) ++unsupported[split(result.reason, '\n')[0]];
+    if (fails_run(result.outcome, false)) add_failure(batch[i], result);
   }
 }
 
@@ -77,20 +85,23 @@ void Explorer::add_failure(const Case& subject, const CaseResult& result) {
     shrink(findings.back());
 }
 
-void Explorer::shrink(Finding& finding) const {
+void Explorer::shrink(Finding& finding) {
   const auto oracle = [&](const std::vector<Case>& cases) {
-    if (is_late()) throw OutOfTime();
+    if (must_stop()) throw OutOfTime();
     return recurrences_of(finding.result, cases, options_, host_);
   };
   const auto listener = [&](const Case&, const Case& smaller) { finding.smallest = smaller; };
   Shrinker shrinker(finding.drawn, oracle, listener, limits_.experiments);
   try {
-    shrinker.run();
+    shrinker.find_trigger();
+    finding.trigger = shrinker.trigger();
+    shrinker.reduce_sizes();
+    finding.smallest = shrinker.smallest();
   } catch (const OutOfTime&) {
     return;
+  } catch (const Interrupted&) {
+    was_interrupted = true;
   }
-  finding.smallest = shrinker.smallest();
-  finding.trigger = shrinker.trigger();
 }
 
 Path write_case_file(const Finding& finding, const Path& folder, const Environment& environment) {

@@ -30,19 +30,23 @@ class Explorer {
   Explorer(std::vector<Draws> files, ExploreLimits limits, RunOptions options, const Host& host)
       : files_(std::move(files)), limits_(limits), options_(std::move(options)), host_(host) {}
 
-  // Tells `listener` of each batch. After Interrupted, what was found stays.
+  // Tells `listener` of each batch. After Ctrl-C, the draws that had ended still count.
   void run(const Listener& listener);
 
+  bool was_interrupted = false;
   int64_t drawn = 0;
   int64_t passed = 0;
   std::map<std::string, int64_t> unsupported;  // by the reason
   std::vector<Finding> findings;
 
  private:
-  bool is_late() const { return std::chrono::steady_clock::now() >= limits_.deadline; }
+  bool must_stop() const {
+    return was_interrupted || std::chrono::steady_clock::now() >= limits_.deadline;
+  }
   std::vector<Case> next_batch();
+  void add_batch(const std::vector<Case>& batch, const std::vector<CaseResult>& results);
   void add_failure(const Case& subject, const CaseResult& result);
-  void shrink(Finding& finding) const;
+  void shrink(Finding& finding);
 
   std::vector<Draws> files_;  // those that still have something new
   ExploreLimits limits_;

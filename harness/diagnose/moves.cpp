@@ -10,10 +10,6 @@ namespace {
 constexpr size_t kMostRepairs = 3;
 constexpr int64_t kLargestCountedDown = 12;
 
-bool sets_ranks(const CaseFile& file, const std::string& key) {
-  return rank_sources(file.trainer).contains(key);
-}
-
 // The harness's keys choose how a run is judged, and a preset is changed key by key.
 bool is_fixed(const Case& subject, const std::string& key) {
   return (key != "steps" && is_in(key, harness_keys())) || subject.file->is_preset_axis(key);
@@ -205,6 +201,10 @@ std::vector<Json> other_values(const Case& subject, const std::string& key) {
   return distinct_from(own, values);
 }
 
+bool sets_ranks(const CaseFile& file, const std::string& key) {
+  return rank_sources(file.trainer).contains(key);
+}
+
 bool is_varied(const CaseFile& file, const std::string& key) {
   return !values_in_file(file, key).empty();
 }
@@ -216,6 +216,18 @@ std::optional<Case> moved(const Case& subject, const std::string& key, const Jso
 std::optional<Case> moved_with_room(const Case& subject, const std::string& key,
                                     const Json& value) {
   return repaired(subject, {{key, value}}, by_making_room);
+}
+
+std::optional<Case> moved_together(const Case& subject, const Settings& changes) {
+  std::optional<Case> changed = subject;
+  for (const auto& [key, value] : changes) {
+    changed = moved_with_room(*changed, key, value);
+    if (!changed) return std::nullopt;
+  }
+  const auto was_kept = [&](const auto& change) {
+    return changed->config[change.first] == change.second;
+  };
+  return std::ranges::all_of(changes, was_kept) ? changed : std::nullopt;
 }
 
 std::map<std::string, Case> with_ranks_elsewhere(const Case& subject, const std::string& key) {

@@ -17,6 +17,7 @@ Strings size_keys(const Case& subject);
 std::vector<Json> simpler_values(const Case& subject, const std::string& key);
 // The other values that the file or the manifest knows for it.
 std::vector<Json> other_values(const Case& subject, const std::string& key);
+bool sets_ranks(const CaseFile& file, const std::string& key);
 // Whether the file's axes or presets give `key` several values.
 bool is_varied(const CaseFile& file, const std::string& key);
 
@@ -27,6 +28,10 @@ std::optional<Case> moved(const Case& subject, const std::string& key, const Jso
 // The same, but other keys only make room: four stages need more layers than two, and an option
 // may need another to be on.
 std::optional<Case> moved_with_room(const Case& subject, const std::string& key, const Json& value);
+
+// The case with all of these values, and the room that they need. Absent if they do not go
+// together.
+std::optional<Case> moved_together(const Case& subject, const Settings& changes);
 
 // The case with the ranks of `key` on another parallel axis, by each axis that has none so far.
 std::map<std::string, Case> with_ranks_elsewhere(const Case& subject, const std::string& key);

@@ -6,6 +6,7 @@
 
 #include "harness/checks/traits.h"
 #include "harness/diagnose/experiment.h"
+#include "harness/diagnose/prove.h"
 #include "harness/diagnose/settle.h"
 #include "harness/diagnose/trace_failure.h"
 #include "harness/report/blame.h"
@@ -95,13 +96,14 @@ std::vector<int> steps_to_capture(const std::set<int>& captured, int failing) {
   return steps;
 }
 
-void pinpoint_failures(Results& results, const std::vector<Case>& cases, const RunOptions& options,
-                       const Host& host, Progress& progress) {
+void pinpoint_failures(Results& results, const std::vector<Case>& cases, size_t shrink_budget,
+                       const RunOptions& options, const Host& host, Progress& progress) {
   if (!results.complete) return;
-  bool changed = false;
+  bool changed = shrink_budget > 0;
   size_t traced = 0;
   try {
-    changed = settle_conditions(results, cases, options, host, progress);
+    prove_causes(results, cases, shrink_budget, options, host, progress);
+    changed = settle_conditions(results, cases, options, host, progress) || changed;
     std::vector<Group> groups = blame(results);
     groups.resize(std::min(groups.size(), kMostGroupsPinpointed));
     for (const Group& group : groups) {

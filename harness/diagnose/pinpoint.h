@@ -10,8 +10,9 @@ namespace fp8check {
 
 // Refines the example of each failure group in `results`, which `cases` gave, and writes the
 // results and reports again. No outcome changes. Ctrl-C only ends the search.
-void pinpoint_failures(Results& results, const std::vector<Case>& cases, const RunOptions& options,
-                       const Host& host, Progress& progress);
+// `shrink_budget`: the most cases to run in shrinking the failures; with 0, none is shrunk.
+void pinpoint_failures(Results& results, const std::vector<Case>& cases, size_t shrink_budget,
+                       const RunOptions& options, const Host& host, Progress& progress);
 
 // The steps to capture next: up to eight, spread from after the last captured step below `failing`
 // up to `failing`. None once `failing` and the step before it are captured.

@@ -12,6 +12,7 @@ namespace {
 
 constexpr size_t kMostValuesTried = 10;
 constexpr size_t kPlainKeysValuesTried = 2;
+constexpr size_t kChangesInPack = 6;
 
 // The plainest comparison on `key` that holds for the failing values and not for the others.
 std::string separating_text(const std::string& key,
@@ -31,7 +32,7 @@ std::string separating_text(const std::string& key,
   }
   const std::vector<Rule> rules = find_rules(atoms, examples);
   if (rules.size() == 1 && rules[0].cases == examples.failing)
-    return rule_text(atoms, rules[0].atoms);
+    return either_text({terms_of(atoms, rules[0].atoms)});
   return fmt::format("{} in [{}]", key, join(failing, ", "));
 }
 
@@ -42,6 +43,34 @@ bool is_simpler(const Case& subject, const std::string& key, const Json& value) 
 
 std::optional<Case> with_value(const Case& subject, const std::string& key, const Json& value) {
   return (is_simpler(subject, key, value) ? moved : moved_with_room)(subject, key, value);
+}
+
+// The first of the other values that are valid.
+Settings changes_of(const Case& subject, const std::string& key, size_t most) {
+  Settings changes;
+  for (const Json& value : other_values(subject, key)) {
+    if (changes.size() < most && with_value(subject, key, value)) changes.emplace_back(key, value);
+  }
+  return changes;
+}
+
+// A change of the ranks goes alone, since a product of several would be a large run.
+std::vector<Settings> packed(const Case& subject, const Settings& changes) {
+  std::vector<Settings> packs;
+  for (const auto& change : changes) {
+    const auto has_room = [&](Settings pack) {
+      if (pack.size() == kChangesInPack || sets_ranks(*subject.file, change.first) ||
+          sets_ranks(*subject.file, pack[0].first)) {
+        return false;
+      }
+      pack.push_back(change);
+      return moved_together(subject, pack).has_value();
+    };
+    auto pack = std::ranges::find_if(packs, has_room);
+    if (pack == packs.end()) pack = packs.emplace(pack);
+    pack->push_back(change);
+  }
+  return packs;
 }
 
 // The first value at which the failure is gone.
@@ -63,10 +92,7 @@ Shrinker::Shrinker(Case failing, Oracle oracle, Listener listener, size_t budget
   known_[current_.config] = Recurrence::kSame;
 }
 
-void Shrinker::run() {
-  simplify_all(option_keys(current_));
-  // Before sizes fall, since a tiny model leaves few other values valid.
-  find_trigger();
+void Shrinker::reduce_sizes() {
   // Fewer layers or steps may free an option, such as the step at which to resume.
   while (simplify_all(size_keys(current_)) && simplify_all(option_keys(current_))) {
   }
@@ -117,25 +143,74 @@ bool Shrinker::simplify_all(const Strings& keys) {
   return changed;
 }
 
-std::map<std::string, Shrinker::Answers> Shrinker::vary(const Strings& keys,
-                                                        size_t values_of_each) {
-  std::vector<Case> cases;
-  Settings changes;
+// Most changes leave the failure as it is, so they are tried together. Only a pack that does not
+// fail is halved.
+Settings Shrinker::suspects_among(const Case& from, const Settings& changes) {
+  Settings suspects;
+  for (std::vector<Settings> packs = packed(from, changes); !packs.empty();) {
+    std::vector<Case> cases;
+    for (const Settings& pack : packs) {
+      if (std::optional<Case> other = moved_together(from, pack)) cases.push_back(*other);
+    }
+    ask(cases);  // side by side
+    std::vector<Settings> halves;
+    for (const Settings& pack : packs) {
+      const std::optional<Case> other = moved_together(from, pack);
+      if (other && ask({*other})[0] == Recurrence::kSame) continue;
+      if (pack.size() == 1) {
+        suspects.push_back(pack[0]);
+        continue;
+      }
+      const auto middle = pack.begin() + std::ssize(pack) / 2;
+      halves.emplace_back(pack.begin(), middle);
+      halves.emplace_back(middle, pack.end());
+    }
+    packs = std::move(halves);
+  }
+  return suspects;
+}
+
+// A fault of one path only needs its option to stay off.
+Strings Shrinker::needed_at_plain_values(const Strings& keys) {
+  Settings of_smallest, of_original;
   for (const std::string& key : keys) {
-    size_t taken = 0;
-    for (const Json& value : other_values(current_, key)) {
-      const std::optional<Case> other = with_value(current_, key, value);
-      if (!other) continue;
-      if (++taken > values_of_each) break;
-      cases.push_back(*other);
-      changes.emplace_back(key, value);
+    const Settings changes = changes_of(current_, key, kPlainKeysValuesTried);
+    std::ranges::copy(changes, std::back_inserter(of_smallest));
+    // The smallest case may lack what the option needs, as `fp8_param_gather` needs `fp8`.
+    if (changes.empty() && original_.config[key] == current_.config[key])
+      std::ranges::copy(changes_of(original_, key, 1), std::back_inserter(of_original));
+  }
+  std::set<std::string> needed, doubtful;
+  for (const auto& [key, value] : suspects_among(current_, of_smallest)) {
+    if (!needed.contains(key) && answer_for(current_, key, value) == Recurrence::kFree)
+      (frees_original(key, value) ? needed : doubtful).insert(key);
+  }
+  for (const std::string& key : doubtful) {
+    if (!needed.contains(key)) leave_undecided(key);
+  }
+  for (const auto& [key, value] : suspects_among(original_, of_original)) {
+    if (answer_for(original_, key, value) == Recurrence::kFree) needed.insert(key);
+  }
+  return {needed.begin(), needed.end()};
+}
+
+std::map<std::string, Shrinker::Answers> Shrinker::vary(const Strings& keys) {
+  std::vector<Case> cases;
+  std::vector<std::pair<const Case*, Settings::value_type>> changes;
+  for (const std::string& key : keys) {
+    const bool can_vary = !changes_of(current_, key, 1).empty();
+    const Case& from =
+        can_vary || original_.config[key] != current_.config[key] ? current_ : original_;
+    for (const auto& change : changes_of(from, key, kMostValuesTried)) {
+      cases.push_back(*with_value(from, key, change.second));
+      changes.emplace_back(&from, change);
     }
   }
-  std::map<std::string, Answers> answers;
   ask(cases);  // side by side
-  for (size_t i = 0; i < cases.size(); ++i) {
-    const auto& [key, value] = changes[i];
-    if (const Recurrence answer = answer_for(key, cases[i]); answer != Recurrence::kUnknown)
+  std::map<std::string, Answers> answers;
+  for (const auto& [from, change] : changes) {
+    const auto& [key, value] = change;
+    if (const Recurrence answer = answer_for(*from, key, value); answer != Recurrence::kUnknown)
       answers[key].emplace_back(value, answer);
   }
   return answers;
@@ -143,14 +218,16 @@ std::map<std::string, Shrinker::Answers> Shrinker::vary(const Strings& keys,
 
 // A pass is laid on `key` only if what changed with it does not pass by itself. That cannot be
 // tried where they go together: `sp` needs `tp`, so both belong to the trigger.
-Recurrence Shrinker::answer_for(const std::string& key, const Case& other) {
+Recurrence Shrinker::answer_for(const Case& from, const std::string& key, const Json& value) {
+  const Case other = *with_value(from, key, value);
   const Recurrence answer = ask({other})[0];
-  if (answer != Recurrence::kFree) return answer;
-  const std::optional<Case> rest = moved(other, key, current_.config[key]);
   Config wanted = other.config;
-  wanted[key] = current_.config[key];
-  if (is_simpler(current_, key, other.config[key]) || !rest || rest->config != wanted)
-    return answer;
+  wanted[key] = from.config[key];
+  // It may be another fault, which the other changes let in.
+  if (answer == Recurrence::kElsewhere && wanted != from.config) return Recurrence::kUnknown;
+  if (answer != Recurrence::kFree) return answer;
+  const std::optional<Case> rest = moved(other, key, from.config[key]);
+  if (is_simpler(from, key, value) || !rest || rest->config != wanted) return answer;
   return ask({*rest})[0] == Recurrence::kFree ? Recurrence::kUnknown : answer;
 }
 
@@ -166,18 +243,38 @@ void Shrinker::leave_undecided(const std::string& key) {
   undecided_.push_back(key + "=" + value_text(current_.config[key]));
 }
 
+// Whether it also fails without an option that the trigger needs, and so by another fault.
+bool Shrinker::fails_anyway(const Case& other, const Strings& needed) {
+  for (const std::string& key : needed) {
+    const std::vector<Json> simpler = simpler_values(other, key);
+    if (simpler.empty() || sets_ranks(*other.file, key)) continue;
+    const std::optional<Case> without = moved(other, key, simpler[0]);
+    const std::optional<Case> control = moved(current_, key, simpler[0]);
+    if (without && control && ask({*control})[0] == Recurrence::kFree)
+      return ask({*without})[0] == Recurrence::kSame;
+  }
+  return false;
+}
+
 // Several axes split the tokens, and a fault of one is often a fault of the others.
-std::string Shrinker::with_other_axes(const std::string& key, const std::string& comparison) {
+std::string Shrinker::with_other_axes(const std::string& key, const std::string& comparison,
+                                      const Strings& needed) {
   Strings ways{comparison};
   if (comparison != key + " > 1") return comparison;
   for (const auto& [axis, other] : with_ranks_elsewhere(current_, key)) {
-    if (ask({other})[0] == Recurrence::kSame) ways.push_back(axis + " > 1");
+    if (ask({other})[0] == Recurrence::kSame && !fails_anyway(other, needed))
+      ways.push_back(axis + " > 1");
   }
   return ways.size() > 1 ? fmt::format("({})", join(ways, " or ")) : comparison;
 }
 
-void Shrinker::find_trigger() {
-  // An option at its plain value may be needed as well: a fault of one path only.
+void Shrinker::find_trigger(const Strings& kept) {
+  current_ = original_;
+  trigger_.clear();
+  undecided_.clear();
+  Strings free_keys = option_keys(current_);
+  std::erase_if(free_keys, [&](const std::string& key) { return is_in(key, kept); });
+  simplify_all(free_keys);
   Strings needed, plain;
   for (const std::string& key : option_keys(current_)) {
     if (!simpler_values(current_, key).empty()) {
@@ -186,21 +283,14 @@ void Shrinker::find_trigger() {
       plain.push_back(key);
     }
   }
-  for (const auto& [key, answers] : vary(plain, kPlainKeysValuesTried)) {
-    const std::optional<Json> value = freeing_value(answers);
-    if (value && frees_original(key, *value)) {
-      needed.push_back(key);
-    } else if (value) {
-      leave_undecided(key);
-    }
-  }
-  std::map<std::string, Answers> answers = vary(needed, kMostValuesTried);
+  std::ranges::move(needed_at_plain_values(plain), std::back_inserter(needed));
+  std::map<std::string, Answers> answers = vary(needed);
   for (const std::string& key : needed) {
     answers[key].emplace_back(current_.config[key], Recurrence::kSame);
     const std::optional<Json> value = freeing_value(answers[key]);
     // A number stays: the original may have a second size that leads to the same fault.
     if (value && (value->is_number() || frees_original(key, *value))) {
-      trigger_.push_back(with_other_axes(key, separating_text(key, answers[key])));
+      trigger_.push_back(with_other_axes(key, separating_text(key, answers[key]), needed));
     } else {
       leave_undecided(key);
     }

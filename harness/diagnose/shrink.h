@@ -18,9 +18,11 @@ class Shrinker {
 
   Shrinker(Case failing, Oracle oracle, Listener listener, size_t budget);
 
-  // Options and ranks, then the trigger, then steps and size. If the oracle throws, what was found
-  // until then stays.
-  void run();
+  // From the failing case, simplifies all options and ranks but `kept`, and then varies them. If
+  // the oracle throws, what was found stays.
+  void find_trigger(const Strings& kept = {});
+  // Steps and size. It comes second, since a tiny model leaves few other values valid.
+  void reduce_sizes();
 
   Case smallest() const;
   // Conditions that must all hold for the failure, each proved by runs that differ in that key.
@@ -38,12 +40,15 @@ class Shrinker {
   std::vector<Recurrence> ask(const std::vector<Case>& cases);
   bool simplify(const std::string& key);
   bool simplify_all(const Strings& keys);
-  std::map<std::string, Answers> vary(const Strings& keys, size_t values_of_each);
-  Recurrence answer_for(const std::string& key, const Case& other);
+  Settings suspects_among(const Case& from, const Settings& changes);
+  Strings needed_at_plain_values(const Strings& keys);
+  std::map<std::string, Answers> vary(const Strings& keys);
+  Recurrence answer_for(const Case& from, const std::string& key, const Json& value);
   bool frees_original(const std::string& key, const Json& value);
   void leave_undecided(const std::string& key);
-  std::string with_other_axes(const std::string& key, const std::string& comparison);
-  void find_trigger();
+  bool fails_anyway(const Case& other, const Strings& needed);
+  std::string with_other_axes(const std::string& key, const std::string& comparison,
+                              const Strings& needed);
 
   const Case original_;
   Case current_;

@@ -1,7 +1,6 @@
 #include "harness/import/flag_rules.h"
 
 #include <fmt/format.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <cctype>
@@ -19,9 +18,7 @@ std::string plain_name(std::string name) {
 }
 
 bool matches(const Node& patterns, const std::string& text) {
-  return std::ranges::any_of(patterns.scalars(), [&](const std::string& pattern) {
-    return fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
-  });
+  return matches_any_glob(patterns.scalars(), text);
 }
 
 bool applies(const Node& row, const Flag& flag) {

@@ -116,7 +116,7 @@ class Planner {
   std::optional<Candidate> reference_run(const Candidate& own, const std::vector<ResetRule>& rules,
                                          const DeviceRequest& request, const std::string& role,
                                          const Strings& kept = {}) {
-    if (rules.empty()) return std::nullopt;
+    if (rules.empty() || !options_.compares) return std::nullopt;
     const Case reset = reset_case(own.subject, rules, own.device_choice, kept);
     if (reset.config == own.subject.config) return std::nullopt;
     if (reset.invalid) {

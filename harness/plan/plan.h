@@ -50,6 +50,7 @@ struct PlanOptions {
   DeviceRequest device_choice;
   std::optional<Path> golden_folder;  // instead of each file's own
   bool goldens = true;
+  bool compares = true;  // else no case gets a baseline or twin
   int repeat = 1;
   std::function<bool(const RunSpec&)> needs_noise_band;
   // Throws InputError for a spec that is wrong; returns a reason for one that cannot run here.

@@ -7,6 +7,7 @@
 
 #include "harness/checks/traits.h"
 #include "harness/report/blame/causes.h"
+#include "harness/report/blame/proofs.h"
 #include "harness/report/blame/symptom.h"
 #include "harness/report/findings.h"
 
@@ -15,13 +16,9 @@ namespace {
 
 constexpr std::string_view kWrongNumbers = "numbers";
 
-bool is_blamed(const CaseResult& result) {
-  return result.outcome == Outcome::kFail && !is_blocked(result);
-}
-
 // A case speaks against a fault if it passed, or trained to the end and passed `checks`.
 bool is_free_of(const CaseResult& result, const std::set<std::string>& checks) {
-  if (result.outcome == Outcome::kPass || result.outcome == Outcome::kXpass) return true;
+  if (has_passed(result)) return true;
   if (!is_blamed(result) || result.verdict.checks.empty()) return false;
   return std::none_of(
       result.verdict.checks.begin(), result.verdict.checks.end(), [&](const CheckResult& check) {
@@ -58,11 +55,11 @@ size_t smallest_case(const std::vector<CaseResult>& cases, const CaseSet& among)
                            [&](size_t a, size_t b) { return size(a) < size(b); });
 }
 
-std::string text_of(const Cause& cause, const std::vector<Atom>& atoms) {
-  std::vector<std::vector<size_t>> ways;
+std::vector<Strings> ways_of(const Cause& cause, const std::vector<Atom>& atoms) {
+  std::vector<Strings> ways;
   ways.reserve(cause.rules.size());
-  for (const Rule& rule : cause.rules) ways.push_back(rule.atoms);
-  return either_text(atoms, ways);
+  for (const Rule& rule : cause.rules) ways.push_back(terms_of(atoms, rule.atoms));
+  return ways;
 }
 
 Group group_for(const Cause& cause, const std::vector<CaseResult>& cases,
@@ -72,22 +69,19 @@ Group group_for(const Cause& cause, const std::vector<CaseResult>& cases,
     if (!cases[index].id.empty()) passed.insert(index);
   }
   CaseSet selected = cause.rules[0].cases;
-  std::vector<std::vector<size_t>> ways;
-  for (const Rule& rule : cause.rules) {
-    selected = selected | rule.cases;
-    ways.push_back(rule.atoms);
-  }
-  Group group{.when = either_text(atoms, ways),
+  for (const Rule& rule : cause.rules) selected = selected | rule.cases;
+  const std::vector<Strings> ways = ways_of(cause, atoms);
+  Group group{.when = either_text(ways),
               .cases = cause.failing.indices(),
               .example = cause.example,
               .passing = selected.common(passed),
               .signature = leading_failure(cases[cause.example]).signature};
   group.other_passing = passed.count() - group.passing;
   for (size_t i = 0; i < ways.size(); ++i) {
-    std::vector<std::vector<size_t>> changed = ways;
+    std::vector<Strings> changed = ways;
     for (const std::vector<size_t>& rival : cause.rules[i].rivals) {
-      changed[i] = rival;
-      group.alternatives.push_back(either_text(atoms, changed));
+      changed[i] = terms_of(atoms, rival);
+      group.alternatives.push_back(either_text(changed));
     }
   }
   return group;
@@ -111,7 +105,7 @@ std::vector<Cause> causes_of(const std::vector<CaseResult>& cases, const std::ve
     const size_t example =
         smallest_case(cases, own.empty() ? rules[i].cases & examples.failing : own);
     const auto same = std::find_if(causes.begin(), causes.end(), [&](const Cause& cause) {
-      return overlap_by_half(cause.rules[0], rules[i]) &&
+      return share_half(keys_of(atoms, cause.rules[0]), keys_of(atoms, rules[i])) &&
              start_alike(cases[cause.example], cases[example]);
     });
     const CaseSet failing = rules[i].cases & examples.failing;
@@ -180,7 +174,7 @@ std::vector<CaseSet> split_by_symptom(const std::vector<CaseResult>& cases,
       if (both && both->explains(both->failing) &&
           (both->cost <= std::max(other->cost, next.cost) + kSameLength ||
            (start_alike(cases[other->first], sample) &&
-            overlap_by_half(other->rules[0], next.rules[0])))) {
+            share_half(keys_of(atoms, other->rules[0]), keys_of(atoms, next.rules[0]))))) {
         both->first = other->first;
         next = std::move(*both);
         other = clusters.erase(other);
@@ -195,10 +189,15 @@ std::vector<CaseSet> split_by_symptom(const std::vector<CaseResult>& cases,
   return sets;
 }
 
-std::vector<Group> all_groups(const std::vector<CaseResult>& cases) {
+std::vector<Group> inferred_groups(const std::vector<CaseResult>& cases,
+                                   const std::vector<Group>& proved) {
+  CaseSet explained(cases.size());
+  for (const Group& group : proved) {
+    for (const size_t index : group.cases) explained.insert(index);
+  }
   std::map<std::string, CaseSet> kinds;
   for (size_t i = 0; i < cases.size(); ++i) {
-    if (!is_blamed(cases[i])) continue;
+    if (!is_blamed(cases[i]) || explained.contains(i)) continue;
     kinds.try_emplace(failure_kind(leading_failure(cases[i])), cases.size())
         .first->second.insert(i);
   }
@@ -218,14 +217,14 @@ std::vector<Group> all_groups(const std::vector<CaseResult>& cases) {
   join_causes(causes, cases, atoms, examples_of(cases, failed).passing);
 
   std::multiset<std::string> conditions;
-  for (const Cause& cause : causes) conditions.insert(text_of(cause, atoms));
+  for (const Cause& cause : causes) conditions.insert(either_text(ways_of(cause, atoms)));
   std::vector<Group> groups;
   for (const Cause& cause : causes) {
     Examples examples = examples_of(cases, cause.failing);
     std::vector parts{cause};
     // One failure may hide another, so it is no evidence against it. But where two then get the
     // same condition, what tells them apart says more.
-    if (conditions.count(text_of(cause, atoms)) > 1) {
+    if (conditions.count(either_text(ways_of(cause, atoms))) > 1) {
       examples.passing = examples.passing | (failed - cause.failing);
       parts = causes_of(cases, atoms, examples);
     }
@@ -284,13 +283,15 @@ std::vector<Group> blame(const Results& results) {
     with_neighbours.insert(with_neighbours.begin(), results.cases.begin(), results.cases.end());
   const std::vector<CaseResult>& cases = with_neighbours.empty() ? results.cases : with_neighbours;
 
-  std::vector<Group> groups = all_groups(cases);
+  const std::vector<Group> proved = proved_groups(results.cases);
+  std::vector<Group> groups = inferred_groups(cases, proved);
   for (Group& group : groups) {
     std::erase_if(group.cases, [&](size_t index) { return cases[index].id.empty(); });
     if (!group.cases.empty() && cases[group.example].id.empty()) group.example = group.cases[0];
     for (const size_t index : group.cases) group.neighbours += neighbours_of(cases[index]).size();
   }
   std::erase_if(groups, [](const Group& group) { return group.cases.empty(); });
+  groups.insert(groups.begin(), proved.begin(), proved.end());
   std::stable_sort(groups.begin(), groups.end(),
                    [](const Group& a, const Group& b) { return a.cases.size() > b.cases.size(); });
   return groups;

@@ -18,6 +18,7 @@ struct Group {
   Strings alternatives;       // conditions as short, that the cases cannot tell from `when`
   std::string signature;      // of a crash
   size_t neighbours = 0;      // cases that were run only to settle the condition
+  Strings smallest;           // where shrinking found the condition: a case for each way in it
 
   bool has_condition() const { return when != "true"; }
 };

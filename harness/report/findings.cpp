@@ -57,6 +57,14 @@ bool is_blocked(const CaseResult& result) {
   return failed.empty() || lacks_other_run(*failed[0], result.verdict);
 }
 
+bool is_blamed(const CaseResult& result) {
+  return result.outcome == Outcome::kFail && !is_blocked(result);
+}
+
+bool has_passed(const CaseResult& result) {
+  return result.outcome == Outcome::kPass || result.outcome == Outcome::kXpass;
+}
+
 bool lacks_golden(const Failure& failure) {
   return is_against_golden(failure) && !failure.step && failure.tensor.empty();
 }

@@ -18,6 +18,9 @@ Failure leading_failure(const CaseResult& result);
 bool lacks_other_run(const CheckResult& check, const Verdict& verdict);
 // Whether a case failed only because the baseline or twin that it needs did.
 bool is_blocked(const CaseResult& result);
+// Whether it failed by itself.
+bool is_blamed(const CaseResult& result);
+bool has_passed(const CaseResult& result);
 
 bool is_against_golden(const Failure& failure);
 // Whether `golden` failed with nothing to compare: the golden is missing, or cannot be read.

@@ -135,6 +135,7 @@ Json group_to_json(const Results& results, const Group& group) {
                {"passing", group.passing},
                {"other_passing", group.other_passing},
                {"alternatives", group.alternatives}};
+  if (!group.smallest.empty()) json["smallest"] = group.smallest;
   if (!group.signature.empty()) json["signature"] = group.signature;
   return json;
 }

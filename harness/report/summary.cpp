@@ -47,6 +47,7 @@ std::string group_section(const Overview& overview, const Group& group) {
                                  group.alternatives, true));
     blocks.push_back(tagged("pre", shrink_command(example)));
   }
+  if (!group.smallest.empty()) blocks.push_back(folded_list("Smallest", group.smallest, true));
   Strings names;
   for (const size_t index : group.cases) names.push_back(case_name(overview.results.cases[index]));
   blocks.push_back(folded_list(counted(static_cast<int64_t>(names.size()), "case"), names, false));

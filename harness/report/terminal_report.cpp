@@ -49,6 +49,7 @@ void print_group(const Overview& overview, const Group& group, const Terminal& t
       terminal.field("", "  " + alternative);
     terminal.field("settle it", shrink_command(example));
   }
+  if (!group.smallest.empty()) terminal.field("smallest", join(group.smallest, "\n"));
   if (!example.reproduce.empty()) terminal.field("reproduce", example.reproduce);
 }
 

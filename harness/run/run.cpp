@@ -124,10 +124,11 @@ Plan plan_cases(const std::vector<Case>& cases, const RunOptions& options, const
                   host.environment);  // the core, for `reference`
     return executor.vet(spec);
   };
-  return make_plan(cases,
-                   {options.device_choice, options.golden_folder,
-                    options.goldens != GoldenMode::kOff, options.repeat, needs_noise_band, vet},
-                   host.machine, host.environment);
+  return make_plan(
+      cases,
+      {options.device_choice, options.golden_folder, options.goldens != GoldenMode::kOff,
+       options.compares, options.repeat, needs_noise_band, vet},
+      host.machine, host.environment);
 }
 
 std::vector<FinishedRun> launch_runs(const std::vector<RunSpec>& specs, const RunOptions& options,

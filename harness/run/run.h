@@ -43,7 +43,8 @@ struct RunOptions {
   DeviceRequest device_choice;
   std::optional<Path> golden_folder;
   GoldenMode goldens = GoldenMode::kCheck;
-  int jobs = 0;  // 0: as many as the cores and GPUs take
+  bool compares = true;  // else no baseline or twin is run
+  int jobs = 0;          // 0: as many as the cores and GPUs take
   bool warm = true;
   std::shared_ptr<WorkerPool> workers;  // if they are to stay warm from one plan to the next
   int repeat = 1;

@@ -57,6 +57,8 @@ std::optional<StatedOptimizer> parse_optimizer(const Node& node) {
     read_fields<StatedOptimizer>(mapping, kOptimizerFields, "`optimizer`", *stated, problems);
   }
   problems.throw_if_any();
+  for (const Node& mapping : node.items())
+    stated->has_rule |= mapping.find("trains") == nullptr || mapping.entries().size() > 1;
   return stated;
 }
 

@@ -18,6 +18,7 @@ struct StatedOptimizer {
   Strings also_changed;        // globs: weights that the trainer also changes outside its optimizer
   Strings trains;              // globs: weights whose gradient cannot be zero at every step
   std::optional<Strings> matrices;  // globs: under Muon, the matrices that are not left to AdamW
+  bool has_rule = false;  // `trains` alone says nothing of the update; `{}` is AdamW's defaults
   int restart_after = 0;  // the step after which the state starts from zero again; 0: none
 };
 

@@ -1,7 +1,5 @@
 #include "harness/cases/expectations/recipe_rule.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "harness/cases/expectations/field_table.h"
@@ -82,10 +80,7 @@ std::optional<int64_t> layer_number(const std::string& name) {
 }  // namespace
 
 bool RecipeRule::selects(const std::string& name) const {
-  const auto matches = [&](const std::string& glob) {
-    return fnmatch(glob.c_str(), name.c_str(), 0) == 0;
-  };
-  if (globs && std::none_of(globs->begin(), globs->end(), matches)) return false;
+  if (globs && !matches_any_glob(*globs, name)) return false;
   if (pattern && !pattern->search(name)) return false;
   if (!from_layer && !to_layer) return true;
   const std::optional<int64_t> layer = layer_number(name);

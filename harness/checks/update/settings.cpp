@@ -1,6 +1,5 @@
 // The running optimizer against the manifest's `optimizer`. Only what that states binds.
 #include <fmt/format.h>
-#include <fnmatch.h>
 
 #include <cmath>
 
@@ -58,11 +57,8 @@ class SettingsCheck {
     const auto master = facts_.masters.find(name);
     if (!stated_.matrices || master == facts_.masters.end())
       return group.algorithm == companion_ ? companion_ : stated;
-    const auto selects = [&](const std::string& glob) {
-      return fnmatch(glob.c_str(), name.c_str(), 0) == 0;
-    };
     const bool is_matrix = master->second->shape.size() == 2;
-    return is_matrix && std::ranges::any_of(*stated_.matrices, selects) ? stated : companion_;
+    return is_matrix && matches_any_glob(*stated_.matrices, name) ? stated : companion_;
   }
 
   void check_group(const OptimizerGroup& group) {

@@ -3,7 +3,6 @@
 #include "harness/checks/update/update.h"
 
 #include <fmt/format.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <cmath>
@@ -14,16 +13,11 @@
 namespace fp8check {
 namespace {
 
-bool matches_any(const Strings& globs, const std::string& name) {
-  return std::ranges::any_of(
-      globs, [&](const std::string& glob) { return fnmatch(glob.c_str(), name.c_str(), 0) == 0; });
-}
-
 // One step proves nothing: under delayed scaling, a whole first gradient can underflow.
 void require_gradients(const UpdateFacts& facts) {
   const Record& record = facts.input.record;
   for (const auto& [name, first] : facts.grads) {
-    if (!matches_any(facts.stated.trains, name) || is_routed_expert(name)) continue;
+    if (!matches_any_glob(facts.stated.trains, name) || is_routed_expert(name)) continue;
     std::set<int> steps;
     bool is_zero = true;
     for (const auto& [step, norm] : facts.norms) {
@@ -238,7 +232,7 @@ Rounding UpdateFacts::rounding_of(const std::string& name) const {
 }
 
 bool UpdateFacts::is_also_changed(const std::string& name) const {
-  return matches_any(stated.also_changed, name);
+  return matches_any_glob(stated.also_changed, name);
 }
 
 // Such a checkpoint holds the working copy: 16 bits, or FP8 codes, which keep 3 of the mantissa.
@@ -261,7 +255,10 @@ CheckSummary check_update(const CheckInput& input) {
   }
   const UpdateFacts facts(input);
   require_gradients(facts);
-  return has_lines ? judge_by_lines(facts) : judge_by_manifest(facts);
+  if (has_lines) return judge_by_lines(facts);
+  if (facts.stated.has_rule) return judge_by_manifest(facts);
+  return CheckSummary::no_evidence(
+      "the trainer writes no `update` lines, and the manifest's `optimizer` has only `trains`");
 }
 
 }  // namespace fp8check

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "harness/checks/completed/crash.h"
 #include "harness/checks/traits.h"
 #include "harness/report/blame.h"
 #include "harness/report/blame/symptom.h"
@@ -19,6 +18,14 @@ int cost_of(const Cause& cause) {
   int cost = 0;
   for (const Rule& rule : cause.rules) cost += rule.cost;
   return cost;
+}
+
+size_t shared_options(const Strings& a, const Strings& b) {
+  return std::ranges::count_if(a, [&](const std::string& x) {
+    return std::ranges::any_of(b, [&](const std::string& y) {
+      return x == y || x.ends_with("_" + y) || y.ends_with("_" + x);
+    });
+  });
 }
 
 class Joiner {
@@ -63,15 +70,8 @@ class Joiner {
     return joint;
   }
 
-  // `resume_tp` is the `tp` of a later phase.
   size_t shared_keys(const Rule& a, const Rule& b) const {
-    return std::ranges::count_if(a.atoms, [&](size_t own) {
-      return std::ranges::any_of(b.atoms, [&](size_t other) {
-        const std::string& x = atoms_[own].key;
-        const std::string& y = atoms_[other].key;
-        return x == y || x == "resume_" + y || y == "resume_" + x;
-      });
-    });
+    return shared_options(keys_of(atoms_, a), keys_of(atoms_, b));
   }
 
   // The same options at other values, and the same check; or half of them, and the same start.
@@ -80,11 +80,9 @@ class Joiner {
     const CaseResult& other = cases_[small.example];
     const Rule& way = small.rules[0];
     return std::ranges::any_of(large.rules, [&](const Rule& rule) {
-      const size_t shared = shared_keys(way, rule);
-      const size_t shorter = std::min(way.atoms.size(), rule.atoms.size());
-      return start_alike(one, other)
-                 ? shared > 0 && 2 * shared >= shorter
-                 : shared >= shorter && symptom_of(one).check == symptom_of(other).check;
+      if (start_alike(one, other)) return share_half(keys_of(atoms_, way), keys_of(atoms_, rule));
+      return shared_keys(way, rule) >= std::min(way.atoms.size(), rule.atoms.size()) &&
+             symptom_of(one).check == symptom_of(other).check;
     });
   }
 
@@ -111,11 +109,15 @@ bool join_a_pair(std::vector<Cause>& causes, const Joiner& joiner) {
 
 }  // namespace
 
-bool overlap_by_half(const Rule& a, const Rule& b) {
-  const size_t shared = std::count_if(a.atoms.begin(), a.atoms.end(), [&](size_t atom) {
-    return std::binary_search(b.atoms.begin(), b.atoms.end(), atom);
-  });
-  return shared > 0 && 2 * shared >= std::min(a.atoms.size(), b.atoms.size());
+Strings keys_of(const std::vector<Atom>& atoms, const Rule& rule) {
+  Strings keys;
+  for (const size_t atom : rule.atoms) keys.push_back(atoms[atom].key);
+  return keys;
+}
+
+bool share_half(const Strings& a, const Strings& b) {
+  const size_t shared = shared_options(a, b);
+  return shared > 0 && 2 * shared >= std::min(a.size(), b.size());
 }
 
 bool start_alike(const CaseResult& a, const CaseResult& b) {
@@ -123,11 +125,9 @@ bool start_alike(const CaseResult& a, const CaseResult& b) {
   const Symptom other = symptom_of(b);
   if (leading_failure(a).tensor.empty() || one.check != other.check) return false;
   // A comparison's words are the same for any fault.
-  const auto words = [](const CaseResult& result) {
-    return without_numbers(split(leading_failure(result).message, '\n')[0]);
-  };
-  return one.place == other.place ||
-         (!traits_of(one.check).compares() && !words(a).empty() && words(a) == words(b));
+  const std::string words = words_of(leading_failure(a));
+  return one.place == other.place || (!traits_of(one.check).compares() && !words.empty() &&
+                                      words == words_of(leading_failure(b)));
 }
 
 bool are_unlike(const CaseResult& a, const CaseResult& b) {

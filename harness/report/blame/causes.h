@@ -14,8 +14,10 @@ struct Cause {
   size_t example = 0;
 };
 
-// Whether two rules share half of the shorter one's comparisons.
-bool overlap_by_half(const Rule& a, const Rule& b);
+Strings keys_of(const std::vector<Atom>& atoms, const Rule& rule);
+// Whether half of the shorter list's options are in the other. A key that ends in another's name,
+// as `resume_tp` does in `tp`, is the same option in another place.
+bool share_half(const Strings& a, const Strings& b);
 // Whether one check finds both first in the same tensor, of any layer, or in the same words.
 bool start_alike(const CaseResult& a, const CaseResult& b);
 // Errors that are thousands of times apart, in different places, are two faults even where one

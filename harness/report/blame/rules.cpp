@@ -112,19 +112,20 @@ class RuleSearch {
   int least_cost_ = 0;
 };
 
+CaseSet cases_of(const std::vector<Atom>& atoms, const std::vector<size_t>& rule) {
+  CaseSet cases = atoms[rule[0]].cases;
+  for (const size_t atom : rule) cases = cases & atoms[atom].cases;
+  return cases;
+}
+
 std::optional<Rule> best_rule(const std::vector<Atom>& atoms, const Examples& examples,
                               size_t longest) {
   const std::vector<Candidate> found = RuleSearch(atoms, examples).run(longest);
   if (found.empty()) return std::nullopt;
-  const auto cases_of = [&](const Candidate& candidate) {
-    CaseSet cases = atoms[candidate.atoms[0]].cases;
-    for (const size_t atom : candidate.atoms) cases = cases & atoms[atom].cases;
-    return cases;
-  };
-  Rule rule{found[0].atoms, cases_of(found[0]), found[0].cost};
+  Rule rule{found[0].atoms, cases_of(atoms, found[0].atoms), found[0].cost};
   for (size_t i = 1; i < found.size() && rule.rivals.size() < kMostRivals; ++i) {
     if (found[i].cost > rule.cost + kRivalMargin) break;
-    if ((cases_of(found[i]) & examples.failing) == (rule.cases & examples.failing)) {
+    if ((cases_of(atoms, found[i].atoms) & examples.failing) == (rule.cases & examples.failing)) {
       rule.rivals.push_back(found[i].atoms);
     }
   }
@@ -211,8 +212,7 @@ void drop_exceptions(Rule& rule, const std::vector<Atom>& atoms, const Examples&
       continue;
     Rule wider{.atoms = rule.atoms, .cost = rule.cost - dropped.cost};
     std::erase(wider.atoms, rule.atoms[i]);
-    wider.cases = atoms[wider.atoms[0]].cases;
-    for (const size_t atom : wider.atoms) wider.cases = wider.cases & atoms[atom].cases;
+    wider.cases = cases_of(atoms, wider.atoms);
     if (has_few_exceptions(wider, examples) && description_length(wider, atoms.size(), examples) <
                                                    description_length(rule, atoms.size(), examples))
       rule = std::move(wider);
@@ -292,28 +292,24 @@ CaseSet explained_only_by(const std::vector<Rule>& rules, size_t index, const Ca
   return own;
 }
 
-std::string either_text(const std::vector<Atom>& atoms,
-                        const std::vector<std::vector<size_t>>& rules) {
-  std::vector<size_t> common = rules.at(0);
-  for (const std::vector<size_t>& rule : rules) {
-    std::erase_if(common,
-                  [&](size_t atom) { return !std::binary_search(rule.begin(), rule.end(), atom); });
-  }
-  Strings branches;
-  for (std::vector<size_t> rule : rules) {
-    std::erase_if(
-        rule, [&](size_t atom) { return std::binary_search(common.begin(), common.end(), atom); });
-    if (rule.empty()) return rule_text(atoms, common);
-    branches.push_back(rule_text(atoms, rule));
-  }
-  const std::string either = join(branches, " or ");
-  return common.empty() ? either : rule_text(atoms, common) + " and (" + either + ")";
+Strings terms_of(const std::vector<Atom>& atoms, const std::vector<size_t>& rule) {
+  Strings terms;
+  for (const size_t atom : rule) terms.push_back(atoms[atom].text);
+  return terms;
 }
 
-std::string rule_text(const std::vector<Atom>& atoms, const std::vector<size_t>& rule) {
-  Strings parts;
-  for (const size_t atom : rule) parts.push_back(atoms[atom].text);
-  return parts.empty() ? "true" : join(parts, " and ");
+std::string either_text(const std::vector<Strings>& ways) {
+  Strings common = ways.at(0);
+  for (const Strings& way : ways)
+    std::erase_if(common, [&](const std::string& term) { return !is_in(term, way); });
+  Strings branches;
+  for (Strings way : ways) {
+    std::erase_if(way, [&](const std::string& term) { return is_in(term, common); });
+    if (way.empty()) return common.empty() ? "true" : join(common, " and ");
+    branches.push_back(join(way, " and "));
+  }
+  const std::string either = join(branches, " or ");
+  return common.empty() ? either : join(common, " and ") + " and (" + either + ")";
 }
 
 }  // namespace fp8check

@@ -28,11 +28,9 @@ std::vector<Rule> find_rules(const std::vector<Atom>& atoms, const Examples& exa
 // The failing cases for which only the rule at `index` holds.
 CaseSet explained_only_by(const std::vector<Rule>& rules, size_t index, const CaseSet& failing);
 
-// "tp > 1 and sp == on", or "true".
-std::string rule_text(const std::vector<Atom>& atoms, const std::vector<size_t>& rule);
+Strings terms_of(const std::vector<Atom>& atoms, const std::vector<size_t>& rule);
 
-// That one of the rules holds: "sp == on and (tp > 1 or resume == reshard)".
-std::string either_text(const std::vector<Atom>& atoms,
-                        const std::vector<std::vector<size_t>>& rules);
+// That all terms of some way hold: "sp == on and (tp > 1 or resume == reshard)", or "true".
+std::string either_text(const std::vector<Strings>& ways);
 
 }  // namespace fp8check

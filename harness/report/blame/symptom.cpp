@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/checks/completed/crash.h"
 #include "harness/report/findings.h"
 
 namespace fp8check {
@@ -60,6 +61,14 @@ Symptom symptom_of(const CaseResult& result) {
   std::erase_if(parts, [](const std::string& part) { return parse_integer(part).has_value(); });
   return {failure.check, failure.step.value_or(0),
           std::string(trim(join(parts, ".") + " " + failure.role)), size_class(failure, evidence)};
+}
+
+std::string words_of(const Failure& failure) {
+  return without_numbers(split(failure.message, '\n')[0]);
+}
+
+bool break_one_rule(const Failure& a, const Failure& b) {
+  return a.role == b.role || words_of(a) == words_of(b);
 }
 
 void remember_symptom(const Symptom& symptom, CaseResult& result) {

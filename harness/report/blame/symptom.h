@@ -24,6 +24,11 @@ struct Symptom {
 // Of the case's leading failure, or as remember_symptom() kept it.
 Symptom symptom_of(const CaseResult& result);
 
+// The first line of its message, without the numbers.
+std::string words_of(const Failure& failure);
+// A check of the run itself has many rules, and two faults seldom break the same one.
+bool break_one_rule(const Failure& a, const Failure& b);
+
 // Before a closer look at one case finds an earlier failure, which the others would then lack.
 void remember_symptom(const Symptom& symptom, CaseResult& result);
 

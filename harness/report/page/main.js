@@ -68,6 +68,7 @@ function causeView(view, group) {
     element("p", {}, example.summary),
     firstOperatorView(example),
     group.symptoms.map((text) => element("p", { class: "dim" }, text)),
+    (group.smallest ?? []).map((id) => element("p", { class: "mono" }, `smallest: ${id}`)),
     group.alternatives.length > 0 && folded(
       element("span", { class: "warn" }, "Left open: these cases cannot tell that condition from others"), false,
       element("ul", { class: "mono" }, group.alternatives.map((text) => element("li", {}, text))),

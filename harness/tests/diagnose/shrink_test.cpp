@@ -70,7 +70,8 @@ Shrinker shrunk(const std::string& fault, const std::string& unanswered = "false
   Shrinker shrinker(
       select_cases(selection, {}, folder).cases.at(0), oracle, [](const Case&, const Case&) {},
       budget);
-  shrinker.run();
+  shrinker.find_trigger();
+  shrinker.reduce_sizes();
   return shrinker;
 }
 
