@@ -56,7 +56,8 @@ FinishedRun examine(RunSpec spec, RunOutcome outcome);
 
 // All of these runs passed their own checks.
 std::shared_ptr<const NoiseBand> measure_noise(const FinishedRun& baseline,
-                                               const std::vector<const FinishedRun*>& perturbed);
+                                               const std::vector<const FinishedRun*>& perturbed,
+                                               bool are_more_to_come = false);
 
 // Every check's result, in the order of check_names().
 Verdict judge(const FinishedRun& finished, const ReferenceRuns& references);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "harness/diagnose/moves.h"
 #include "harness/report/blame/rules.h"
@@ -12,7 +13,6 @@ namespace {
 
 constexpr size_t kMostValuesTried = 10;
 constexpr size_t kPlainKeysValuesTried = 2;
-constexpr size_t kChangesInPack = 6;
 
 // The plainest comparison on `key` that holds for the failing values and not for the others.
 std::string separating_text(const std::string& key,
@@ -55,11 +55,11 @@ Settings changes_of(const Case& subject, const std::string& key, size_t most) {
 }
 
 // A change of the ranks goes alone, since a product of several would be a large run.
-std::vector<Settings> packed(const Case& subject, const Settings& changes) {
+std::vector<Settings> packed(const Case& subject, const Settings& changes, size_t most) {
   std::vector<Settings> packs;
   for (const auto& change : changes) {
     const auto has_room = [&](Settings pack) {
-      if (pack.size() == kChangesInPack || sets_ranks(*subject.file, change.first) ||
+      if (pack.size() == most || sets_ranks(*subject.file, change.first) ||
           sets_ranks(*subject.file, pack[0].first)) {
         return false;
       }
@@ -143,11 +143,25 @@ bool Shrinker::simplify_all(const Strings& keys) {
   return changed;
 }
 
-// Most changes leave the failure as it is, so they are tried together. Only a pack that does not
-// fail is halved.
+// Most changes leave the failure as it is, so they are tried together. One may open another way to
+// the fault and so hide its neighbour: each is tried in the row and in the column of a square.
 Settings Shrinker::suspects_among(const Case& from, const Settings& changes) {
+  const auto side = static_cast<size_t>(std::ceil(std::sqrt(changes.size())));
+  Settings suspects = suspects_in(from, packed(from, changes, side));
+  Settings by_column;
+  for (size_t column = 0; column < side; ++column) {
+    for (size_t i = column; i < changes.size(); i += side) {
+      if (!is_in(changes[i], suspects)) by_column.push_back(changes[i]);
+    }
+  }
+  std::ranges::move(suspects_in(from, packed(from, by_column, side)), std::back_inserter(suspects));
+  return suspects;
+}
+
+// A pack that does not fail is halved.
+Settings Shrinker::suspects_in(const Case& from, std::vector<Settings> packs) {
   Settings suspects;
-  for (std::vector<Settings> packs = packed(from, changes); !packs.empty();) {
+  while (!packs.empty()) {
     std::vector<Case> cases;
     for (const Settings& pack : packs) {
       if (std::optional<Case> other = moved_together(from, pack)) cases.push_back(*other);

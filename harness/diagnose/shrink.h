@@ -41,6 +41,7 @@ class Shrinker {
   bool simplify(const std::string& key);
   bool simplify_all(const Strings& keys);
   Settings suspects_among(const Case& from, const Settings& changes);
+  Settings suspects_in(const Case& from, std::vector<Settings> packs);
   Strings needed_at_plain_values(const Strings& keys);
   std::map<std::string, Answers> vary(const Strings& keys);
   Recurrence answer_for(const Case& from, const std::string& key, const Json& value);

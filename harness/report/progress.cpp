@@ -40,7 +40,8 @@ class TerminalProgress : public Progress {
 
   void measuring_noise(size_t further_runs) override {
     runs_ += further_runs;
-    print(fmt::format("Measuring the noise of `native` with {} more runs", further_runs),
+    print(fmt::format("Measuring the noise of `native` with {}",
+                      counted(static_cast<int64_t>(further_runs), "more run")),
           Ink::kPlain);
   }
 

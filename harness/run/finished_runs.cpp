@@ -32,6 +32,12 @@ bool is_golden_check(const CheckResult& result) {
   return traits_of(result.check).reference == Reference::kGolden;
 }
 
+bool fails_a_comparison(const Verdict& verdict) {
+  return std::ranges::any_of(verdict.checks, [](const CheckResult& check) {
+    return check.status == Status::kFail && traits_of(check.check).compares();
+  });
+}
+
 // Whether no stored golden holds the run as closely as a new one would.
 bool lacks_golden(const FinishedRun& finished, const Verdict& verdict) {
   const auto check = std::ranges::find_if(verdict.checks, is_golden_check);
@@ -80,11 +86,28 @@ void FinishedRuns::add(size_t run, FinishedRun finished,
   }
 }
 
+// A case that is well within the noise of one run is spared the other three.
+std::vector<size_t> FinishedRuns::runs_of(Round round, const PlannedCase& planned) {
+  switch (round) {
+    case Round::kFirst:
+      return planned.runs();
+    case Round::kFirstNoise:
+      return {planned.noise.front()};
+    case Round::kNoise:
+      return {planned.noise.begin() + 1, planned.noise.end()};
+    case Round::kRedraws:
+      break;
+  }
+  return planned.redraws;
+}
+
 void FinishedRuns::await_next_round(size_t index) {
   const std::lock_guard lock(mutex_);
   const PlannedCase& planned = plan_.cases[index];
-  rounds_[index] = rounds_[index] == Round::kFirst ? Round::kNoise : Round::kRedraws;
-  for (const size_t run : rounds_[index] == Round::kNoise ? planned.noise : planned.redraws) {
+  const Round round = rounds_[index] = static_cast<Round>(static_cast<int>(rounds_[index]) + 1);
+  const FinishedRun& plain = *entries_[planned.baseline.value_or(planned.own).run].finished;
+  for (const size_t run : runs_of(round, planned)) {
+    if (round != Round::kRedraws) entries_[run].last_capture = plain.record->first_update();
     wanted_.insert(run);
     entries_[run].cases.push_back(index);
     ++entries_[run].unjudged;
@@ -101,6 +124,14 @@ std::vector<size_t> FinishedRuns::take_wanted_runs() {
   const std::lock_guard lock(mutex_);
   const std::set<size_t> runs = std::exchange(wanted_, {});
   return {runs.begin(), runs.end()};
+}
+
+RunSpec FinishedRuns::spec_to_launch(size_t run) const {
+  RunSpec spec = plan_.runs[run].spec;
+  // A later phase is checked against what the one before it has captured.
+  if (const std::optional<int> last = entries_[run].last_capture; last && spec.phases.size() == 1)
+    std::erase_if(spec.capture, [&](int step) { return step > *last; });
+  return spec;
 }
 
 // None if one of them failed: the first verdict then stands.
@@ -122,14 +153,16 @@ FinishedRun FinishedRuns::run_for(const RunUse& use) const {
   return finished;
 }
 
-const NoiseBand* FinishedRuns::band_for(const PlannedCase& planned, const FinishedRun& baseline) {
-  Entry& first = entries_[planned.noise.front()];
-  std::call_once(first.measured, [&] {
+const NoiseBand* FinishedRuns::band_for(const std::vector<size_t>& noise, bool are_more_to_come,
+                                        const FinishedRun& baseline) {
+  Entry& last = entries_[noise.back()];
+  std::call_once(last.measured, [&] {
     std::vector<const FinishedRun*> perturbed;
-    for (const size_t run : planned.noise) perturbed.push_back(entries_[run].finished.get());
-    first.band = measure_noise(baseline, perturbed);
+    perturbed.reserve(noise.size());
+    for (const size_t run : noise) perturbed.push_back(entries_[run].finished.get());
+    last.band = measure_noise(baseline, perturbed, are_more_to_come);
   });
-  return first.band.get();
+  return last.band.get();
 }
 
 std::optional<Judgement> FinishedRuns::judge_case(size_t index) {
@@ -149,11 +182,12 @@ std::optional<Judgement> FinishedRuns::judge_case(size_t index) {
   const bool is_measured = round != Round::kFirst;
   if (round == Round::kRedraws) references.redraws = redraws_of(planned);
   if (is_measured) {
-    const auto broken = std::find_if(planned.noise.begin(), planned.noise.end(), [&](size_t run) {
-      return !is_sound(*entries_[run].finished);
-    });
-    if (broken == planned.noise.end()) {
-      references.band = band_for(planned, plain);
+    const bool has_one = round == Round::kFirstNoise;
+    const std::vector<size_t> noise = has_one ? runs_of(round, planned) : planned.noise;
+    const auto broken =
+        std::ranges::find_if(noise, [&](size_t run) { return !is_sound(*entries_[run].finished); });
+    if (broken == noise.end()) {
+      references.band = band_for(noise, has_one, plain);
     } else {  // it blocks the comparison just as a failed baseline does
       references.baseline = entries_[*broken].finished.get();
     }
@@ -163,11 +197,14 @@ std::optional<Judgement> FinishedRuns::judge_case(size_t index) {
   for (const size_t run : planned.repeats) repeats.push_back(entries_[run].finished.get());
   if (!repeats.empty())
     judgement.verdict.checks.push_back(check_repeats(judgement.finished, repeats));
-  const bool could_measure = !is_measured && !planned.noise.empty() && is_sound(plain);
+  const bool could_measure = round < Round::kNoise && !planned.noise.empty() && is_sound(plain) &&
+                             (!is_measured || references.band != nullptr);
+  const bool wants_noise =
+      is_measured ? fails_a_comparison(judgement.verdict) : judgement.verdict.wants_noise;
   // A golden keeps its band, for other machines.
   const bool makes_golden = could_measure && lacks_golden(judgement.finished, judgement.verdict) &&
                             golden_candidate(judgement.finished, references, judgement.verdict, {});
-  if (makes_golden || (could_measure && judgement.verdict.wants_noise)) return std::nullopt;
+  if (makes_golden || (could_measure && wants_noise)) return std::nullopt;
   if (round == Round::kNoise && judgement.verdict.wants_redraws) return std::nullopt;
   judgement.golden = leave_candidate(judgement.finished, references, judgement.verdict);
   return judgement;
@@ -194,11 +231,11 @@ std::string FinishedRuns::leave_candidate(const FinishedRun& finished,
 
 void FinishedRuns::release(size_t index, bool passed) {
   const PlannedCase& planned = plan_.cases[index];
-  std::vector<size_t> runs = planned.runs();
-  const Round round = round_of(index);
-  if (round != Round::kFirst) runs.insert(runs.end(), planned.noise.begin(), planned.noise.end());
-  if (round == Round::kRedraws)
-    runs.insert(runs.end(), planned.redraws.begin(), planned.redraws.end());
+  std::vector<size_t> runs;
+  for (const Round round : {Round::kFirst, Round::kFirstNoise, Round::kNoise, Round::kRedraws}) {
+    if (round <= round_of(index))
+      std::ranges::copy(runs_of(round, planned), std::back_inserter(runs));
+  }
   for (const size_t run : runs) {
     Entry& entry = entries_[run];
     std::unique_lock lock(mutex_);

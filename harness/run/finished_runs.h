@@ -30,28 +30,34 @@ class FinishedRuns {
   void add(size_t run, FinishedRun finished, const std::function<void(Judgement)>& on_judged);
   // Once all runs so far have been added: the noise runs that cases have asked for since.
   std::vector<size_t> take_wanted_runs();
+  // As planned, but a noise run captures only the steps that its band is measured at.
+  RunSpec spec_to_launch(size_t run) const;
 
  private:
   // Which runs a case has asked for, beyond its own. Each round has those before it.
-  enum class Round { kFirst, kNoise, kRedraws };
+  enum class Round { kFirst, kFirstNoise, kNoise, kRedraws };
 
   struct Entry {
     std::unique_ptr<FinishedRun> finished;
     std::vector<size_t> cases;  // that need it
     size_t unjudged = 0;
     bool keep_files = false;
-    // Of a run that is the first of four that measure noise:
+    std::optional<int> last_capture;
+    // Of the last run that a band of noise is measured from:
     std::once_flag measured;
     std::shared_ptr<const NoiseBand> band;
   };
 
   // Absent if that takes noise runs that have not been made.
   std::optional<Judgement> judge_case(size_t index);
+  // The runs that this round adds.
+  static std::vector<size_t> runs_of(Round round, const PlannedCase& planned);
   void await_next_round(size_t index);
   Round round_of(size_t index);
   std::vector<Redraw> redraws_of(const PlannedCase& planned) const;
   FinishedRun run_for(const RunUse& use) const;
-  const NoiseBand* band_for(const PlannedCase& planned, const FinishedRun& baseline);
+  const NoiseBand* band_for(const std::vector<size_t>& noise, bool are_more_to_come,
+                            const FinishedRun& baseline);
   std::string leave_candidate(const FinishedRun& finished, const ReferenceRuns& references,
                               Verdict& verdict);
   void release(size_t index, bool passed);

@@ -163,7 +163,7 @@ Results run_plan(const Plan& plan, const RunOptions& options, const Host& host, 
   LiveResults live_results(plan, options, host, *secrets, progress, std::move(results));
 
   const auto perform = [&](size_t run, const Grant& grant, const std::function<void()>& free_gpus) {
-    const RunSpec& spec = plan.runs[run].spec;
+    const RunSpec spec = finished_runs.spec_to_launch(run);
     live_results.run_started(run);
     const auto launch = [&](const RunSpec& next) {
       std::vector<Gpu> gpus = granted_gpus(grant, host);

@@ -84,7 +84,8 @@ class GradientLimits {
     const double usual = closeness_.has_casts ? kUsualWithCasts : kUsualWithoutCasts;
     const double unmeasured = std::max(std::min(usual, by_others), by_rerouting(pair));
     if (noise_of(pair) == 0) return unmeasured;
-    return std::max(unmeasured, noise_of(pair) * std::min(kBandFactor, kStandsOut * others.excess));
+    const double stands_out = kStandsOut * others.excess * band_->certain_part;
+    return std::max(unmeasured, noise_of(pair) * std::min(kBandFactor, stands_out));
   }
 
   // Noise on one side alone adds half its square to the norm. What underflows is lost from it, and
@@ -100,7 +101,8 @@ class GradientLimits {
     const double own = std::hypot(least, kStandardErrors * spread * fit.gain_error, of_one_token);
     if (noise_of(pair) == 0) return own + lost * fit.noise;
     // Gains were measured at the noise of moved weights, which may be far more than this run has.
-    const double measured = band_->gains.at(pair.kind) * std::min(1.0, fit.noise / noise_of(pair));
+    const double measured = band_->gains.at(pair.kind) *
+                            std::min(1.0, band_->certain_part * fit.noise / noise_of(pair));
     return std::max(own, kBandFactor * measured) + lost * fit.noise;
   }
 

@@ -30,6 +30,8 @@ struct NoiseBand {
   std::map<std::string, double> gains;
   double gain_spread = 1;  // of all gains, in units of their own standard errors
   std::map<std::string, double> evaluations;
+  // Of those limits that further noise runs could narrow, the part that a case may use.
+  double certain_part = 1;
 
   // False for a trainer that ignores `perturb`.
   bool moved() const;

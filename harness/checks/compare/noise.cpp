@@ -11,6 +11,8 @@ namespace fp8check {
 namespace {
 
 constexpr double kEnoughSteps = 4;
+// The largest distance of four runs is seldom 1.5 times that of the first.
+constexpr double kCertainPartOfOneRun = 2.0 / 3;
 
 void widen_by_metrics(const Metrics& moved, const Metrics& baseline, int until,
                       std::map<std::string, double>& band) {
@@ -75,7 +77,8 @@ void measure_gradients(const Record& baseline, const std::vector<const FinishedR
 }  // namespace
 
 std::shared_ptr<const NoiseBand> measure_noise(const FinishedRun& baseline,
-                                               const std::vector<const FinishedRun*>& perturbed) {
+                                               const std::vector<const FinishedRun*>& perturbed,
+                                               bool are_more_to_come) {
   auto band = std::make_shared<NoiseBand>();
   for (const FinishedRun* moved : perturbed) {
     const int until = moved->record->first_other_skip(*baseline.record);
@@ -85,6 +88,10 @@ std::shared_ptr<const NoiseBand> measure_noise(const FinishedRun& baseline,
     widen_by_tensors(*moved->record, *baseline.record, *band);
   }
   measure_gradients(*baseline.record, perturbed, *band);
+  if (are_more_to_come) {  // what passes now must also pass with all four
+    band->certain_part = kCertainPartOfOneRun;
+    band->gain_spread = std::max(1.0, band->gain_spread / 2);
+  }
   // A timing that the manifest ignores must not pass for a response to `perturb`.
   const Tolerances& tolerances = baseline.spec.tolerance;
   std::erase_if(band->metrics, [&](const auto& entry) { return tolerances.ignores(entry.first); });

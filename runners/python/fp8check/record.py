@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
+from fp8check.copies import Copy, bring_to_host
 from fp8check.placement import Placement
 
 RECORD_VERSION = 1
@@ -57,7 +58,7 @@ class RecordWriter:
     def __init__(self, folder: Path, rank: int, environment: Mapping[str, object]) -> None:
         self._folder = Path(folder)
         self._rank = rank
-        self._tensors: dict[str, torch.Tensor] = {}
+        self._copies: dict[str, Copy] = {}
         self._lines: list[dict[str, Any]] = []
         self._files: Counter[int] = Counter()  # by step
         self._append({"type": "start", "version": RECORD_VERSION, "environment": dict(environment)})
@@ -65,7 +66,7 @@ class RecordWriter:
     def tensor(
         self,
         role: str,
-        data: torch.Tensor,
+        data: torch.Tensor | Copy,
         place: Placement,
         scaling: Scaling | None = None,
         order: float | None = None,
@@ -102,10 +103,10 @@ class RecordWriter:
         """Adds a line of any type to the step in progress, or to an earlier `step`."""
         line: dict[str, object] = {"type": line_type}
         for name, value in fields.items():
-            if isinstance(value, torch.Tensor):
+            if isinstance(value, torch.Tensor | Copy):
                 key = f"{len(self._lines)}.{fields.get('role', line_type)}.{name}"
-                self._tensors[key] = value.detach().to("cpu", copy=True).contiguous()
-                line |= {name: key, "file": None}
+                copy = self._copies[key] = value if isinstance(value, Copy) else Copy(value)
+                line |= {name: copy} if copy.read else {name: key, "file": None}
             elif value is not None:
                 line[name.removesuffix("_")] = _as_json(value)
         self._lines.append(line)
@@ -119,11 +120,13 @@ class RecordWriter:
 
     def flush(self, step: int) -> None:
         """Writes what was added as part of `step`. A file is whole before any line names it."""
-        self._files[step] += bool(self._tensors)
+        bring_to_host(self._copies.values())
+        tensors = {key: copy.values for key, copy in self._copies.items() if not copy.read}
+        self._files[step] += bool(tensors)
         part = f"-{self._files[step]}" if self._files[step] > 1 else ""
         file = f"rank-{self._rank}-step-{step}{part}.safetensors"
-        if self._tensors:
-            save_file(self._tensors, self._folder / file)
+        if tensors:
+            save_file(tensors, self._folder / file)
         for line in self._lines:
             line.setdefault("step", step)
             if "file" in line:
@@ -133,7 +136,7 @@ class RecordWriter:
 
     def discard(self) -> None:
         """Forgets what was added to the step in progress."""
-        self._tensors, self._lines = {}, []
+        self._copies, self._lines = {}, []
 
     def arrange(self, order: Mapping[str, float]) -> None:
         """Gives the tensors added so far that have no `order` that of their module."""
@@ -164,7 +167,14 @@ class RecordWriter:
 
     def _append(self, *lines: Mapping[str, object]) -> None:
         with (self._folder / f"rank-{self._rank}.jsonl").open("a", encoding="utf-8") as file:
-            file.writelines(json.dumps(line, allow_nan=False) + "\n" for line in lines)
+            texts = (json.dumps(line, allow_nan=False, default=_read) for line in lines)
+            file.writelines(text + "\n" for text in texts)
+
+
+def _read(value: object) -> object:
+    if not isinstance(value, Copy) or value.read is None:
+        raise TypeError(f"a record cannot hold a {type(value).__name__}")
+    return _as_json(value.read(value.values))
 
 
 def _scaling_fields(scaling: Scaling) -> dict[str, object]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+from fp8check.copies import Copy
 from fp8check.placement import Placement
 from fp8check.probe.layout import Piece
 from fp8check.record import Scaling
@@ -28,7 +29,7 @@ class Part:
     """What one `tensor` line holds."""
 
     place: Placement
-    data: torch.Tensor
+    data: Copy
     scaling: Scaling | None = None
     fields: Mapping[str, object] = field(default_factory=dict)
 
@@ -36,23 +37,13 @@ class Part:
 def parts(piece: Piece, scaling: Scaling | None, whole_up_to: float) -> Iterator[Part]:
     place = piece.place
     if len(place.shape) != 2 or math.prod(place.shape) <= max(whole_up_to, _WINDOWS * _SIDE**2):
-        yield Part(place, piece.data, scaling)
+        yield Part(place, Copy(piece.data), scaling)
         return
     height, width = sides = [min(extent, _SIDE) for extent in place.shape]
     stacked = Placement(place.name, (_WINDOWS * height, width))
     whole = _summary(piece, is_cast=scaling is not None)
-    yield Part(stacked, piece.data.new_empty(0), fields={"whole": whole})
-    # Each transfer waits for a turn on a GPU that other runs share, so there are few.
-    if scaling is not None:
-        grids = (
-            each if each is None else each.cpu() for each in (scaling.scale, scaling.scale_inv)
-        )
-        scaling = replace(scaling, scale=next(grids), scale_inv=next(grids))
-    if windows := list(_windows(piece, scaling, sides, stacked)):
-        bits = [each.data.view(_INTEGERS[each.data.element_size()]).flatten() for each in windows]
-        on_host = torch.cat(bits).cpu().view(piece.data.dtype).split([len(each) for each in bits])
-        for part, data in zip(windows, on_host, strict=True):
-            yield replace(part, data=data.view(part.data.shape))
+    yield Part(stacked, Copy(piece.data.new_empty(0)), fields={"whole": whole})
+    yield from _windows(piece, scaling, sides, stacked)
 
 
 def _windows(
@@ -80,7 +71,7 @@ def _windows(
         size = (len(rows), len(columns))
         box = replace(stacked, offset=(window * height + row, column), size=size)
         scales = scaling and _scaling_of(scaling, (rows, columns), place, height)
-        yield Part(replace(box, flat_offset=flat_offset), data, scales)
+        yield Part(replace(box, flat_offset=flat_offset), Copy(data), scales)
 
 
 def _elements(piece: Piece, rows: range, columns: range) -> tuple[torch.Tensor, int | None]:
@@ -119,23 +110,29 @@ def _scaling_of(scaling: Scaling, spans: tuple[range, range], box: Placement, ro
     )
 
 
-def _summary(piece: Piece, *, is_cast: bool) -> dict[str, object]:
+def _summary(piece: Piece, *, is_cast: bool) -> Copy:
     """Taken on the device. The digest is of the sums of the bits, along rows and down columns."""
-    place, digest, norms = piece.place, hashlib.blake2b(digest_size=8), []
+    place, count = piece.place, piece.data.numel()
+    sums, norms = [], []
     for chunk in piece.data.reshape(-1).split(_CHUNK):
         bits = chunk.view(_INTEGERS[chunk.element_size()])
         table = torch.nn.functional.pad(bits, (0, -len(bits) % 1024)).view(-1, 1024).long()
-        digest.update(torch.cat([table.sum(0), table.sum(1)]).cpu().numpy().tobytes())
+        sums += [table.sum(0), table.sum(1)]
         if not is_cast:
             values = chunk.double()
             norms.append(torch.stack([values.abs().max(), values.dot(values)]))
-    summary: dict[str, object] = {
-        "shape": place.shape,
-        "piece": f"{place.origin} {place.size} {place.flat_offset or 0} {piece.data.numel()}",
-        "count": piece.data.numel(),
-        "digest": digest.hexdigest(),
-    }
-    if norms:
-        largest, squares = torch.stack(norms).cpu().T
-        summary |= {"largest": largest.max(), "squares": squares.sum()}
-    return summary
+
+    def read(numbers: torch.Tensor) -> dict[str, object]:
+        bit_sums, pairs = numbers.tensor_split([len(numbers) - 2 * len(norms)])
+        summary: dict[str, object] = {
+            "shape": place.shape,
+            "piece": f"{place.origin} {place.size} {place.flat_offset or 0} {count}",
+            "count": count,
+            "digest": hashlib.blake2b(bit_sums.numpy().tobytes(), digest_size=8).hexdigest(),
+        }
+        if norms:
+            largest, squares = pairs.view(torch.float64).view(-1, 2).T
+            summary |= {"largest": largest.max(), "squares": squares.sum()}
+        return summary
+
+    return Copy(torch.cat([*sums, *(pair.view(torch.int64) for pair in norms)]), read)

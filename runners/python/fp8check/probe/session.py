@@ -10,7 +10,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import torch
@@ -254,8 +254,8 @@ class Probe:
             self._sampler.before_clipping(gradients, clip or None, loss_scale)
             for master, gradient in gradients.items() if self.is_capturing else ():
                 unscaled = gradient if loss_scale == 1 else gradient / loss_scale
-                copies = self._copies("grad", self.source.pieces(master, unscaled))
-                self._seen.gradients.setdefault("grad", []).extend(copies)
+                parts = self._parts("grad", self.source.pieces(master, unscaled))
+                self._seen.gradients.setdefault("grad", []).extend(parts)
 
     def forget_clipping(self) -> None:
         """For clipping by anything but one global norm: updates are judged as they are applied."""
@@ -388,10 +388,6 @@ class Probe:
         for piece in pieces:
             yield from excerpts.parts(piece, scaling, limit)
 
-    def _copies(self, role: str, pieces: Iterable[Piece]) -> list[excerpts.Part]:
-        parts = self._parts(role, pieces)
-        return [replace(each, data=each.data.to("cpu", copy=True)) for each in parts]
-
     def _leave(self) -> NoReturn:
         """A traced run has done its job, once every rank has written that step."""
         self.exchange.agree(None, len)
@@ -415,7 +411,7 @@ class Probe:
         settings = self.require_settings()
         is_unseen = step + 1 not in settings.capture or step == settings.phase_end
         if self.source is not None and step in settings.capture and is_unseen:
-            self._updated = self._copies("updated", self.source.master_pieces())
+            self._updated = list(self._parts("updated", self.source.master_pieces()))
 
     def _write_updated(self, step: int) -> None:
         for part in self._updated:
