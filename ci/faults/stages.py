@@ -67,7 +67,8 @@ def shrink(core: Core, case: Json | None) -> Json:
         return {}
     out = core.folder / "shrink"
     shutil.rmtree(out, ignore_errors=True)
-    report = core.call("shrink", case["id"], *_ON_CPU, "--out", out, accepted=(0, 1, 5))
+    flags = ("--keep-sizes", *_ON_CPU, "--out", out)
+    report = core.call("shrink", case["id"], *flags, accepted=(0, 1, 5))
     (core.folder / "shrink.txt").write_text(report)
     file = out / "shrink.json"
     found: Json = json.loads(file.read_text()) if file.exists() else {}

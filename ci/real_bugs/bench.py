@@ -94,7 +94,8 @@ class Bench:
         """The terms of the trigger that `shrink` names."""
         out = self._folder("shrink", stack, case)
         if not (out / "report.txt").exists():
-            report = self._call(stack, "shrink", _path(case), *_ONE_AT_A_TIME, "--out", str(out))
+            flags = ("--keep-sizes", *_ONE_AT_A_TIME, "--out", str(out))
+            report = self._call(stack, "shrink", _path(case), *flags)
             shutil.rmtree(out / "runs", ignore_errors=True)
             (out / "report.txt").write_text(report)
         file = out / "shrink.json"

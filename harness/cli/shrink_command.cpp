@@ -92,7 +92,7 @@ std::optional<std::string> nothing_to_shrink(const CaseResult& result) {
                                                            : std::nullopt;
 }
 
-ExitCode shrink(const RunFlags& flags, const Invocation& invocation) {
+ExitCode shrink(const RunFlags& flags, bool keeps_sizes, const Invocation& invocation) {
   const Terminal terminal(invocation.out, invocation.environment);
   const Host host = flags.host(invocation.environment);
   const Case subject = the_one_case(flags, host);
@@ -121,7 +121,7 @@ ExitCode shrink(const RunFlags& flags, const Invocation& invocation) {
   Shrinker shrinker(subject, oracle, listener, flags.budget);
   try {
     shrinker.find_trigger();
-    shrinker.reduce_sizes();
+    if (!keeps_sizes) shrinker.reduce_sizes();
     return conclude(shrinker, known, options, host, invocation);
   } catch (const Interrupted&) {
     terminal.line("The smallest so far is " + shrinker.smallest().id);
@@ -137,12 +137,15 @@ Action define_shrink(CLI::App& app) {
       ->type_name("ID")
       ->required();
   flags->declare_budget(app);
+  const auto keeps_sizes = std::make_shared<bool>(false);
+  app.add_flag("--keep-sizes", *keeps_sizes,
+               "Stop at the trigger, and leave steps and sizes as they are");
   flags->declare_repeat(app);
   flags->declare_no_golden(app);
   flags->declare_execution(app);
-  return [flags](const Invocation& invocation) {
+  return [flags, keeps_sizes](const Invocation& invocation) {
     try {
-      return shrink(*flags, invocation);
+      return shrink(*flags, *keeps_sizes, invocation);
     } catch (const Interrupted&) {
       invocation.out << "INTERRUPTED\n";
       return kExitInterrupted;

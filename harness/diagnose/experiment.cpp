@@ -25,6 +25,18 @@ bool breaks_same_rule(const Failure& known, const CaseResult& result) {
       [&](const Failure& failure) { return break_one_rule(known, failure); });
 }
 
+// Under some options the baseline keeps a key, and the case then passes whatever that key does.
+bool escapes_comparison(const CaseResult& known, const CaseResult& result) {
+  const std::string check = leading_failure(known).check;
+  const auto keys_in = [&](const CaseResult& each) {
+    return each.compared_keys.contains(check) ? each.compared_keys.at(check) : Strings();
+  };
+  return keys_in(result).empty() &&
+         std::ranges::any_of(keys_in(known), [&](const std::string& key) {
+           return result.keys_left_out.contains(key);
+         });
+}
+
 }  // namespace
 
 std::vector<CaseResult> run_experiment(const std::vector<Case>& cases, RunOptions options,
@@ -83,9 +95,12 @@ std::vector<Recurrence> recurrences_of(const CaseResult& known, const std::vecto
   options.compares = is_wrong_number(failure) || traits_of(failure.check).compares();
   std::vector<Recurrence> answers;
   for (const CaseResult& result : run_experiment(cases, options, host)) {
-    const Recurrence answer = recurrence_of(known, result);
-    const bool is_other = answer == Recurrence::kSame && !breaks_same_rule(failure, result);
-    answers.push_back(is_other ? Recurrence::kElsewhere : answer);
+    Recurrence answer = recurrence_of(known, result);
+    if (answer == Recurrence::kSame && !breaks_same_rule(failure, result))
+      answer = Recurrence::kElsewhere;
+    if (answer == Recurrence::kFree && escapes_comparison(known, result))
+      answer = Recurrence::kUnknown;
+    answers.push_back(answer);
   }
   return answers;
 }

@@ -85,7 +85,8 @@ void Comparison::pieces(const Record& ours, const Record& theirs, const RoleSize
     if (!theirs.tensors.contains(key) && counterpart(key, theirs) == nullptr)
       unmatched(key, own, true);
   }
-  const FirstGradients first(theirs);
+  std::optional<FirstGradients> first;
+  if (limits_.for_first_gradients() != nullptr) first.emplace(theirs);
   for (const auto& [key, other] : theirs.tensors) {
     if (other.description.per_microbatch || !is_comparable(key, ours, theirs)) continue;
     const Tensor* own = counterpart(key, ours);
@@ -100,8 +101,7 @@ void Comparison::pieces(const Record& ours, const Record& theirs, const RoleSize
                     fmt::format("the shape is {}, and {} in the {}", extents_text(own->shape),
                                 extents_text(other.shape), other_));
     } else if (!other.holds_fp8()) {
-      const Tensor& yardstick =
-          limits_.for_first_gradients() != nullptr ? first.yardstick(key, other) : other;
+      const Tensor& yardstick = first ? first->yardstick(key, other) : other;
       values(key, *own, other, size_of(largest_finite(yardstick), sizes.at({key.step, key.role})));
     } else if (limits_.is_strict()) {
       codes(key, *own, other);

@@ -80,6 +80,14 @@ TEST(Update, AWeightThatMustLearnNeedsAGradientAtSomeStep) {
   EXPECT_EQ(verdict("mlp.experts.1.bias", "*", {0, 0, 0}), "pass");
 }
 
+TEST(Update, ReplaysNothingWhereOnlyTheWeightsThatLearnAreStated) {
+  ToyRun run = adam_run();
+  run.optimizer = {{"trains", "*"}};
+  EXPECT_EQ(run.check("update").status, Status::kNotApplicable);
+  run.optimizer["clip"] = 0;
+  EXPECT_THAT(told(run.check("update")), testing::HasSubstr("the learning rate is unknown"));
+}
+
 TEST(Update, TakesTheLearningRateThatAStepReports) {
   ToyRun run = adam_run();
   run.optimizer["lr"] = 7;

@@ -23,6 +23,7 @@ trainer:
     tied: {type: bool, default: on}
     sharded: {type: bool, default: off}
     gather: {type: bool, default: off}
+    recast: {type: bool, default: off}
     cache: {type: bool, default: on}
     fp8: {type: enum, values: [off, delayed, current, block], default: off}
     norm: {type: enum, values: [layer, rms], default: layer}
@@ -34,6 +35,7 @@ trainer:
     history: {type: int, default: 16, min: 1}
   invalid:
     - {when: gather and not sharded, reason: gather needs sharded}
+    - {when: recast and fp8 == off, reason: recast needs fp8}
     - {when: sp and tp == 1, reason: sp needs tp}
     - {when: heads % tp != 0 or hidden % (8 * heads) != 0, reason: uneven}
 config: {steps: 100, numerics: exact}
@@ -135,6 +137,23 @@ TEST(Shrink, BlamesNoOptionWhoseRemovalGaveNoAnswer) {
   const Shrinker shrinker = shrunk("dp > 1", "norm == layer");
   EXPECT_THAT(shrinker.trigger(), ElementsAre("dp > 1"));
   EXPECT_THAT(shrinker.undecided(), ElementsAre("norm=rms"));
+}
+
+TEST(Shrink, FindsAnOptionThatAnotherInItsPackWouldHide) {
+  for (const std::string other : {"gather", "fp8 == delayed", "offload != off", "history < 16"}) {
+    EXPECT_THAT(shrunk("dp > 1 and (cache or " + other + ")").trigger(),
+                ElementsAre("dp > 1", "cache == on"))
+        << other;
+  }
+}
+
+TEST(Shrink, VariesInTheOriginalWhatTheSmallestCaseHasNoRoomFor) {
+  EXPECT_THAT(shrunk("dp > 1 and not recast").trigger(), ElementsAre("dp > 1", "recast == off"));
+}
+
+TEST(Shrink, NamesNoAxisThatFailsByAnotherFault) {
+  const std::string two_faults = "tp > 1 and dp == 1 and not sp or dp > 1 and fp8 != off";
+  EXPECT_THAT(shrunk(two_faults).trigger(), ElementsAre("dp > 1", "fp8 != off"));
 }
 
 TEST(Shrink, KeepsToItsBudget) {

@@ -38,6 +38,53 @@ def test_run_and_shrink_settle_what_blame_left_open(project):
     assert shrunk.outcomes == {"toy/tp=1,dp=2,fused=on,steps=2": "fail"}
 
 
+def two_faults(project, first, second, **fields):
+    """A diagonal of cases, in which `tp` goes with `dp`, and `fused` with `packed`."""
+    switch = [False, True]
+    project.case_file(
+        trainer={
+            "env": {"TOY_FAULT": [{"when": when, "value": how} for when, how in (first, second)]}
+        },
+        matrix={"tp": [1, 2], "dp": [1, 2], "fused": switch, "packed": switch, "tied": switch},
+        exclude=["tp != dp", "fused != packed"],
+        **fields,
+    )
+    project.drop_sanitizers()
+
+
+def causes(run):
+    return sorted((group["when"], len(group["cases"])) for group in run.results["groups"])
+
+
+def test_run_proves_two_causes_that_its_cases_cannot_tell_from_others(project):
+    two_faults(project, ("dp > 1 and packed", "gradient"), ("tp > 1 and tied", "replica"))
+    run = project("run", "--shrink")
+    assert run.code == 1 and len(run.cases) == 8
+    assert causes(run) == [("dp > 1 and packed == on", 2), ("tp > 1 and tied == on", 2)]
+    smallest = "toy/tp=2,dp=1,fused=off,packed=off,tied=on"
+    assert smallest in run.stdout and smallest in (run.out / "summary.md").read_text()
+    assert causes(project("report", run.out, "--out", "again")) == causes(run)
+
+
+def test_two_ways_to_one_failure_are_one_cause(project):
+    two_faults(project, ("dp > 1 and packed", "gradient"), ("dp > 1 and tied", "gradient"))
+    (group,) = project("run", "--shrink").results["groups"]
+    assert sorted(group["when"].removeprefix("dp > 1 and ").strip("()").split(" or ")) == [
+        "packed == on",
+        "tied == on",
+    ]
+    assert len(group["cases"]) == 3 and len(group["smallest"]) == 2
+
+
+def test_past_its_budget_run_infers_the_causes(project):
+    two_faults(project, ("dp > 1 and packed", "gradient"), ("tp > 1 and tied", "replica"))
+    run = project("run", "--shrink", "--budget", "2")
+    assert run.code == 1 and not any("smallest" in group for group in run.results["groups"])
+    blamed = {case for group in run.results["groups"] for case in group["cases"]}
+    assert blamed == {case for case, outcome in run.outcomes.items() if outcome == "fail"}
+    assert project("run", "--budget", "2").code == 4
+
+
 def test_shrink_needs_one_failing_case(project):
     project.case_file()
     assert project("shrink", "cases/toy.yaml").code == 4

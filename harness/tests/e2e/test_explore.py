@@ -1,6 +1,7 @@
 """explore: draws beyond a cover, and what it makes of their failures."""
 
 import json
+import signal
 
 import yaml
 
@@ -49,6 +50,23 @@ def test_one_seed_gives_the_same_draws_and_known_failures_are_left_out(project):
 
     ids = failed()
     assert ids == failed() and all("a=0,b=1" in each for each in ids)
+
+
+def test_the_draws_that_ended_before_ctrl_c_count(project):
+    """The third launch waits. The two before it crash, and nothing else is launched."""
+    script = (
+        'echo >> "$TOY_PROJECT/launches"; '
+        'test "$(wc -l < "$TOY_PROJECT/launches")" -lt 3 || exec sleep 600; exit 1'
+    )
+    trainer = TRAINER | {"command": ["sh", "-c", script], "baseline": []}
+    matrix = {"a": [0, 1], "b": [0, 1], "c": [0, 1]}
+    project.case_file(matrix=matrix, cover=1, trainer=trainer, compare=False)
+    launches = project.write("launches", "")
+    harness = project.start("explore", "--beyond", "0", "--jobs", "1", "--out", "hunt")
+    project.wait_until(lambda: len(launches.read_text()) == 3)
+    harness.send_signal(signal.SIGTERM)
+    assert "2 drawn: 0 passed, 2 failed" in harness.communicate()[0] and harness.returncode == 2
+    assert len(list(project.path.glob("hunt/found/*.yaml"))) == 1
 
 
 def test_a_full_matrix_leaves_nothing_to_draw(project):

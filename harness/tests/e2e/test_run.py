@@ -116,6 +116,21 @@ def test_repeat_exposes_noise_that_the_baseline_lets_through(project):
     assert project("run", "--repeat", "3").cases["toy/dp=2"]["checks"]["repeat"] == "pass"
 
 
+@pytest.mark.parametrize(
+    ("factor", "noise_runs", "code"), [(1, 0, 0), (1.0005, 1, 0), (1.002, 4, 0), (1.01, 4, 1)]
+)
+def test_a_case_takes_only_the_noise_runs_that_it_needs(project, factor, noise_runs, code):
+    """The toy's first noise run moves its loss by 0.026%, and the fourth by 0.1%."""
+    trainer = {"env": {"TOY_LOSS_FACTOR": {"when": "tp > 1", "value": factor}}}
+    project.case_file(trainer=trainer, matrix={"tp": [2]}, config={"numerics": "native"})
+    run = project("run", "--no-pinpoint")
+    noise = [each for each in run.results["support"] if "(noise" in each["id"]]
+    assert (len(noise), run.code) == (noise_runs, code), run
+    for each in noise:
+        files = (run.out / each["folder"]).rglob("*.safetensors")
+        assert [file.name for file in files] == ["rank-0-step-1.safetensors"]
+
+
 def test_only_failing_runs_keep_their_tensors_past_the_budget(project):
     project.case_file(fault=("tp == 2 and dp == 2", "gradient"))
     run = project("run", "--keep", "0")

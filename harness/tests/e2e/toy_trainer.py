@@ -89,7 +89,8 @@ def train():
                 for role in ("master", "grad"):
                     emit("tensor", step=step, name="w", role=role, file=file, key=role, shape=[4])
             norm = sum(g * g for g in grad) ** 0.5
-            emit("step", step=step, metrics={"loss": sum(w * w for w in weight), "grad_norm": norm})
+            loss = sum(w * w for w in weight) * float(os.environ.get("TOY_LOSS_FACTOR", 1))
+            emit("step", step=step, metrics={"loss": loss, "grad_norm": norm})
             weight = [w - 0.1 * g for w, g in zip(weight, grad, strict=True)]
         if config.get("save") and rank == 0:
             saved.write_text(json.dumps((config["steps"] + 1, weight)))

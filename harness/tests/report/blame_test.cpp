@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "harness/report/blame/proofs.h"
 #include "harness/report/overview.h"
 #include "harness/tests/report/made_results.h"
 
@@ -294,6 +295,28 @@ TEST(Blame, LearnsFromNeighboursWithoutCountingThem) {
   EXPECT_THAT(group.alternatives, IsEmpty());
   EXPECT_EQ(group.cases, cases_where(results, "pp == 2"));
   EXPECT_EQ(group.neighbours, 1U);
+}
+
+TEST(Blame, TakesAProofBeforeWhatTheCasesSuggestAndInfersTheRest) {
+  Results results = passing_wide();
+  fail_where(results, "tp > 1 and sp or fp8 == block and dp == 3");
+  const std::vector<size_t> proved = cases_where(results, "tp > 1 and sp");
+  add_proof(results.cases[proved[0]], {"sp and tp >= 2", {"small"}, 7});
+  add_proof(results.cases[proved[1]], {"tp > 1 and sp", {"of another shard"}, 9});
+  EXPECT_THAT(conditions(results), ElementsAre("sp and tp >= 2", "dp == 3 and fp8 == block"));
+  const Group group = blame(results)[0];
+  EXPECT_EQ(group.cases, proved);
+  EXPECT_THAT(group.smallest, ElementsAre("small"));
+  EXPECT_EQ(group.neighbours, 7U);
+}
+
+TEST(Blame, InfersTheConditionWhereAProofCannotBeRead) {
+  Results results = passing_wide();
+  fail_where(results, "tp > 1");
+  const std::vector<size_t> failing = cases_where(results, "tp > 1");
+  add_proof(results.cases[failing[0]], {"tp >", {"small"}, 7});
+  results.cases[failing[1]].verdict.evidence["proof"] = 3;
+  EXPECT_THAT(conditions(results), ElementsAre("tp > 1"));
 }
 
 TEST(Blame, HasNoConditionWhereEverythingFails) {

@@ -211,10 +211,7 @@ class Probe:
     def capture_fp8(self, describe: Callable[[], Fp8Use]) -> None:
         """Call as a GEMM is given a weight. `describe` runs unwidened, to keep fp32 scales."""
         with self.working():
-            use = describe()
-            if self._seen.fp8_uses.is_news(use):
-                for piece, scaling in use.pieces():
-                    self.capture(use.role, [piece], scaling)
+            self._capture_uses(self._seen.fp8_uses.news(describe()))
 
     def capture_weights(self) -> None:
         """Call while the weights are as forward read them. Only a step's first call counts."""
@@ -301,6 +298,7 @@ class Probe:
         with self.working():
             for adapter in self.adapters:
                 adapter.end_step()
+            self._capture_uses(self._seen.fp8_uses.contradictions())
             for role, parts in self._seen.gradients.items():
                 for part in parts:
                     self._write_part(role, part)
@@ -377,6 +375,11 @@ class Probe:
         with self.working():
             for part in self._parts(role, pieces, scaling):
                 self._write_part(role, part, **fields)
+
+    def _capture_uses(self, uses: Iterable[Fp8Use]) -> None:
+        for use in uses:
+            for piece, scaling in use.pieces():
+                self.capture(use.role, [piece], scaling)
 
     def _write_part(self, role: str, part: excerpts.Part, **fields: object) -> None:
         self.record.tensor(role, part.data, part.place, part.scaling, None, **part.fields, **fields)
