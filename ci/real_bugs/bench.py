@@ -48,9 +48,9 @@ class Bench:
         # A manifest would refuse the older releases that have the bugs.
         for manifest in (self._home / "runners").glob("*.yaml"):
             manifest.write_text(_LOWER_BOUND.sub('""', manifest.read_text()))
-        # Only the timeout ends a deadlock in the first step.
+        # Some bugs deadlock, and no step of these small models takes long.
         for cover in (self._home / "runners/cases").glob("megatron-te-*.yaml"):
-            cover.write_text(f"{cover.read_text()}timeout: 90\n")
+            cover.write_text(f"{cover.read_text()}stall: 25\n")
 
     def listed(self, condition: str, *files_or_ids: str) -> list[Json]:
         arguments = ("list", "--json", *map(_path, files_or_ids), "--filter", condition)

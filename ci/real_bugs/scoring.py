@@ -14,6 +14,7 @@ from real_bugs.chosen import Bug, Stack
 
 NUMERICS = ("exact", "native")
 _MOST_CASES = 2
+_MOST_DISPUTED = 2  # on each side
 
 # A shipped cover expects the bugs of its own releases, but here only the checks count.
 _CHECKS_SAID = {"xfail": "fail", "xpass": "pass"}
@@ -128,12 +129,31 @@ def catches_afterwards(bench: Bench, bug: Bug) -> bool:
     return is_caught(judge(bench.run(bug.with_it, case), bench.run(bug.without_it, case)))
 
 
+def _has_bug(bench: Bench, bug: Bug, case: str, numerics: str) -> bool | None:
+    """None where the case also fails without it."""
+    outcome = _by_numerics(bench.run(bug.with_it, case))[numerics]["outcome"]
+    if outcome == "pass":
+        return False
+    is_sound = _by_numerics(bench.run(bug.without_it, case))[numerics]["outcome"] == "pass"
+    return True if outcome == "fail" and is_sound else None
+
+
 def blame(bench: Bench, bug: Bug, found: Json) -> Json:
-    """`shrink` is right if its condition selects the same cases of the cover as the trigger."""
-    case = found["case"] + ("" if found["exact"]["caught"] else ",numerics=native")
+    """`shrink` is right if its condition selects the same cases of the cover as the trigger.
+
+    The trigger is only our reading of a report, so where the two differ, such cases are run.
+    """
+    numerics = "exact" if found["exact"]["caught"] else "native"
+    case = found["case"] + ("" if numerics == "exact" else ",numerics=native")
     condition = " and ".join(bench.shrink(bug.with_it, case)) or "ranks > 0"
-    blamed, true = (
-        {each["id"] for each in bench.listed(text, f"{bug.cover}.yaml", case)}
-        for text in (condition, bug.trigger)
+
+    def only_by(one: str, other: str) -> list[str]:
+        listed = bench.listed(f"({one}) and not ({other})", f"{bug.cover}.yaml", found["case"])
+        return [each["id"] for each in sorted(listed, key=_size)[:_MOST_DISPUTED]]
+
+    disputed = dict.fromkeys(only_by(condition, bug.trigger), True)
+    disputed |= dict.fromkeys(only_by(bug.trigger, condition), False)
+    is_borne_out = all(
+        _has_bug(bench, bug, each, numerics) == said for each, said in disputed.items()
     )
-    return {"condition": condition, "right": blamed == true}
+    return {"condition": condition, "right": not disputed, "borne_out": is_borne_out}

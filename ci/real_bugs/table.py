@@ -30,6 +30,9 @@ _ROWS: dict[str, _Answer] = {
     "the case passes without the bug, in both": _passes_when_fixed,
     **{f"caught by the {method}": _by_method(method) for method in METHODS},
     "`shrink` names the trigger": lambda found: found.get("blame", {}).get("right"),
+    "or the cases on which the two differ bear `shrink` out": lambda found: found.get(
+        "blame", {}
+    ).get("borne_out"),
 }
 
 
@@ -50,6 +53,10 @@ def _outcome(found: Json) -> str:
     return "**missed**" if found["fixed"] == "pass" else f"**{found['fixed']} without it**"
 
 
+def _trigger_mark(blame: Json) -> str:
+    return "closer" if blame.get("borne_out") and not blame["right"] else mark(blame.get("right"))
+
+
 def details(bugs: list[Bug], measured: dict[str, Json]) -> Iterator[str]:
     def row(bug: Bug) -> tuple[str, ...]:
         marks = " ‡" * bug.held_out + " †" * bool(bug.put_back) + " §" * bug.met_before
@@ -61,7 +68,7 @@ def details(bugs: list[Bug], measured: dict[str, Json]) -> Iterator[str]:
             bug.summary + marks,
             *(_outcome(found[numerics]) for numerics in NUMERICS),
             " ".join(METHODS[method] for method in found["methods"]),
-            mark(found.get("blame", {}).get("right")),
+            _trigger_mark(found.get("blame", {})),
             bug.note + " A later case catches it." * found.get("afterwards", False),
         )
 

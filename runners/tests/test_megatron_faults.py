@@ -21,7 +21,7 @@ NATIVE = {
     "gathered_with_own_scale": ("gemm", "linear_qkv.weight", "gathered input differs"),
     "one_layer_without_fp8_parameters": ("features", "", "`fp8.weight_cast` ran"),
     "gemm_1_percent": ("gemm", "linear_fc2.weight", "dgrad GEMM's result"),
-    "stages_1_percent": ("baseline", "layers.0.mlp", "1.01 times"),
+    "stages_1_percent": ("baseline", "layers.0.mlp", "`grad` is 0.01"),
     "stages_5_percent": ("baseline", "layers.0.mlp", "times the baseline's"),
     "one_gradient_3_percent": ("baseline", "layers.1.mlp.linear_fc2.weight", "times the"),
 }
