@@ -253,6 +253,17 @@ bool Shrinker::frees_original(const std::string& key, const Json& value) {
   return answer == Recurrence::kFree || answer == Recurrence::kUnknown;
 }
 
+// The smallest case may give no answer without the option, where the original does.
+void Shrinker::ask_original_if_open(const std::string& key, Answers& answers) {
+  const std::vector<Json> simpler = simpler_values(current_, key);
+  if (simpler.empty() || freeing_value(answers) || !with_value(original_, key, simpler[0])) return;
+  const auto is_plain = [&](const auto& answer) { return answer.first == simpler[0]; };
+  if (std::ranges::none_of(answers, is_plain) &&
+      answer_for(original_, key, simpler[0]) == Recurrence::kFree) {
+    answers.emplace_back(simpler[0], Recurrence::kFree);
+  }
+}
+
 void Shrinker::leave_undecided(const std::string& key) {
   undecided_.push_back(key + "=" + value_text(current_.config[key]));
 }
@@ -300,6 +311,7 @@ void Shrinker::find_trigger(const Strings& kept) {
   std::ranges::move(needed_at_plain_values(plain), std::back_inserter(needed));
   std::map<std::string, Answers> answers = vary(needed);
   for (const std::string& key : needed) {
+    ask_original_if_open(key, answers[key]);
     answers[key].emplace_back(current_.config[key], Recurrence::kSame);
     const std::optional<Json> value = freeing_value(answers[key]);
     // A number stays: the original may have a second size that leads to the same fault.

@@ -46,6 +46,7 @@ class Shrinker {
   std::map<std::string, Answers> vary(const Strings& keys);
   Recurrence answer_for(const Case& from, const std::string& key, const Json& value);
   bool frees_original(const std::string& key, const Json& value);
+  void ask_original_if_open(const std::string& key, Answers& answers);
   void leave_undecided(const std::string& key);
   bool fails_anyway(const Case& other, const Strings& needed);
   std::string with_other_axes(const std::string& key, const std::string& comparison,

@@ -156,6 +156,11 @@ TEST(Shrink, NamesNoAxisThatFailsByAnotherFault) {
   EXPECT_THAT(shrunk(two_faults).trigger(), ElementsAre("dp > 1", "fp8 != off"));
 }
 
+TEST(Shrink, AsksTheOriginalWhereTheSmallestCaseGivesNoAnswer) {
+  EXPECT_THAT(shrunk("dp > 1 and fp8 != off", "fp8 == off and tp == 1").trigger(),
+              ElementsAre("dp > 1", "fp8 != off"));
+}
+
 TEST(Shrink, KeepsToItsBudget) {
   const Shrinker shrinker = shrunk("sp", "false", 3);
   EXPECT_EQ(shrinker.experiments(), 3U);
