@@ -118,6 +118,8 @@ tool_venv() {
   shift
   wanted=$(echo "$python" && cat "$@")
   [[ -e $venv/.installed && $(<"$venv/.installed") == "$wanted" ]] && return
+  [[ $python != "$venv"/* ]] ||
+    fail "$venv is made anew from your Python, so it cannot be that one. Name another in FP8CHECK_PYTHON."
   say "installing $*"
   make_venv "$python" "$venv"
   "$python" -c 'import sys; print("\n".join(p for p in sys.path if p.endswith("-packages")))' \

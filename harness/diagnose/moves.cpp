@@ -230,6 +230,30 @@ std::optional<Case> moved_together(const Case& subject, const Settings& changes)
   return std::ranges::all_of(changes, was_kept) ? changed : std::nullopt;
 }
 
+std::vector<Settings> packed(const Case& subject, const Settings& changes,
+                             const std::vector<Settings>& earlier) {
+  const auto most = static_cast<size_t>(std::ceil(std::sqrt(changes.size())));
+  std::vector<Settings> packs;
+  for (const auto& change : changes) {
+    const auto before =
+        std::ranges::find_if(earlier, [&](const Settings& pack) { return is_in(change, pack); });
+    // A change of the ranks goes alone, since a product of several would be a large run.
+    const auto must_avoid = [&](const auto& other) {
+      return sets_ranks(*subject.file, change.first) || sets_ranks(*subject.file, other.first) ||
+             (before != earlier.end() && is_in(other, *before));
+    };
+    const auto has_room = [&](Settings pack) {
+      if (pack.size() == most || std::ranges::any_of(pack, must_avoid)) return false;
+      pack.push_back(change);
+      return moved_together(subject, pack).has_value();
+    };
+    auto pack = std::ranges::find_if(packs, has_room);
+    if (pack == packs.end()) pack = packs.emplace(pack);
+    pack->push_back(change);
+  }
+  return packs;
+}
+
 std::map<std::string, Case> with_ranks_elsewhere(const Case& subject, const std::string& key) {
   std::map<std::string, Case> others;
   if (!sets_ranks(*subject.file, key)) return others;

@@ -33,6 +33,11 @@ std::optional<Case> moved_with_room(const Case& subject, const std::string& key,
 // together.
 std::optional<Case> moved_together(const Case& subject, const Settings& changes);
 
+// `changes` in packs that go together, about as many as each has changes. No two of one `earlier`
+// pack meet again.
+std::vector<Settings> packed(const Case& subject, const Settings& changes,
+                             const std::vector<Settings>& earlier);
+
 // The case with the ranks of `key` on another parallel axis, by each axis that has none so far.
 std::map<std::string, Case> with_ranks_elsewhere(const Case& subject, const std::string& key);
 

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "harness/diagnose/moves.h"
 #include "harness/report/blame/rules.h"
@@ -52,25 +51,6 @@ Settings changes_of(const Case& subject, const std::string& key, size_t most) {
     if (changes.size() < most && with_value(subject, key, value)) changes.emplace_back(key, value);
   }
   return changes;
-}
-
-// A change of the ranks goes alone, since a product of several would be a large run.
-std::vector<Settings> packed(const Case& subject, const Settings& changes, size_t most) {
-  std::vector<Settings> packs;
-  for (const auto& change : changes) {
-    const auto has_room = [&](Settings pack) {
-      if (pack.size() == most || sets_ranks(*subject.file, change.first) ||
-          sets_ranks(*subject.file, pack[0].first)) {
-        return false;
-      }
-      pack.push_back(change);
-      return moved_together(subject, pack).has_value();
-    };
-    auto pack = std::ranges::find_if(packs, has_room);
-    if (pack == packs.end()) pack = packs.emplace(pack);
-    pack->push_back(change);
-  }
-  return packs;
 }
 
 // The first value at which the failure is gone.
@@ -144,17 +124,12 @@ bool Shrinker::simplify_all(const Strings& keys) {
 }
 
 // Most changes leave the failure as it is, so they are tried together. One may open another way to
-// the fault and so hide its neighbour: each is tried in the row and in the column of a square.
-Settings Shrinker::suspects_among(const Case& from, const Settings& changes) {
-  const auto side = static_cast<size_t>(std::ceil(std::sqrt(changes.size())));
-  Settings suspects = suspects_in(from, packed(from, changes, side));
-  Settings by_column;
-  for (size_t column = 0; column < side; ++column) {
-    for (size_t i = column; i < changes.size(); i += side) {
-      if (!is_in(changes[i], suspects)) by_column.push_back(changes[i]);
-    }
-  }
-  std::ranges::move(suspects_in(from, packed(from, by_column, side)), std::back_inserter(suspects));
+// the fault and so hide its neighbour, so each is tried twice, with other neighbours.
+Settings Shrinker::suspects_among(const Case& from, Settings changes) {
+  const std::vector<Settings> first = packed(from, changes, {});
+  Settings suspects = suspects_in(from, first);
+  std::erase_if(changes, [&](const auto& change) { return is_in(change, suspects); });
+  std::ranges::move(suspects_in(from, packed(from, changes, first)), std::back_inserter(suspects));
   return suspects;
 }
 

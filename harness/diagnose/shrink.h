@@ -40,7 +40,7 @@ class Shrinker {
   std::vector<Recurrence> ask(const std::vector<Case>& cases);
   bool simplify(const std::string& key);
   bool simplify_all(const Strings& keys);
-  Settings suspects_among(const Case& from, const Settings& changes);
+  Settings suspects_among(const Case& from, Settings changes);
   Settings suspects_in(const Case& from, std::vector<Settings> packs);
   Strings needed_at_plain_values(const Strings& keys);
   std::map<std::string, Answers> vary(const Strings& keys);

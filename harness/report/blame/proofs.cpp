@@ -59,7 +59,8 @@ std::vector<Group> proved_groups(const std::vector<CaseResult>& cases) {
     if (!own) continue;
     // Each shard proves a fault by itself, and not always in the same words.
     auto group = std::ranges::find_if(groups, [&](const Group& known) {
-      return known.when == own->when || (!known.cases.empty() && known.cases == own->cases);
+      return cases[known.example].trainer == cases[i].trainer &&
+             (known.when == own->when || (!known.cases.empty() && known.cases == own->cases));
     });
     if (group == groups.end()) group = groups.insert(group, *std::move(own));
     if (!is_in(i, group->cases)) group->cases.insert(std::ranges::upper_bound(group->cases, i), i);
