@@ -100,7 +100,7 @@ void RunFlags::declare_verdict(CLI::App& app) {
   CLI::Option* shrink = app.add_flag("--shrink", shrinks,
                                      "Shrink failures until each has a trigger that explains it");
   shrink->excludes(no_reruns);
-  declare_budget(app)->needs(shrink);
+  declare_budget(app, 600)->needs(shrink);
   app.add_flag("--continue", resume, "Run only what the last run left undone, in its folder");
 }
 
@@ -109,7 +109,8 @@ void RunFlags::declare_repeat(CLI::App& app) {
       ->check(CLI::Range(1, kMostRepeats));
 }
 
-CLI::Option* RunFlags::declare_budget(CLI::App& app) {
+CLI::Option* RunFlags::declare_budget(CLI::App& app, size_t by_default) {
+  budget = by_default;
   return app.add_option("--budget", budget, "The most configurations to try in shrinking")
       ->check(CLI::Range(1, 100000))
       ->capture_default_str();

@@ -26,7 +26,7 @@ struct RunFlags {
   bool resume = false;
   bool no_pinpoint = false;
   bool shrinks = false;
-  size_t budget = 300;
+  size_t budget = 0;
   int64_t keep_mib = 256;
 
   LaunchOptions launch;
@@ -41,7 +41,7 @@ struct RunFlags {
   void declare_verdict(CLI::App& app);
   void declare_repeat(CLI::App& app);
   void declare_no_golden(CLI::App& app);
-  CLI::Option* declare_budget(CLI::App& app);
+  CLI::Option* declare_budget(CLI::App& app, size_t by_default);
 
   std::optional<Path> out_folder() const;
   Host host(const Environment& environment) const;

@@ -118,7 +118,7 @@ ExitCode shrink(const RunFlags& flags, bool keeps_sizes, const Invocation& invoc
   const auto listener = [&](const Case& before, const Case& after) {
     terminal.field("still fails", change_text(before, after));
   };
-  Shrinker shrinker(subject, oracle, listener, flags.budget);
+  Shrinker shrinker(subject, oracle, flags.budget, listener);
   try {
     shrinker.find_trigger();
     if (!keeps_sizes) shrinker.reduce_sizes();
@@ -136,7 +136,7 @@ Action define_shrink(CLI::App& app) {
   app.add_option("case", flags->selection.targets, "The id of a failing case")
       ->type_name("ID")
       ->required();
-  flags->declare_budget(app);
+  flags->declare_budget(app, 300);
   const auto keeps_sizes = std::make_shared<bool>(false);
   app.add_flag("--keep-sizes", *keeps_sizes,
                "Stop at the trigger, and leave steps and sizes as they are");

@@ -27,14 +27,16 @@ bool breaks_same_rule(const Failure& known, const CaseResult& result) {
 
 // Under some options the baseline keeps a key, and the case then passes whatever that key does.
 bool escapes_comparison(const CaseResult& known, const CaseResult& result) {
-  const std::string check = leading_failure(known).check;
-  const auto keys_in = [&](const CaseResult& each) {
-    return each.compared_keys.contains(check) ? each.compared_keys.at(check) : Strings();
-  };
-  return keys_in(result).empty() &&
-         std::ranges::any_of(keys_in(known), [&](const std::string& key) {
-           return result.keys_left_out.contains(key);
-         });
+  const auto compared = known.compared_keys.find(leading_failure(known).check);
+  if (compared == known.compared_keys.end()) return false;
+  const auto now = result.compared_keys.find(compared->first);
+  const bool is_own_reference = now == result.compared_keys.end();
+  if (!is_own_reference && !now->second.empty()) return false;
+  return std::ranges::any_of(compared->second, [&](const std::string& key) {
+    return result.keys_left_out.contains(key) ||
+           (is_own_reference &&
+            result.config.value(key, Json()) == known.config.value(key, Json()));
+  });
 }
 
 }  // namespace
@@ -88,21 +90,28 @@ Recurrence recurrence_of(const CaseResult& known, const CaseResult& result) {
   return same ? Recurrence::kSame : Recurrence::kUnknown;
 }
 
+Recurrence strict_recurrence_of(const CaseResult& known, const CaseResult& result) {
+  const Recurrence answer = recurrence_of(known, result);
+  if (answer == Recurrence::kSame && !breaks_same_rule(leading_failure(known), result))
+    return Recurrence::kElsewhere;
+  if (answer == Recurrence::kFree && escapes_comparison(known, result)) return Recurrence::kUnknown;
+  return answer;
+}
+
 std::vector<Recurrence> recurrences_of(const CaseResult& known, const std::vector<Case>& cases,
                                        RunOptions options, const Host& host) {
   const Failure failure = leading_failure(known);
   // No baseline can show a crash, or a feature that did not run.
   options.compares = is_wrong_number(failure) || traits_of(failure.check).compares();
   std::vector<Recurrence> answers;
-  for (const CaseResult& result : run_experiment(cases, options, host)) {
-    Recurrence answer = recurrence_of(known, result);
-    if (answer == Recurrence::kSame && !breaks_same_rule(failure, result))
-      answer = Recurrence::kElsewhere;
-    if (answer == Recurrence::kFree && escapes_comparison(known, result))
-      answer = Recurrence::kUnknown;
-    answers.push_back(answer);
-  }
+  for (const CaseResult& result : run_experiment(cases, options, host))
+    answers.push_back(strict_recurrence_of(known, result));
   return answers;
+}
+
+const Case* case_of(const CaseResult& result, const std::vector<Case>& cases) {
+  const auto subject = std::ranges::find(cases, result.id, &Case::id);
+  return subject == cases.end() ? nullptr : &*subject;
 }
 
 GoldenMode goldens_to_chase(const CaseResult& known) {

@@ -33,9 +33,16 @@ enum class Recurrence {
 // The same failure: the same crash, or wrong numbers that the same check finds.
 Recurrence recurrence_of(const CaseResult& known, const CaseResult& result);
 
-// Runs the cases, and says of each whether it has the known failure.
+// For a case with other options, which may have let in another fault or ended the comparison: the
+// same rule of the check must be broken, and a pass must have been compared.
+Recurrence strict_recurrence_of(const CaseResult& known, const CaseResult& result);
+
+// Runs the cases, and says of each in the strict sense whether it has the known failure.
 std::vector<Recurrence> recurrences_of(const CaseResult& known, const std::vector<Case>& cases,
                                        RunOptions options, const Host& host);
+
+// Null for one that an earlier run left.
+const Case* case_of(const CaseResult& result, const std::vector<Case>& cases);
 
 // `golden` would only fail for want of a golden, unless it is the check in question.
 GoldenMode goldens_to_chase(const CaseResult& known);

@@ -91,7 +91,7 @@ void Explorer::shrink(Finding& finding) {
     return recurrences_of(finding.result, cases, options_, host_);
   };
   const auto listener = [&](const Case&, const Case& smaller) { finding.smallest = smaller; };
-  Shrinker shrinker(finding.drawn, oracle, listener, limits_.experiments);
+  Shrinker shrinker(finding.drawn, oracle, limits_.experiments, listener);
   try {
     shrinker.find_trigger();
     finding.trigger = shrinker.trigger();

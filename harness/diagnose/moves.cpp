@@ -22,6 +22,9 @@ std::optional<size_t> size_order(const Case& subject, const std::string& key) {
   if (key == "steps") return 0;
   const Key* declared = subject.file->keys.find(key);
   if (declared == nullptr) return std::nullopt;
+  // One that a baseline resets, as `micro_batch`, is under test like any option.
+  if (declared->default_value && !subject.file->trainer.rules_that_reset(key).empty())
+    return std::nullopt;
   if (declared->size_order > 0) return declared->size_order;
   // With no default, its least value is the only plain one that it has.
   return declared->min && !declared->default_value ? std::optional(subject.file->keys.keys.size())

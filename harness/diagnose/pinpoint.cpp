@@ -99,18 +99,17 @@ std::vector<int> steps_to_capture(const std::set<int>& captured, int failing) {
 void pinpoint_failures(Results& results, const std::vector<Case>& cases, size_t shrink_budget,
                        const RunOptions& options, const Host& host, Progress& progress) {
   if (!results.complete) return;
-  bool changed = shrink_budget > 0;
+  bool changed = false;
   size_t traced = 0;
   try {
-    prove_causes(results, cases, shrink_budget, options, host, progress);
+    changed = prove_causes(results, cases, shrink_budget, options, host, progress);
     changed = settle_conditions(results, cases, options, host, progress) || changed;
     std::vector<Group> groups = blame(results);
     groups.resize(std::min(groups.size(), kMostGroupsPinpointed));
     for (const Group& group : groups) {
       CaseResult& example = results.cases[group.example];
-      const auto subject = std::find_if(cases.begin(), cases.end(),
-                                        [&](const Case& each) { return each.id == example.id; });
-      if (subject == cases.end()) continue;
+      const Case* subject = case_of(example, cases);
+      if (subject == nullptr) continue;
       if (can_be_pinpointed(example))
         changed = pinpoint(example, *subject, options, host, progress) || changed;
       if (traced < kMostGroupsTraced && records_tensors(example)) {

@@ -13,10 +13,12 @@
 namespace fp8check {
 namespace {
 
+constexpr int kMostSetbacks = 2;
+
 // One fault can have several, such as `tp > 1` from the start and `resume_tp > 1`.
 struct Way {
   Strings trigger;
-  Strings options;  // that the smallest case has at other than their plain values
+  Strings keys;  // that the smallest case has at other than their plain values
   CaseResult smallest;
 };
 
@@ -27,13 +29,19 @@ bool has_every_term(const Way& way, const Way& wider) {
 
 // Whether both need one option, but at other values: `fp8 == block` and `fp8 == mxfp8`.
 bool disagree(const Way& a, const Way& b) {
-  return std::ranges::any_of(a.options, [&](const std::string& key) {
+  return std::ranges::any_of(a.keys, [&](const std::string& key) {
     const auto is_on_key = [&](const std::string& term) { return term.starts_with(key + " "); };
     const auto one = std::ranges::find_if(a.trigger, is_on_key);
     const auto other = std::ranges::find_if(b.trigger, is_on_key);
-    return is_in(key, b.options) && one != a.trigger.end() && other != b.trigger.end() &&
+    return is_in(key, b.keys) && one != a.trigger.end() && other != b.trigger.end() &&
            *one != *other;
   });
+}
+
+Strings options_of(const Way& way) {
+  Strings options;
+  for (const std::string& key : way.keys) options.push_back(option_of(key, way.smallest));
+  return options;
 }
 
 // To join two faults hides one, so their options and their smallest failures must both agree.
@@ -43,7 +51,7 @@ bool lead_to_one_fault(const Way& a, const Way& b) {
   if (a.smallest.trainer != b.smallest.trainer || failure_kind(one) != failure_kind(other))
     return false;
   if (has_every_term(a, b) || has_every_term(b, a)) return !are_unlike(a.smallest, b.smallest);
-  if (one.check != other.check || !share_half(a.options, b.options)) return false;
+  if (one.check != other.check || !share_half(options_of(a), options_of(b))) return false;
   if (disagree(a, b)) return symptom_of(a.smallest) == symptom_of(b.smallest);
   return traits_of(one.check).compares()
              ? symptom_of(a.smallest).place == symptom_of(b.smallest).place
@@ -105,61 +113,77 @@ class Prover {
     options_.goldens = GoldenMode::kOff;
   }
 
-  void run(size_t budget, Progress& progress) {
+  bool run(size_t budget, Progress& progress) {
     while (budget > 0) {
       const std::optional<Group> group = next_group();
-      if (!group) return;
+      if (!group) break;
       progress.notice("Shrinking " + results_.cases[group->example].id);
       ProvedCause cause = shrink(group->example, budget);
       budget -= cause.experiments;
       if (!cause.ways.empty()) {
         add(std::move(cause));
       } else {
-        given_up_.insert(group->cases.begin(), group->cases.end());
+        for (const size_t index : group->cases) ++setbacks_[index];
+        setbacks_[group->example] = kMostSetbacks;
       }
     }
+    return !causes_.empty();
   }
 
  private:
-  const Case* case_of(const CaseResult& result) const {
-    const auto subject = std::ranges::find(cases_, result.id, &Case::id);
-    return subject == cases_.end() ? nullptr : &*subject;
-  }
-
   // Other configurations have no golden to fail against.
-  bool can_shrink(size_t index) const {
+  bool can_shrink(size_t index, int setbacks) const {
     const CaseResult& result = results_.cases[index];
     const Failure failure = leading_failure(result);
-    return !given_up_.contains(index) && !is_against_golden(failure) && failure.outside.empty() &&
-           case_of(result) != nullptr;
+    return setbacks_[index] <= setbacks && !is_against_golden(failure) && failure.outside.empty() &&
+           case_of(result, cases_) != nullptr;
   }
 
-  // The largest that has no proof, with an example that can be shrunk.
+  // The largest that has no proof, with an example that can be shrunk. One whose example gave no
+  // trigger waits for the others: that case may have had their fault too.
   std::optional<Group> next_group() const {
-    for (Group& group : blame(results_)) {
-      if (!group.smallest.empty()) continue;
-      if (can_shrink(group.example)) return group;
-      const auto other =
-          std::ranges::find_if(group.cases, [&](size_t index) { return can_shrink(index); });
-      if (other == group.cases.end()) continue;
-      group.example = *other;
-      return group;
+    std::vector<Group> groups = blame(results_);
+    std::erase_if(groups, [](const Group& group) { return !group.smallest.empty(); });
+    for (int setbacks = 0; setbacks < kMostSetbacks; ++setbacks) {
+      const auto is_fit = [&](size_t index) { return can_shrink(index, setbacks); };
+      for (Group& group : groups) {
+        if (is_fit(group.example)) return group;
+        const auto other = std::ranges::find_if(group.cases, is_fit);
+        if (other == group.cases.end()) continue;
+        group.example = *other;
+        return group;
+      }
     }
     return std::nullopt;
   }
 
+  Tally tally_of(const Strings& terms, const CaseResult& known) const {
+    return tally_where(terms.empty() ? "true" : either_text({terms}), known.trainer,
+                       results_.cases);
+  }
+
+  // What only the smallest case needs is part of its way, if the run has passes that it explains.
+  Strings trigger_of(const Shrinker& shrinker, const CaseResult& known) const {
+    Strings terms = shrinker.trigger();
+    for (const std::string& term : shrinker.terms_of_smallest()) {
+      const size_t passing = tally_of(terms, known).passing;
+      terms.push_back(term);
+      if (tally_of(terms, known).passing == passing) terms.pop_back();
+    }
+    return terms;
+  }
+
   // Absent where the run's own cases speak against it: the fault may need a size, or be chance.
   std::optional<Way> way_of(const Shrinker& shrinker, const CaseResult& known) const {
-    if (shrinker.ran_out() || shrinker.trigger().empty()) return std::nullopt;
-    const Tally tally =
-        tally_where(either_text({shrinker.trigger()}), known.trainer, results_.cases);
+    const Strings trigger = trigger_of(shrinker, known);
+    if (shrinker.ran_out() || trigger.empty()) return std::nullopt;
+    const Tally tally = tally_of(trigger, known);
     if (tally.passing > tally.failing.size() + 1) return std::nullopt;
 
     const Case smallest = shrinker.smallest();
-    Way way{shrinker.trigger(), option_keys(smallest),
-            run_experiment({smallest}, options_, host_).at(0)};
+    Way way{trigger, option_keys(smallest), run_experiment({smallest}, options_, host_).at(0)};
     if (recurrence_of(known, way.smallest) != Recurrence::kSame) return std::nullopt;
-    std::erase_if(way.options,
+    std::erase_if(way.keys,
                   [&](const std::string& key) { return simpler_values(smallest, key).empty(); });
     return way;
   }
@@ -170,8 +194,7 @@ class Prover {
     const auto oracle = [&](const std::vector<Case>& tried) {
       return recurrences_of(known, tried, options_, host_);
     };
-    Shrinker shrinker(
-        *case_of(known), oracle, [](const Case&, const Case&) {}, budget);
+    Shrinker shrinker(*case_of(known, cases_), oracle, budget);
     ProvedCause cause{.shrunk = {index}};
     // Simplifying can slide to another way than the case's own: from `kv_heads == 2` to 1.
     Strings kept;
@@ -201,14 +224,15 @@ class Prover {
   RunOptions options_;
   const Host& host_;
   std::vector<ProvedCause> causes_;
-  std::set<size_t> given_up_;
+  // For each case, how often its group was shrunk in vain.
+  std::vector<int> setbacks_ = std::vector<int>(results_.cases.size());
 };
 
 }  // namespace
 
-void prove_causes(Results& results, const std::vector<Case>& cases, size_t budget,
+bool prove_causes(Results& results, const std::vector<Case>& cases, size_t budget,
                   const RunOptions& options, const Host& host, Progress& progress) {
-  Prover(results, cases, options, host).run(budget, progress);
+  return Prover(results, cases, options, host).run(budget, progress);
 }
 
 }  // namespace fp8check

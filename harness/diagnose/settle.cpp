@@ -69,9 +69,9 @@ bool settle_conditions(Results& results, const std::vector<Case>& cases, const R
     const size_t before = left;
     for (const Group& group : blame(results)) {
       CaseResult& example = results.cases[group.example];
-      const auto subject = std::ranges::find(cases, example.id, &Case::id);
+      const Case* subject = case_of(example, cases);
       // Other configurations have no golden to fail against.
-      if (group.alternatives.empty() || subject == cases.end() ||
+      if (group.alternatives.empty() || subject == nullptr ||
           is_against_golden(leading_failure(example))) {
         continue;
       }

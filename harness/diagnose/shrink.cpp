@@ -63,7 +63,7 @@ std::optional<Json> freeing_value(const std::vector<std::pair<Json, Recurrence>>
 
 }  // namespace
 
-Shrinker::Shrinker(Case failing, Oracle oracle, Listener listener, size_t budget)
+Shrinker::Shrinker(Case failing, Oracle oracle, size_t budget, Listener listener)
     : original_(std::move(failing)),
       current_(original_),
       oracle_(std::move(oracle)),
@@ -105,7 +105,7 @@ bool Shrinker::simplify(const std::string& key) {
   for (const Json& value : simpler_values(current_, key)) {
     const std::optional<Case> candidate = moved(current_, key, value);
     if (!candidate || ask({*candidate})[0] != Recurrence::kSame) continue;
-    listener_(current_, *candidate);
+    if (listener_) listener_(current_, *candidate);
     current_ = *candidate;
     return true;
   }
@@ -138,14 +138,18 @@ Settings Shrinker::suspects_in(const Case& from, std::vector<Settings> packs) {
   Settings suspects;
   while (!packs.empty()) {
     std::vector<Case> cases;
+    std::vector<bool> is_valid;
     for (const Settings& pack : packs) {
-      if (std::optional<Case> other = moved_together(from, pack)) cases.push_back(*other);
+      std::optional<Case> other = moved_together(from, pack);
+      is_valid.push_back(other.has_value());
+      if (other) cases.push_back(*std::move(other));
     }
-    ask(cases);  // side by side
+    const std::vector<Recurrence> answers = ask(cases);
+    auto answer = answers.begin();
     std::vector<Settings> halves;
-    for (const Settings& pack : packs) {
-      const std::optional<Case> other = moved_together(from, pack);
-      if (other && ask({*other})[0] == Recurrence::kSame) continue;
+    for (size_t i = 0; i < packs.size(); ++i) {
+      if (is_valid[i] && *answer++ == Recurrence::kSame) continue;
+      const Settings& pack = packs[i];
       if (pack.size() == 1) {
         suspects.push_back(pack[0]);
         continue;
@@ -169,17 +173,15 @@ Strings Shrinker::needed_at_plain_values(const Strings& keys) {
     if (changes.empty() && original_.config[key] == current_.config[key])
       std::ranges::copy(changes_of(original_, key, 1), std::back_inserter(of_original));
   }
-  std::set<std::string> needed, doubtful;
-  for (const auto& [key, value] : suspects_among(current_, of_smallest)) {
-    if (!needed.contains(key) && answer_for(current_, key, value) == Recurrence::kFree)
-      (frees_original(key, value) ? needed : doubtful).insert(key);
-  }
-  for (const std::string& key : doubtful) {
-    if (!needed.contains(key)) leave_undecided(key);
-  }
-  for (const auto& [key, value] : suspects_among(original_, of_original)) {
-    if (answer_for(original_, key, value) == Recurrence::kFree) needed.insert(key);
-  }
+  std::set<std::string> needed;
+  const auto screen = [&](const Case& from, const Settings& changes) {
+    for (const auto& [key, value] : suspects_among(from, changes)) {
+      if (!needed.contains(key) && answer_for(from, key, value) == Recurrence::kFree)
+        needed.insert(key);
+    }
+  };
+  screen(current_, of_smallest);
+  screen(original_, of_original);
   return {needed.begin(), needed.end()};
 }
 
@@ -239,10 +241,6 @@ void Shrinker::ask_original_if_open(const std::string& key, Answers& answers) {
   }
 }
 
-void Shrinker::leave_undecided(const std::string& key) {
-  undecided_.push_back(key + "=" + value_text(current_.config[key]));
-}
-
 // Whether it also fails without an option that the trigger needs, and so by another fault.
 bool Shrinker::fails_anyway(const Case& other, const Strings& needed) {
   for (const std::string& key : needed) {
@@ -268,10 +266,25 @@ std::string Shrinker::with_other_axes(const std::string& key, const std::string&
   return ways.size() > 1 ? fmt::format("({})", join(ways, " or ")) : comparison;
 }
 
+void Shrinker::decide(const std::string& key, Answers answers, const Strings& needed) {
+  ask_original_if_open(key, answers);
+  answers.emplace_back(current_.config[key], Recurrence::kSame);
+  const std::optional<Json> value = freeing_value(answers);
+  // A number that could not fall stays: the original may have a second that leads to the fault.
+  const bool is_raised = value && value->is_number() && !simpler_values(current_, key).empty();
+  if (value && (is_raised || frees_original(key, *value))) {
+    trigger_.push_back(with_other_axes(key, separating_text(key, answers), needed));
+    return;
+  }
+  undecided_.push_back(key + "=" + value_text(current_.config[key]));
+  if (value) terms_of_smallest_.push_back(separating_text(key, answers));
+}
+
 void Shrinker::find_trigger(const Strings& kept) {
   current_ = original_;
   trigger_.clear();
   undecided_.clear();
+  terms_of_smallest_.clear();
   Strings free_keys = option_keys(current_);
   std::erase_if(free_keys, [&](const std::string& key) { return is_in(key, kept); });
   simplify_all(free_keys);
@@ -285,17 +298,7 @@ void Shrinker::find_trigger(const Strings& kept) {
   }
   std::ranges::move(needed_at_plain_values(plain), std::back_inserter(needed));
   std::map<std::string, Answers> answers = vary(needed);
-  for (const std::string& key : needed) {
-    ask_original_if_open(key, answers[key]);
-    answers[key].emplace_back(current_.config[key], Recurrence::kSame);
-    const std::optional<Json> value = freeing_value(answers[key]);
-    // A number stays: the original may have a second size that leads to the same fault.
-    if (value && (value->is_number() || frees_original(key, *value))) {
-      trigger_.push_back(with_other_axes(key, separating_text(key, answers[key]), needed));
-    } else {
-      leave_undecided(key);
-    }
-  }
+  for (const std::string& key : needed) decide(key, answers[key], needed);
 }
 
 }  // namespace fp8check

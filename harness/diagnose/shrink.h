@@ -16,7 +16,7 @@ class Shrinker {
   // Told of each step that still fails.
   using Listener = std::function<void(const Case& before, const Case& after)>;
 
-  Shrinker(Case failing, Oracle oracle, Listener listener, size_t budget);
+  Shrinker(Case failing, Oracle oracle, size_t budget, Listener listener = {});
 
   // From the failing case, simplifies all options and ranks but `kept`, and then varies them. If
   // the oracle throws, what was found stays.
@@ -30,6 +30,8 @@ class Shrinker {
   // Options that could not be ruled out, since the runs without them gave no answer, or since the
   // smallest case needs them and the original has another way to the fault.
   const Strings& undecided() const { return undecided_; }
+  // The conditions on the latter, which hold for the smallest case's way.
+  const Strings& terms_of_smallest() const { return terms_of_smallest_; }
   size_t experiments() const { return experiments_; }
   bool ran_out() const { return ran_out_; }
 
@@ -47,7 +49,7 @@ class Shrinker {
   Recurrence answer_for(const Case& from, const std::string& key, const Json& value);
   bool frees_original(const std::string& key, const Json& value);
   void ask_original_if_open(const std::string& key, Answers& answers);
-  void leave_undecided(const std::string& key);
+  void decide(const std::string& key, Answers answers, const Strings& needed);
   bool fails_anyway(const Case& other, const Strings& needed);
   std::string with_other_axes(const std::string& key, const std::string& comparison,
                               const Strings& needed);
@@ -60,6 +62,7 @@ class Shrinker {
   std::map<Config, Recurrence> known_;
   Strings trigger_;
   Strings undecided_;
+  Strings terms_of_smallest_;
   size_t experiments_ = 0;
   bool ran_out_ = false;
 };

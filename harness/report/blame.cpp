@@ -105,7 +105,7 @@ std::vector<Cause> causes_of(const std::vector<CaseResult>& cases, const std::ve
     const size_t example =
         smallest_case(cases, own.empty() ? rules[i].cases & examples.failing : own);
     const auto same = std::find_if(causes.begin(), causes.end(), [&](const Cause& cause) {
-      return share_half(keys_of(atoms, cause.rules[0]), keys_of(atoms, rules[i])) &&
+      return share_half(options_of(atoms, cause.rules[0]), options_of(atoms, rules[i])) &&
              start_alike(cases[cause.example], cases[example]);
     });
     const CaseSet failing = rules[i].cases & examples.failing;
@@ -174,7 +174,7 @@ std::vector<CaseSet> split_by_symptom(const std::vector<CaseResult>& cases,
       if (both && both->explains(both->failing) &&
           (both->cost <= std::max(other->cost, next.cost) + kSameLength ||
            (start_alike(cases[other->first], sample) &&
-            share_half(keys_of(atoms, other->rules[0]), keys_of(atoms, next.rules[0]))))) {
+            share_half(options_of(atoms, other->rules[0]), options_of(atoms, next.rules[0]))))) {
         both->first = other->first;
         next = std::move(*both);
         other = clusters.erase(other);

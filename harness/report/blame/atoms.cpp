@@ -171,6 +171,15 @@ bool holds_when_off(const Atom& atom, const Column& column) {
 
 }  // namespace
 
+std::string option_of(const std::string& key, const CaseResult& result) {
+  for (const PhaseResult& phase : result.phases) {
+    if (!key.starts_with(phase.name + "_")) continue;
+    std::string option = key.substr(phase.name.size() + 1);
+    if (result.config.contains(option)) return option;
+  }
+  return key;
+}
+
 std::string expression_literal(const Json& value, const Strings& keys) {
   if (value.is_number() || value.is_boolean()) return value_text(value);
   if (!value.is_string()) return "";
@@ -192,8 +201,11 @@ std::vector<Atom> atoms_of(const std::vector<CaseResult>& cases) {
     const size_t values = column.values.size();
     if (values < 2 || values > kMostValuesOfKey || !is_plain_word(column.key, "_.-")) continue;
     const auto first = static_cast<std::ptrdiff_t>(atoms.size());
+    std::string option = column.key;
+    for (auto each = cases.begin(); each != cases.end() && option == column.key; ++each)
+      option = option_of(column.key, *each);
     for (const auto& [comparison, surcharge] : comparisons_for(column, keys)) {
-      Atom atom{column.key, column.key + " " + comparison,
+      Atom atom{column.key, option, column.key + " " + comparison,
                 kAtomCost + column.surcharge + surcharge};
       try {
         atom.cases = selected_by(atom.text, column, cases.size());

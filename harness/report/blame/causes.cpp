@@ -21,11 +21,7 @@ int cost_of(const Cause& cause) {
 }
 
 size_t shared_options(const Strings& a, const Strings& b) {
-  return std::ranges::count_if(a, [&](const std::string& x) {
-    return std::ranges::any_of(b, [&](const std::string& y) {
-      return x == y || x.ends_with("_" + y) || y.ends_with("_" + x);
-    });
-  });
+  return std::ranges::count_if(a, [&](const std::string& option) { return is_in(option, b); });
 }
 
 class Joiner {
@@ -71,7 +67,7 @@ class Joiner {
   }
 
   size_t shared_keys(const Rule& a, const Rule& b) const {
-    return shared_options(keys_of(atoms_, a), keys_of(atoms_, b));
+    return shared_options(options_of(atoms_, a), options_of(atoms_, b));
   }
 
   // The same options at other values, and the same check; or half of them, and the same start.
@@ -80,7 +76,8 @@ class Joiner {
     const CaseResult& other = cases_[small.example];
     const Rule& way = small.rules[0];
     return std::ranges::any_of(large.rules, [&](const Rule& rule) {
-      if (start_alike(one, other)) return share_half(keys_of(atoms_, way), keys_of(atoms_, rule));
+      if (start_alike(one, other))
+        return share_half(options_of(atoms_, way), options_of(atoms_, rule));
       return shared_keys(way, rule) >= std::min(way.atoms.size(), rule.atoms.size()) &&
              symptom_of(one).check == symptom_of(other).check;
     });
@@ -109,10 +106,10 @@ bool join_a_pair(std::vector<Cause>& causes, const Joiner& joiner) {
 
 }  // namespace
 
-Strings keys_of(const std::vector<Atom>& atoms, const Rule& rule) {
-  Strings keys;
-  for (const size_t atom : rule.atoms) keys.push_back(atoms[atom].key);
-  return keys;
+Strings options_of(const std::vector<Atom>& atoms, const Rule& rule) {
+  Strings options;
+  for (const size_t atom : rule.atoms) options.push_back(atoms[atom].option);
+  return options;
 }
 
 bool share_half(const Strings& a, const Strings& b) {

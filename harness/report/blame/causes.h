@@ -14,9 +14,8 @@ struct Cause {
   size_t example = 0;
 };
 
-Strings keys_of(const std::vector<Atom>& atoms, const Rule& rule);
-// Whether half of the shorter list's options are in the other. A key that ends in another's name,
-// as `resume_tp` does in `tp`, is the same option in another place.
+Strings options_of(const std::vector<Atom>& atoms, const Rule& rule);
+// Whether half of the shorter list's options are in the other.
 bool share_half(const Strings& a, const Strings& b);
 // Whether one check finds both first in the same tensor, of any layer, or in the same words.
 bool start_alike(const CaseResult& a, const CaseResult& b);

@@ -37,6 +37,32 @@ TEST(Recurrence, TellsTheSameFailureFromAnother) {
             Recurrence::kUnknown);
 }
 
+TEST(Recurrence, AnotherRuleOfOneCheckIsAnotherFailure) {
+  const auto breaking = [](const std::string& role, const std::string& message) {
+    return failing_with({{"quantization", 2, "w", role, {}, message}});
+  };
+  const CaseResult known = breaking("scale", "the scale is 3");
+  EXPECT_EQ(strict_recurrence_of(known, breaking("scale", "no scale")), Recurrence::kSame);
+  EXPECT_EQ(strict_recurrence_of(known, breaking("fp8", "the scale is 5")), Recurrence::kSame);
+  EXPECT_EQ(strict_recurrence_of(known, breaking("fp8", "stale bytes")), Recurrence::kElsewhere);
+}
+
+TEST(Recurrence, APassSaysNothingOfAKeyThatItsBaselineKept) {
+  CaseResult known = failing_with({{.check = "baseline", .step = 1}});
+  known.config = {{"accum", 2}};
+  known.compared_keys["baseline"] = {"accum"};
+  CaseResult passed = failing_with({});
+  passed.config = known.config;
+  EXPECT_EQ(strict_recurrence_of(known, passed), Recurrence::kUnknown);
+  passed.compared_keys["baseline"] = {};  // the trainer cannot tell the two apart
+  EXPECT_EQ(strict_recurrence_of(known, passed), Recurrence::kFree);
+  passed.keys_left_out["accum"] = "a scale covers a microbatch";
+  EXPECT_EQ(strict_recurrence_of(known, passed), Recurrence::kUnknown);
+  passed = failing_with({});
+  passed.config = {{"accum", 1}};
+  EXPECT_EQ(strict_recurrence_of(known, passed), Recurrence::kFree);
+}
+
 TEST(Pinpoint, CapturesTheGapBeforeTheFailure) {
   EXPECT_THAT(steps_to_capture({1, 2, 8}, 2), IsEmpty());
   EXPECT_THAT(steps_to_capture({1, 2, 8}, 3), ElementsAre(3));

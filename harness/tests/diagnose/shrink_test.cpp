@@ -32,7 +32,9 @@ trainer:
     layers: {type: int, default: 4, min: 1, size: on}
     heads: {type: int, default: 4, min: 1, size: on}
     hidden: {type: int, default: 64, min: 8, size: on}
+    micro_batch: {type: int, default: 1, min: 1, size: on}
     history: {type: int, default: 16, min: 1}
+  baseline: [{set: {micro_batch: 1}}]
   invalid:
     - {when: gather and not sharded, reason: gather needs sharded}
     - {when: recast and fp8 == off, reason: recast needs fp8}
@@ -42,7 +44,7 @@ config: {steps: 100, numerics: exact}
 matrix:
   preset:
     plain: {}
-    llama: {norm: rms, fp8: block, tied: off}
+    llama: {norm: rms, fp8: block, tied: off, micro_batch: 2}
     host: {offload: on}
   tp: [1, 2, 4]
   dp: [1, 2, 3]
@@ -69,9 +71,7 @@ Shrinker shrunk(const std::string& fault, const std::string& unanswered = "false
     }
     return answers;
   };
-  Shrinker shrinker(
-      select_cases(selection, {}, folder).cases.at(0), oracle, [](const Case&, const Case&) {},
-      budget);
+  Shrinker shrinker(select_cases(selection, {}, folder).cases.at(0), oracle, budget);
   shrinker.find_trigger();
   shrinker.reduce_sizes();
   return shrinker;
@@ -104,6 +104,11 @@ TEST(Shrink, NamesASwitchThatNoAxisVaries) {
   EXPECT_THAT(shrunk("dp > 1 and cache").trigger(), UnorderedElementsAre("dp > 1", "cache == on"));
 }
 
+TEST(Shrink, NamesASizeThatTheBaselineResets) {
+  EXPECT_THAT(shrunk("dp > 1 and micro_batch > 1").trigger(),
+              ElementsAre("dp > 1", "micro_batch > 1"));
+}
+
 TEST(Shrink, GrowsTheModelToTryALargerValue) {
   EXPECT_THAT(shrunk("tp == 4").trigger(), ElementsAre("tp == 4")) << "tp = 8 needs more heads";
   EXPECT_THAT(shrunk("tp >= 4").trigger(), ElementsAre("tp > 3"));
@@ -123,6 +128,7 @@ TEST(Shrink, ListsASwitchThatIsOnlyOneOfTwoWaysToTheFault) {
   const Shrinker shrinker = shrunk("norm == rms or not tied");
   EXPECT_THAT(shrinker.trigger(), IsEmpty());
   EXPECT_THAT(shrinker.undecided(), ElementsAre("tied=off"));
+  EXPECT_THAT(shrinker.terms_of_smallest(), ElementsAre("tied == off"));
   EXPECT_THAT(shrunk("sp and (cache or norm == rms)").undecided(), ElementsAre("cache=on"));
 }
 

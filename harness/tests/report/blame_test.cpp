@@ -182,9 +182,19 @@ TEST(Blame, TakesAFewCrashesWithinAConditionForTheSameFault) {
 
 TEST(Blame, JoinsTheSameOptionAfterAResume) {
   Results results = passing_matrix({{"pp", {1, 2}}, {"resume_pp", {0, 2}}, {"dp", {1, 2}}});
+  for (const size_t index : cases_where(results, "resume_pp > 0"))
+    results.cases[index].phases = {{"save"}, {"resume"}};
   fail_where(results, "resume_pp == 2", {"baseline", 3, "head.weight", "grad"});
   fail_where(results, "pp == 2", {"baseline", 1, "norm.bias", "grad"});
   EXPECT_THAT(conditions(results), ElementsAre("resume_pp == 2 or pp == 2"));
+}
+
+TEST(Blame, KeepsApartOptionsWhoseNamesEndAlike) {
+  Results results = passing_matrix({{"bias", {false, true}}, {"expert_bias", {false, true}}});
+  fail_where(results, "expert_bias", {"baseline", 3, "router.weight", "grad"});
+  fail_where(results, "bias", {"baseline", 1, "norm.bias", "grad"});
+  EXPECT_THAT(conditions(results),
+              testing::UnorderedElementsAre("bias == on", "expert_bias == on"));
 }
 
 TEST(Blame, AMissingGoldenHidesNoFault) {
