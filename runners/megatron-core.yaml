@@ -134,7 +134,7 @@ keys:
   phase: {type: enum, values: [whole, save, resume], default: whole, help: set by the phases below}
 
   # nvdlfw-inspect's debug features
-  inspect: {type: bool, default: off, help: "LogTensorStats, and under a recipe with one scale the share of underflows"}
+  inspect: {type: bool, default: off, help: "LogTensorStats; under a recipe with one scale also the share of underflows, and under MXFP8 the smallest scale"}
   fp8_off_layers: {type: enum, values: [off, qkv, proj, fc1, fc2], default: off, help: DisableFP8Layer}
   fp8_off_gemms: {type: flags, values: [fprop, dgrad, wgrad], default: off, help: DisableFP8GEMM}
   current_tensors: {type: flags, values: [activation, weight, gradient], default: off, help: PerTensorScaling}

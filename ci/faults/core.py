@@ -6,7 +6,7 @@ import json
 import os
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ class Core:
     folder: Path  # holds bin/, and all that was measured with it
     home: Path  # the case files, goldens and manifest
     digest: str  # of its edits
+    selections: dict[str, set[str]] = field(default_factory=dict)  # of L1, by condition
 
     def call(self, *arguments: str | Path, accepted: tuple[int, ...] = (0, 1)) -> str:
         # Under GitHub Actions, a planted failure would be annotated as a real one.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import json
 import random
 import shutil
 
@@ -59,9 +60,24 @@ def is_blamed_rightly(core: Core, pair: Pair, ids: list[str], blamed: list[str])
     )
 
 
+def _inferred(core: Core, results: Json) -> list[str]:
+    """The conditions that the same cases give with no shrinking."""
+    unproved = json.loads((results["out"] / "results.json").read_text())
+    for case in unproved["cases"]:
+        case.get("evidence", {}).pop("proof", None)
+    file, out = core.folder / "unproved.json", core.folder / "inferred"
+    file.write_text(json.dumps(unproved))
+    core.call("report", file, "--out", out)
+    return [group["when"] for group in json.loads((out / "results.json").read_text())["groups"]]
+
+
 def measure(core: Core, pair: Pair) -> Json:
     ids = sample(core, pair)
     results = core.run("pair", *ids, "--device", "cpu", "--keep", "0", "--shrink")
     shutil.rmtree(results["out"] / "runs")
     blamed = [group["when"] for group in results["groups"]]
-    return {"blamed": blamed, "right": is_blamed_rightly(core, pair, ids, blamed)}
+    return {
+        "blamed": blamed,
+        "right": is_blamed_rightly(core, pair, ids, blamed),
+        "inferred_rightly": is_blamed_rightly(core, pair, ids, _inferred(core, results)),
+    }

@@ -135,6 +135,7 @@ def pairs(found: list[tuple[tuple[Fault, Fault], Json]]) -> Iterator[str]:
         ),
     )
     yield f"Two causes, each right: {share(each['right'] for _, each in found)}"
+    yield f"The same with no shrinking: {share(each['inferred_rightly'] for _, each in found)}"
 
 
 def alarms(batches: dict[str, list[Json]]) -> Iterator[str]:

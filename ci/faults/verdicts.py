@@ -40,7 +40,10 @@ class Verdict:
 
 
 def meeting(core: Core, condition: str) -> set[str]:
-    return {case["id"] for case in core.listed(*L1, "--filter", condition)}
+    if condition not in core.selections:
+        listed = core.listed(*L1, "--filter", condition)
+        core.selections[condition] = {case["id"] for case in listed}
+    return core.selections[condition]
 
 
 def _judged(core: Core, fault: Fault) -> set[str]:

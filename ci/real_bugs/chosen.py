@@ -39,6 +39,7 @@ class Bug:
     put_back: list[Edit] = field(default_factory=list)  # into `fixed`, in the place of `broken`
     smallest: str = ""  # the keys of a case to run if the cover has none that is small enough
     afterthought: str = ""  # those of one that was chosen after a miss, and so is scored apart
+    mended_in: list[str] = field(default_factory=list)  # numerics whose miss led to a mend
     fp8: bool = False
     held_out: bool = False
     met_before: bool = False  # fp8check had run into it before it was chosen

@@ -40,6 +40,7 @@ matrix:
     wgrad-gather: {fp8: delayed, fp8_off_gemms: wgrad, tp: 2, sp: on, mtp: 1, tied: off}
     offload-leftover: {te: 2.8.0, offload: activations, experts: 4, bias: off, aux_loss: 0.01}
     statistics-group: {te: 2.8.0, inspect: on, mla: on, pp: 2, mtp: 1, tied: off}
+    padded-scale: {te: 2.8.0, fp8: mxfp8, inspect: on}
 expect:
   - {when: bug == 'router-tp', fails: baseline, reason: "NVIDIA/Megatron-LM#5047: the auxiliary loss shrinks with tp * cp"}
   - {when: bug == 'router-batch', fails: baseline, reason: "NVIDIA/Megatron-LM#5798: the auxiliary loss shrinks with micro_batch"}
@@ -75,3 +76,4 @@ expect:
   - {when: bug == 'wgrad-gather', fails: completed, reason: the input that backward gathers has no columnwise copy}
   - {when: bug == 'offload-leftover', fails: completed, reason: a saved tensor that backward never asks for stays in the table}
   - {when: bug == 'statistics-group', fails: completed, reason: a duplicated weight's statistics are gathered over all stages}
+  - {when: bug == 'padded-scale', fails: quantization, reason: "NVIDIA/TransformerEngine#3041: the smallest scale is taken over the padding too"}

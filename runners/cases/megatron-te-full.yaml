@@ -60,3 +60,4 @@ expect: # these have smaller cases there too
   - {when: fsdp and fp8 == delayed and resume_at > 0, fails: [quantization, baseline], reason: fsdp-scales}
   - {when: mtp > 0 and pp > 1 and offload has optimizer, fails: [replicas, update], reason: offload-copies}
   - {when: te == '2.8.0' and fp8_param_gather and offload has optimizer, fails: [quantization, baseline], reason: offload-transpose}
+  - {when: te == '2.8.0' and fp8 == mxfp8 and inspect, fails: quantization, reason: padded-scale}

@@ -1,6 +1,7 @@
 """Faults that are put into Megatron and TransformerEngine at run time, found with no golden."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -20,11 +21,13 @@ NATIVE = {
     "gradient_scales_stand_still": ("quantization", "grad_output", "it is 1, but"),
     "gathered_with_own_scale": ("gemm", "linear_qkv.weight", "gathered input differs"),
     "one_layer_without_fp8_parameters": ("features", "", "`fp8.weight_cast` ran"),
+    "fp8_parameters_in_a_bf16_layer": ("quantization", "layers.1.", "the recipe asks for none"),
     "gemm_1_percent": ("gemm", "linear_fc2.weight", "dgrad GEMM's result"),
-    "stages_1_percent": ("baseline", "layers.0.mlp", "`grad` is 0.01"),
+    "stages_1_percent": ("baseline", "layers.0.mlp", "times the baseline's"),
     "stages_5_percent": ("baseline", "layers.0.mlp", "times the baseline's"),
     "one_gradient_3_percent": ("baseline", "layers.1.mlp.linear_fc2.weight", "times the"),
 }
+FACTORS = {"stages_1_percent": 1.01, "stages_5_percent": 1.05, "one_gradient_3_percent": 1.03}
 
 
 def assert_native_names_each_fault(harness, device, *flags):
@@ -38,13 +41,16 @@ def assert_native_names_each_fault(harness, device, *flags):
         first = case["failures"][0]
         assert first["check"] == check and tensor in first.get("tensor", ""), (fault, first)
         assert message in first["message"], (fault, first)
+        if fault in FACTORS:
+            factor = float(re.search(r"([\d.]+) times the", first["message"])[1])
+            assert factor - 1 == pytest.approx(FACTORS[fault] - 1, rel=0.25), (fault, first)
     return by_fault.keys()
 
 
 def test_native_names_a_wrong_gemm_gather_transfer_and_parameter(harness):
     chosen = "fault in [none, gemm_1_percent, gathered_with_own_scale, stages_1_percent]"
     chosen += " or fp8_param_gather"
-    assert len(assert_native_names_each_fault(harness, "cpu", "--filter", chosen)) == 4
+    assert len(assert_native_names_each_fault(harness, "cpu", "--filter", chosen)) == 5
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="`ci/gpu-test te-faults` runs this")

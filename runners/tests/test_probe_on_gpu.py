@@ -2,6 +2,10 @@
 
 import pytest
 import torch
+from safetensors.torch import load_file
+
+from fp8check.placement import Placement
+from fp8check.record import RecordWriter
 
 pytestmark = pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU")
 
@@ -73,3 +77,15 @@ def test_fp16_overflows_are_skipped_steps(ranks, fused):
     assert run.metric("loss")[2] == pytest.approx(eager.metric("loss")[1], rel=1e-2)
     ours, theirs = run.tensors()[2, "grad", "2.bias"], eager.tensors()[1, "grad", "2.bias"]
     torch.testing.assert_close(ours, theirs, rtol=1e-2, atol=1e-4)
+
+
+def test_small_tensors_wait_on_the_device_only_up_to_a_total(tmp_path):
+    record, quarter_mib = RecordWriter(tmp_path, 0, {}), torch.zeros(1 << 16, device="cuda")
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    for index in range(1024):
+        record.tensor("master", quarter_mib.fill_(index), Placement(f"w{index}", (1 << 16,)))
+    record.step(1, {})
+    assert torch.cuda.max_memory_allocated() - before < 130 << 20  # 64 MiB, and their join
+    stored = load_file(tmp_path / "rank-0-step-1.safetensors")
+    assert all((stored[f"{index}.master.key"] == index).all() for index in range(1024))

@@ -71,6 +71,12 @@ def test_a_wrong_format_is_found_without_a_history(paths):
     assert failure["tensor"].endswith("grad_output")
 
 
+def test_the_smallest_mxfp8_scale_is_held_to_the_tiles_and_not_their_padding(paths):
+    case = "fp8=mxfp8,model=modules,inspect=statistics"
+    assert paths.cases[case]["outcome"] == "pass"
+    assert "scale_inv_min is 5.877472e-39" in paths.first_failure(f"{case},te=2.8.0")["message"]
+
+
 def test_a_later_microbatch_with_other_bytes_is_not_hidden(paths):
     failure = paths.first_failure("fp8=delayed,model=modules,cache=on,fault=cached_weight_spoilt")
     assert (failure["step"], failure["tensor"]) == (1, "first.weight")

@@ -112,7 +112,9 @@ void recompute_fp8(const Microbatches& parts, const Record& record, const Stated
   // An element at the very limit overflows or not by the rounding of the comparison.
   constexpr double kEdge = 1e-6;
   double count = 0, lost = 0, surely_over = 0, maybe_over = 0, errors = 0, squares = 0;
-  MagnitudeRange inverse_range;
+  // E8M0's byte 0, which an all-zero tile gets. A minimum may skip it, as it does the padding.
+  constexpr double kLeastE8M0 = 0x1p-127;
+  MagnitudeRange inverse_range, used_range;
   for (const auto& [key, source] : parts) {
     const Tensor* cast = record.whole_tensor(key.in_role(key.role.cast(columnwise)));
     if (cast == nullptr || cast->shape != source->shape) return;
@@ -136,6 +138,7 @@ void recompute_fp8(const Microbatches& parts, const Record& record, const Stated
       errors += error * error;
       squares += value * value;
       inverse_range.add(inverse);
+      if (inverse > kLeastE8M0) used_range.add(inverse);
     });
   }
   if (count == 0) return;
@@ -143,7 +146,7 @@ void recompute_fp8(const Microbatches& parts, const Record& record, const Stated
   const double mse = errors / count;
   values.insert({{"underflows%" + suffix, {100 * lost / count}},
                  {"overflows%" + suffix, {100 * surely_over / count, 100 * maybe_over / count}},
-                 {"scale_inv_min" + suffix, {inverse_range.smallest}},
+                 {"scale_inv_min" + suffix, {inverse_range.smallest, std::min(used_range.smallest, inverse_range.largest)}},
                  {"scale_inv_max" + suffix, {inverse_range.largest}},
                  {"mse" + suffix, {mse, mse, mse + kEdge * squares / count}}});
 }

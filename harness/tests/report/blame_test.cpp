@@ -197,6 +197,15 @@ TEST(Blame, KeepsApartOptionsWhoseNamesEndAlike) {
               testing::UnorderedElementsAre("bias == on", "expert_bias == on"));
 }
 
+TEST(Blame, ListsNoExceptionThatChanceCouldExplain) {
+  std::vector<Json> presets;
+  for (int i = 0; i < 20; ++i) presets.emplace_back("p" + std::to_string(i));
+  Results results = passing_matrix({{"preset", presets}, {"tp", {1, 2}}});
+  fail_where(results, "tp == 2 and preset != p7");
+  ASSERT_THAT(conditions(results), ElementsAre("tp == 2"));
+  EXPECT_EQ(blame(results)[0].passing, 1U);
+}
+
 TEST(Blame, AMissingGoldenHidesNoFault) {
   Results results = passing_smoke();
   fail_where(results, "true", {.check = "golden", .message = "there is no golden"});

@@ -27,6 +27,8 @@ TYPE_NAMES = {
     torch.float8_e5m2: "F8_E5M2",
 }
 
+_MOST_BYTES_ON_DEVICE = 64 << 20  # of copies that wait for the step's end
+
 # A quantizer's format, amax and scale. Tiles have no one scale.
 ScaleEntry = tuple[str, float, float | None]
 
@@ -59,6 +61,7 @@ class RecordWriter:
         self._folder = Path(folder)
         self._rank = rank
         self._copies: dict[str, Copy] = {}
+        self._bytes_on_device = 0
         self._lines: list[dict[str, Any]] = []
         self._files: Counter[int] = Counter()  # by step
         self._append({"type": "start", "version": RECORD_VERSION, "environment": dict(environment)})
@@ -107,6 +110,7 @@ class RecordWriter:
                 key = f"{len(self._lines)}.{fields.get('role', line_type)}.{name}"
                 copy = self._copies[key] = value if isinstance(value, Copy) else Copy(value)
                 line |= {name: copy} if copy.read else {name: key, "file": None}
+                self._bound_device_memory(copy)
             elif value is not None:
                 line[name.removesuffix("_")] = _as_json(value)
         self._lines.append(line)
@@ -136,7 +140,7 @@ class RecordWriter:
 
     def discard(self) -> None:
         """Forgets what was added to the step in progress."""
-        self._copies, self._lines = {}, []
+        self._copies, self._lines, self._bytes_on_device = {}, [], 0
 
     def arrange(self, order: Mapping[str, float]) -> None:
         """Gives the tensors added so far that have no `order` that of their module."""
@@ -164,6 +168,13 @@ class RecordWriter:
 
     def end(self, features: Mapping[str, int]) -> None:
         self._append({"type": "end", "features": dict(features)})
+
+    def _bound_device_memory(self, added: Copy) -> None:
+        if added.stream is not None:
+            self._bytes_on_device += added.values.nbytes
+        if self._bytes_on_device > _MOST_BYTES_ON_DEVICE:
+            bring_to_host(self._copies.values())
+            self._bytes_on_device = 0
 
     def _append(self, *lines: Mapping[str, object]) -> None:
         with (self._folder / f"rank-{self._rank}.jsonl").open("a", encoding="utf-8") as file:

@@ -64,15 +64,21 @@ def offload_signature():
 # Scales, beside those of scale_faults.py
 
 
-def one_layer_without_fp8_parameters():
+def build_second_layer_in(make_context):
     context = transformer_block.get_fp8_context
 
     def spoilt(config, layer, is_init=False):
-        return (
-            contextlib.nullcontext() if is_init and layer == 1 else context(config, layer, is_init)
-        )
+        return make_context(config) if is_init and layer == 1 else context(config, layer, is_init)
 
     transformer_block.get_fp8_context = spoilt
+
+
+def one_layer_without_fp8_parameters():
+    build_second_layer_in(lambda config: contextlib.nullcontext())
+
+
+def fp8_parameters_in_a_bf16_layer():
+    build_second_layer_in(lambda config: fp8_utils.get_fp8_context(config, 0, is_init=True))
 
 
 def gathered_with_own_scale():

@@ -14,4 +14,5 @@ include:
   - {fault: stages_1_percent, fp8: current, pp: 2}
   - {fault: one_gradient_3_percent, fp8: current, tp: 2, sp: on}
   - {fault: one_layer_without_fp8_parameters, fp8: current, dist_opt: on, fp8_param_gather: on, hidden: 64}
+  - {fault: fp8_parameters_in_a_bf16_layer, fp8: current, dist_opt: on, fp8_param_gather: on, hidden: 64, bf16_last_layers: 1}
   - {fault: gemm_1_percent, fp8: current}

@@ -17,6 +17,8 @@ include:
   - {fp8: block, model: modules, fp8_params: on}
   - {fp8: delayed, model: modules, fp8_params: on}
   - {fp8: delayed, model: modules, dp: 2, inspect: statistics}
+  - {fp8: mxfp8, model: modules, inspect: statistics}
+  - {fp8: mxfp8, model: modules, inspect: statistics, te: "2.8.0"}
   - {fp8: delayed, model: modules, inspect: overrides}
   - {fp8: delayed, model: modules, dp: 2, fault: amax_not_reduced}
   - {fp8: delayed, model: modules, fault: margin_of_4}
@@ -30,6 +32,7 @@ include:
   - {fp8: current, model: modules, fault: model_out_of_sight}
 expect:
   - {when: "fault != 'none'", fails: [quantization, replicas, features], reason: the fault was put in}
+  - {when: te == '2.8.0', fails: quantization, reason: the smallest scale is taken over the padding too}
   - when: fp8 == delayed and fp8_params and optimizer == fused
     fails: quantization
     reason: FusedAdam writes an FP8 parameter's bytes and leaves its transposed copy stale

@@ -6,7 +6,7 @@ import importlib.abc
 import importlib.util
 import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -14,7 +14,7 @@ from unittest import mock
 
 import torch
 
-from fp8check.patching import Function, defines, when_imported, wrap
+from fp8check.patching import Function, defines, when_imported, wrap, wrap_when_imported
 from fp8check.probe import cpu_for_cuda
 
 _RECIPE_CHECKS = ("fp8", "fp8_block_scaling", "mxfp8", "nvfp4")
@@ -50,6 +50,7 @@ def apply(front_end: ModuleType) -> None:
     for name, path in _GROUPED_CHECKS:
         if defines(module(name), path):
             wrap(module(name), path, _on_the_recipes_own_device)
+    _for_each_debug_feature(_allow_every_statistic)
     _replace_constant(module("cpu_offload"), _SMALLEST_OFFLOADED, 2)  # a lone scale still stays
     if cpu_for_cuda.is_installed():
         for name in _DEVICE_CHECKERS:
@@ -67,6 +68,28 @@ def _allow_every_recipe(quantization: ModuleType) -> None:
     for recipe in _RECIPE_CHECKS:
         if defines(quantization, f"check_{recipe}_support"):
             wrap(quantization, f"check_{recipe}_support", lambda _: (True, ""))
+
+
+def _for_each_debug_feature(change: Callable[[Any], None]) -> None:
+    """Features are run from their files, and never appear in `sys.modules`."""
+
+    def register(original: Function, /, *args: Any, **kwargs: Any) -> Function:
+        def decorate(feature: type) -> Any:
+            change(feature)
+            return original(*args, **kwargs)(feature)
+
+        return decorate
+
+    wrap_when_imported("nvdlfw_inspect.registry", "Registry.register_feature", register)
+
+
+def _allow_every_statistic(feature: Any) -> None:
+    def on_blackwell(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        with mock.patch("torch.cuda.get_device_capability", lambda: (10, 0)):
+            return original(*args, **kwargs)
+
+    if "check_if_stat_is_supported" in vars(feature):
+        wrap(feature, "check_if_stat_is_supported", on_blackwell)
 
 
 def _on_the_recipes_own_device(original: Function, recipe: Any, *args: Any, **kwargs: Any) -> Any:
@@ -96,7 +119,7 @@ def accept_float64(front_end: ModuleType) -> None:
         widener.watch(name)
     sys.meta_path.insert(0, widener)
     wrap(front_end.optimizers, "FusedAdam.__init__", _with_wide_state)
-    when_imported("nvdlfw_inspect.registry", _widen_debug_features)
+    _for_each_debug_feature(_widen_debug_feature)
     for cast in ("float", "half", "bfloat16"):
         wrap(torch.nn, f"Module.{cast}", _cast_to_float64)
 
@@ -150,11 +173,6 @@ def _with_wide_state(original: Function, /, *args: Any, **kwargs: Any) -> None:
     original(*args, **kwargs | dict.fromkeys(_ADAM_STATE_DTYPES, torch.float64))
 
 
-def _widen_debug_features(registry: ModuleType) -> None:
-    """Features are run from their files, and never appear in `sys.modules`."""
-
-    def register(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        _widen_dtype_names(sys._getframe(2).f_globals)  # above this function and its wrapper
-        return original(*args, **kwargs)
-
-    wrap(registry, "Registry.register_feature", register)
+def _widen_debug_feature(feature: type) -> None:
+    for method in filter(inspect.isfunction, vars(feature).values()):
+        _widen_dtype_names(inspect.unwrap(method).__globals__)

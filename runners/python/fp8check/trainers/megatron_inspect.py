@@ -23,6 +23,7 @@ _GEMM_OPERANDS = {
     "wgrad": ("activation", "gradient"),
 }
 _TENSORS = ("activation", "weight", "gradient")
+_STATISTIC_OF_CASTS = {"delayed": "underflows%", "current": "underflows%", "mxfp8": "scale_inv_min"}
 
 
 def start(case: SimpleNamespace) -> None:
@@ -70,7 +71,8 @@ def _debug_config(case: SimpleNamespace) -> dict[str, object]:
     if case.inspect:
         features["LogTensorStats"] = {"tensors": list(_TENSORS), "stats": ["min", "max", "l2_norm"]}
     if case.inspect and _has_plain_casts(case):
-        features["LogFp8TensorStats"] = {"tensors": list(_TENSORS), "stats": ["underflows%"]}
+        statistic = _STATISTIC_OF_CASTS[case.fp8]
+        features["LogFp8TensorStats"] = {"tensors": list(_TENSORS), "stats": [statistic]}
     if case.fp8_off_gemms != "off":
         features["DisableFP8GEMM"] = {"gemms": _chosen(case.fp8_off_gemms, *_GEMM_OPERANDS)}
     if case.current_tensors != "off":
@@ -103,7 +105,7 @@ def _has_plain_casts(case: SimpleNamespace) -> bool:
     is_everywhere = case.bf16_first_layers + case.bf16_last_layers == 0 and set(overrides) == {
         "off"
     }
-    return case.fp8 in ("delayed", "current") and is_everywhere and not case.fp8_param_gather
+    return case.fp8 in _STATISTIC_OF_CASTS and is_everywhere and not case.fp8_param_gather
 
 
 def _chosen(flags: str, *every: str) -> list[str]:

@@ -35,6 +35,7 @@ from fp8check.probe.session import Probe
 from fp8check.record import Scaling
 
 _GEMMS = ("general_gemm", "general_grouped_gemm", "general_grouped_gemm_for_grouped_tensor")
+_MODULE_BASE = "transformer_engine.pytorch.module.base"
 # By a GEMM's layout: its operands A and B.
 _LAYOUTS: dict[str, tuple[Operand, Operand]] = {
     "TN": ("weight", "input"),
@@ -55,7 +56,10 @@ class Gemms:
     def install(self) -> None:
         self._fake_casts.install()
         when_imported("transformer_engine.pytorch.cpp_extensions.gemm", self._patch)
-        when_imported("transformer_engine.pytorch.module.base", self._patch_cache)
+        when_imported(_MODULE_BASE, self._patch_cache)
+        wrap_when_imported(
+            _MODULE_BASE, "TransformerEngineBaseModule.init_fp8_metadata", self._module_runs
+        )
         wrap_when_imported(
             "transformer_engine.pytorch.graph",
             "make_graphed_callables",
@@ -64,6 +68,15 @@ class Gemms:
 
     def end_step(self) -> None:
         self._casts.clear()
+
+    def _module_runs(self, original: Function, module: Any, /, *args: Any, **kwargs: Any) -> None:
+        """A GEMM in high precision never sees the bytes that its weight was decoded from."""
+        original(module, *args, **kwargs)
+        if self._is_wanted():
+            with self._probe.working():
+                decoded = self._layers.decoded_parameters(module)
+                for tensor, layer in self._matrices(decoded, columnwise=False):
+                    self._weight(tensor, layer, columnwise=False)
 
     def _patch_cache(self, base: ModuleType) -> None:
         def count(call: Arguments) -> None:

@@ -108,6 +108,13 @@ class Layers:
             if parameter in source.layout
         }
 
+    def decoded_parameters(self, module: Any) -> list[torch.Tensor]:
+        """Those that are kept in FP8, of a module that now runs without it."""
+        if module.fp8 or module not in self._layers:
+            return []
+        names = dict.fromkeys(plan.attributes[0] for plan in _module_plans(module))
+        return [weight for name in names if stores_codes(weight := getattr(module, name))]
+
     def slot_of(self, tensor: Any) -> Slot | None:
         """Of a quantized tensor, or of a group of them."""
         return self.slot_of_quantizer(_quantizer_of(tensor))

@@ -35,7 +35,8 @@ class _Fed:
     count: int = 0
     is_recorded: bool = True  # all of it, in one captured step
     has_casts: bool = True
-    has_tiles: bool = False
+    has_float_tiles: bool = False
+    has_exponents: bool = False  # MXFP8's scales
 
 
 class Statistics:
@@ -81,7 +82,8 @@ class Statistics:
         of_casts = [name for name in map(str, buffer.stats_to_log) if _OF_CAST.fullmatch(name)]
         for columnwise in {name.endswith("_columnwise") for name in of_casts if fed.has_casts}:
             cast = read_cast(quantized, columnwise=columnwise)
-            fed.has_tiles |= cast.block is not None
+            fed.has_exponents |= cast.scale_inv.dtype == torch.uint8
+            fed.has_float_tiles |= cast.block is not None and not fed.has_exponents
             self._probe.record.tensor(
                 "inspected_fp8_columnwise" if columnwise else "inspected_fp8",
                 cast.codes,
@@ -96,7 +98,11 @@ class Statistics:
         if fed is None or not fed.is_recorded:
             return logged
         values = {str(key[2]): float(value) for key, value in logged.items()}
-        known = {name: value for name, value in values.items() if _can_be_checked(name, fed)}
+        known = {
+            name: 2 ** (value - 127) if fed.has_exponents and _is_of_scales(name) else value
+            for name, value in values.items()
+            if _can_be_checked(name, fed)
+        }
         if others := sorted(values.keys() - known.keys()):
             self._probe.note(f"nvdlfw-inspect's {', '.join(others)} could not be checked")
         narrow = fed.dtype if fed.dtype in (torch.bfloat16, torch.float16) else None
@@ -125,9 +131,13 @@ def _ranks_of(buffer: Any) -> list[int]:
     return dist.get_process_group_ranks(buffer.reduction_group or dist.group.WORLD)
 
 
+def _is_of_scales(statistic: str) -> bool:
+    return statistic.startswith("scale_inv")
+
+
 def _can_be_checked(statistic: str, fed: _Fed) -> bool:
-    if statistic.startswith("scale_inv") and fed.has_tiles:
-        return False  # it is taken over the padding too, and for MXFP8 of the exponents
+    if _is_of_scales(statistic) and fed.has_float_tiles:
+        return False  # it is taken over the padding too, which starts with no value
     return bool(_PLAIN.fullmatch(statistic) or (fed.has_casts and _OF_CAST.fullmatch(statistic)))
 
 
