@@ -42,7 +42,8 @@ def test_torch_and_the_core_wait_until_a_case_needs_them(project, trainer, done)
 
 def test_the_python_that_was_given_is_never_made_anew(project):
     kept = project.write("venv/bin/python", "")
-    script = f'. "{ROOT}/ci/setup.sh"; python="{kept}"; tool_venv "{project.path}/venv" /dev/null'
+    script = f'root="{ROOT}"; . "$root/ci/setup.sh"; python="{kept}"'
+    script += f'; tool_venv "{project.path}/venv" /dev/null'
     done = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=False)
     assert done.returncode != 0 and "cannot be that one" in done.stderr and kept.exists()
 

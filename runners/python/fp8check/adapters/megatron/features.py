@@ -141,7 +141,11 @@ _SITES = (
         always("mtp"),
     ),
     Site(_RANDOM, "CheckpointFunction.backward", always("recompute")),
-    Site(_RANDOM, "CheckpointWithoutOutput._recompute", always("recompute")),
+    Site(
+        _RANDOM,
+        "CheckpointWithoutOutput.discard_output_and_register_recompute",
+        always("recompute"),
+    ),
     Site(
         "megatron.core.optimizer.distrib_optimizer",
         "DistributedOptimizer.step_with_ready_grads",
