@@ -75,10 +75,12 @@ void read_include(const Node& node, CaseFile& file) {
 
 void read_expect(const Node& node, CaseFile& file) {
   for (const Node& item : node.items()) {
-    item.allow_only({"when", "fails", "reason"}, "an `expect` entry");
+    item.allow_only({"when", "fails", "says", "reason"}, "an `expect` entry");
     const Node& fails = item.at("fails");
-    file.expect.push_back(
-        {Expression::condition_of(item), fails.scalars(), item.at("reason").scalar(), fails.where});
+    const Node* says = item.find("says");
+    file.expect.push_back({Expression::condition_of(item), fails.scalars(),
+                           says != nullptr ? says->scalar() : "", item.at("reason").scalar(),
+                           fails.where});
   }
 }
 

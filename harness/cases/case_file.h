@@ -26,6 +26,7 @@ struct IncludedRow {
 struct KnownFailure {
   Expression when;
   Strings checks;
+  std::string says;  // a part of the message of some failure of these checks; may be empty
   std::string reason;
   Location where;
 };

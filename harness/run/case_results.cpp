@@ -52,12 +52,26 @@ void describe_run(CaseResult& result, const FinishedRun& finished, const Path& o
   }
 }
 
+bool fails_as_said(const Verdict& verdict, const KnownFailure& known) {
+  const auto says_it = [&](const Failure& failure) {
+    return failure.message.find(known.says) != std::string::npos;
+  };
+  return known.says.empty() || std::ranges::any_of(verdict.checks, [&](const CheckResult& check) {
+           return is_in(check.check, known.checks) && std::ranges::any_of(check.failures, says_it);
+         });
+}
+
 void apply_expect(CaseResult& result, const Case& subject, const RunSpec& spec) {
   std::set<std::string> expected;
   Strings reasons;
+  Strings unsaid;
   for (const KnownFailure& known : subject.file->expect) {
     if (!known.when.holds({subject.config, &spec.context, &subject.file->keys})) continue;
-    expected.insert(known.checks.begin(), known.checks.end());
+    if (fails_as_said(result.verdict, known)) {
+      expected.insert(known.checks.begin(), known.checks.end());
+    } else {
+      unsaid.push_back(known.says);
+    }
     reasons.push_back(known.reason);
   }
   if (reasons.empty()) return;
@@ -75,6 +89,10 @@ void apply_expect(CaseResult& result, const Case& subject, const RunSpec& spec) 
              std::any_of(checks.begin(), checks.end(), fails_itself)) {
     result.outcome = Outcome::kXfail;
   } else {
+    for (const std::string& text : unsaid) {
+      result.verdict.notes.push_back(
+          fmt::format("`expect` knows only a failure that says \"{}\"", text));
+    }
     return;
   }
   result.reason = join(reasons, "; ");

@@ -47,25 +47,25 @@ expect:
   - {when: bug == 'grouped-norm', fails: [update, baseline], reason: the gradient norm counts only the first TP rank's shard of each expert}
   - {when: bug == 'latent-norm', fails: [update, baseline], reason: the gradient norm counts duplicated weights once for each TP rank}
   - {when: bug == 'latent-rope', fails: [replicas, update, baseline], reason: the gradient of the keys' rotary part is not summed over TP}
-  - {when: bug == 'mtp-head', fails: completed, reason: the last stage has a head weight that nothing uses}
-  - {when: bug == 'mtp-overlap', fails: completed, reason: MTP's projection names no user buffer}
+  - {when: bug == 'mtp-head', fails: completed, says: in reset, reason: the last stage has a head weight that nothing uses}
+  - {when: bug == 'mtp-overlap', fails: completed, says: Buffer name should be set, reason: MTP's projection names no user buffer}
   - {when: bug == 'offload-count', fails: [update, baseline], reason: the offloaded optimizer's step count is not restored}
-  - {when: bug == 'fsdp-fp16', fails: completed, reason: unscaling reads the gradient of an empty shard}
-  - {when: bug == 'padding', fails: completed, reason: the checkpoint's `padding` flag is loaded as an optimizer state}
-  - {when: bug == 'grouped-save', fails: completed, reason: a recipe with no state has no extra state to split}
-  - {when: bug == 'wgrad-off', fails: completed, reason: the debug quantizer asks for a cast with no output}
+  - {when: bug == 'fsdp-fp16', fails: completed, says: "no attribute 'data'", reason: unscaling reads the gradient of an empty shard}
+  - {when: bug == 'padding', fails: completed, says: "'bool' object has no attribute", reason: the checkpoint's `padding` flag is loaded as an optimizer state}
+  - {when: bug == 'grouped-save', fails: completed, says: in _split_extra_state, reason: a recipe with no state has no extra state to split}
+  - {when: bug == 'wgrad-off', fails: completed, says: output data need to be allocated, reason: the debug quantizer asks for a cast with no output}
   - {when: bug == 'resumed-amax', fails: [quantization, baseline], reason: only the first TP rank's pending weight amax is saved}
-  - {when: bug == 'mtp-recompute', fails: [quantization, baseline], reason: MTP's projection is recomputed without FP8}
+  - {when: bug == 'mtp-recompute', fails: [quantization, update, baseline], reason: MTP's layer gets no gradient}
   - {when: bug == 'offload-ignored', fails: features, reason: the overlapped schedule passes over the offload}
-  - {when: bug == 'grouped-load', fails: completed, reason: the experts' saved scales do not fit those that FP8 parameters were made with}
+  - {when: bug == 'grouped-load', fails: completed, says: must match the size of tensor, reason: the experts' saved scales do not fit those that FP8 parameters were made with}
   - {when: bug == 'erased-weights', fails: [replicas, quantization, update, baseline], reason: clearing the shared buffer erases the bf16 weights}
-  - {when: bug == 'debug-cache', fails: completed, reason: the cached weight has no columnwise copy}
+  - {when: bug == 'debug-cache', fails: completed, says: missing column-scaled, reason: the cached weight has no columnwise copy}
   - {when: bug == 'fp4-ignored', fails: [features, quantization, baseline], reason: the overlapped schedule runs without NVFP4}
-  - {when: bug == 'recompute', fails: completed, reason: attention restores a scale history that it never saved}
+  - {when: bug == 'recompute', fails: completed, says: global_fp8_buffer_pos_fwd_recompute, reason: attention restores a scale history that it never saved}
   - {when: bug == 'stale-fake', fails: quantization, reason: "NVIDIA/Megatron-LM#5641: without an FP8 recipe, a cached weight is never cast again"}
-  - {when: bug == 'fsdp-offload', fails: completed, reason: a DTensor gradient is copied into a plain tensor}
-  - {when: bug == 'fp4-wgrad-off', fails: completed, reason: backward asks for a columnwise copy that was never made}
-  - {when: bug == 'per-tensor-weight', fails: completed, reason: the feature's cast into a cached weight returns nothing}
+  - {when: bug == 'fsdp-offload', fails: completed, says: mixed torch.Tensor and DTensor, reason: a DTensor gradient is copied into a plain tensor}
+  - {when: bug == 'fp4-wgrad-off', fails: completed, says: missing column-scaled, reason: backward asks for a columnwise copy that was never made}
+  - {when: bug == 'per-tensor-weight', fails: completed, says: in output_assertions_hook, reason: the feature's cast into a cached weight returns nothing}
   - {when: bug == 'fsdp-doubled', fails: baseline, reason: "NVIDIA/Megatron-LM#6660: a group of one rank adds its gradient to itself"}
   - {when: bug == 'offload-scale', fails: [replicas, quantization, baseline], reason: only a rank that holds part of a weight's master renews its inverse scale}
   - {when: bug == 'offload-transpose', fails: [quantization, baseline], reason: the transposed copy keeps the first step's bytes}
@@ -73,7 +73,7 @@ expect:
   - {when: bug == 'fsdp-scales', fails: [quantization, baseline], reason: the checkpoint leaves out the scales and their histories}
   - {when: bug == 'per-tensor-gather', fails: gemm, reason: "each rank's shard has its own scale, and all are decoded with the local one"}
   - {when: bug == 'lost-bias', fails: update, reason: no linear layer's bias gets a gradient}
-  - {when: bug == 'wgrad-gather', fails: completed, reason: the input that backward gathers has no columnwise copy}
-  - {when: bug == 'offload-leftover', fails: completed, reason: a saved tensor that backward never asks for stays in the table}
-  - {when: bug == 'statistics-group', fails: completed, reason: a duplicated weight's statistics are gathered over all stages}
+  - {when: bug == 'wgrad-gather', fails: completed, says: Cannot recreate columnwise, reason: the input that backward gathers has no columnwise copy}
+  - {when: bug == 'offload-leftover', fails: completed, says: in tensor_push, reason: a saved tensor that backward never asks for stays in the table}
+  - {when: bug == 'statistics-group', fails: completed, says: collective mismatch, reason: a duplicated weight's statistics are gathered over all stages}
   - {when: bug == 'padded-scale', fails: quantization, reason: "NVIDIA/TransformerEngine#3041: the smallest scale is taken over the padding too"}

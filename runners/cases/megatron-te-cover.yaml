@@ -31,9 +31,9 @@ exclude:
   - offload has activations and ep_overlap
 expect: # these have smaller cases there too
   - {when: grouped_gemm and tp > 1, fails: [update, baseline], reason: grouped-norm}
-  - {when: grouped_gemm and fp8 == delayed and fp8_param_gather and resume_at > 0, fails: completed, reason: grouped-load}
+  - {when: grouped_gemm and fp8 == delayed and fp8_param_gather and resume_at > 0, fails: completed, says: must match the size of tensor, reason: grouped-load}
   - {when: "fp8 == mxfp8 and fp8_param_gather and overlap == grad and ep > 1", fails: [replicas, quantization, baseline], reason: erased-weights}
-  - {when: fp8 == mxfp8 and inspect and recompute == full, fails: completed, reason: debug-cache}
+  - {when: fp8 == mxfp8 and inspect and recompute == full, fails: completed, says: missing column-scaled, reason: debug-cache}
   - {when: fp8 == nvfp4 and ep_overlap, fails: [features, quantization, baseline], reason: fp4-ignored}
   - {when: fake_quant != off, fails: [quantization, baseline], reason: stale-fake}
 include: # megatron-te-full pairs these with the rest

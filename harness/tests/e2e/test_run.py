@@ -71,6 +71,22 @@ def test_expect_is_strict(project, fault, outcome, code):
     assert (run.code, run.outcomes["toy/dp=2"]) == (code, outcome), run
 
 
+@pytest.mark.parametrize(
+    ("fault", "says", "outcome"),
+    [
+        ("crash", "was asked to crash", "xfail"),
+        ("crash", "another error", "fail"),
+        ("none", "another error", "xpass"),
+    ],
+)
+def test_an_expected_crash_excuses_no_other_crash(project, fault, says, outcome):
+    expect = [{"when": "dp == 2", "fails": "completed", "says": says, "reason": "known upstream"}]
+    project.case_file(fault=("dp == 2", fault), matrix={"dp": [1, 2, 4]}, expect=expect)
+    run = project("run")
+    assert (run.code, run.outcomes["toy/dp=2"]) == (int(outcome != "xfail"), outcome), run
+    assert ('a failure that says "another error"' in run.stdout) == (outcome == "fail"), run
+
+
 def test_gpus_is_the_machines_count_except_in_the_command(project):
     project.fake_gpus(4)
     expect = [{"when": "gpus == 4", "fails": "baseline", "reason": "known on this machine"}]

@@ -17,6 +17,10 @@ def install() -> None:
         _sorting_by_device,
     )
     when_imported("megatron.core.dist_checkpointing.strategies.filesystem_async", _fork_the_queue)
+    # It chooses a Triton kernel by `is_cuda`.
+    wrap_when_imported(
+        "megatron.core.fusions.fused_row_copy", "contiguous_rows", lambda _, x: x.contiguous()
+    )
 
 
 def _fork_the_queue(writer: ModuleType) -> None:

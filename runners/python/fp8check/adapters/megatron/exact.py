@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from fp8check.exact import widen_dtype_names
-from fp8check.patching import Function, when_imported, wrap, wrap_when_imported
+from fp8check.exact import widen_dtype_names, with_wide_dtypes
+from fp8check.patching import Function, defines, when_imported, wrap, wrap_when_imported
 
 _BUFFERS = "megatron.core.distributed.param_and_grad_buffer"
 _FSDP_BUFFERS = "megatron.core.distributed.fsdp.src.megatron_fsdp.param_and_grad_buffer"
@@ -17,10 +17,16 @@ _FSDP_BUFFERS = "megatron.core.distributed.fsdp.src.megatron_fsdp.param_and_grad
 
 def install() -> None:
     when_imported("megatron.core.optimizer.clip_grads", widen_dtype_names)
-    when_imported(_FSDP_BUFFERS, widen_dtype_names)
+    when_imported(_FSDP_BUFFERS, _widen_fsdp)
     when_imported("megatron.core.optimizer", _MegatronTypeNames().install)
     when_imported("megatron.core.optimizer.optimizer", _replace_unscaling)
     wrap_when_imported(_BUFFERS, "_ParamAndGradBuffer.__init__", _sharing_whole_buffer)
+
+
+def _widen_fsdp(buffers: ModuleType) -> None:
+    widen_dtype_names(buffers)
+    if defines(buffers, "MixedPrecisionPolicy"):
+        wrap(buffers, "MixedPrecisionPolicy.__init__", with_wide_dtypes)
 
 
 def _sharing_whole_buffer(original: Function, /, *args: Any, **kwargs: Any) -> None:

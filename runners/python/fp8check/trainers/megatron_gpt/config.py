@@ -63,8 +63,11 @@ def model_config(case: SimpleNamespace) -> Any:
 
 
 def buffer_config(case: SimpleNamespace) -> Any:
+    # Later releases of Megatron-FSDP have a field of their own for the gradients' type.
+    own_type = "megatron_fsdp_main_grads_dtype"
     return DistributedDataParallelConfig(
         grad_reduce_in_fp32=True,
+        **{own_type: torch.float32} if hasattr(DistributedDataParallelConfig, own_type) else {},
         use_distributed_optimizer=case.dist_opt,
         overlap_grad_reduce=overlaps(case, "grad"),
         overlap_param_gather=overlaps(case, "param"),
