@@ -144,6 +144,14 @@ invalid:
   - when: cuda_graphs != off and steps < 2
     reason: the first step runs before the graphs are made
     remedy: raise steps
+  - when: cuda_graphs != off and (recompute in [full, on] or offload has activations)
+    reason: Megatron graphs no layer that is recomputed in full, or whose activations are offloaded
+    remedy: change those, or turn cuda_graphs off
+  - when: >-
+      cuda_graphs != off
+      and (inspect or fp8_off_layers != off or fp8_off_gemms != off or current_tensors != off or fake_quant != off)
+    reason: TransformerEngine's debug features do not work in CUDA graphs
+    remedy: turn one of them off
 
   # Sizes
   - when: hidden % heads != 0 or heads % tp != 0 or heads % max(resume_tp, 1) != 0

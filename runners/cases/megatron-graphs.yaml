@@ -12,5 +12,5 @@ include:
   - {cuda_graphs: transformer_engine, fp8: current, dp: 2, dist_opt: on}
   - {compile: on, fp8: current}
 expect: # of megatron-core 0.16.1
-  - {when: cuda_graphs == local and pp > 1, fails: completed, reason: a stage's output is a view that cannot be freed}
+  - {when: cuda_graphs == local and pp > 1, fails: completed, says: free a view, reason: a stage's output is a view that cannot be freed}
   - {when: cuda_graphs == local and pp == 1, fails: twin, reason: "NVIDIA/Megatron-LM#4433: the first layer's input is overwritten before its backward"}

@@ -55,7 +55,7 @@ include:
 expect:
   - {when: fake_quant != off, fails: [quantization, baseline], reason: a cached weight is never cast again}
   - {when: fp16 and inspect, fails: quantization, reason: the statistic l2_norm is summed in fp16 and overflows}
-  - {when: fp16 and fp8 == block and fp8_param_gather, fails: completed, reason: the kernel for a fragment's amax takes no fp16}
+  - {when: fp16 and fp8 == block and fp8_param_gather, fails: completed, says: must be a float or bfloat16, reason: the kernel for a fragment's amax takes no fp16}
   - {when: fp8_param_gather and offload has optimizer and dp > 1, fails: [replicas, quantization, baseline], reason: offload-scale}
   - {when: current_tensors != off and sp, fails: [gemm, baseline], reason: per-tensor-gather}
   - {when: fsdp and fp8 == delayed and resume_at > 0, fails: [quantization, twin], reason: fsdp-scales}
