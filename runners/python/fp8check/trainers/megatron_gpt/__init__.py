@@ -49,7 +49,7 @@ class Trainer:
         self._chunks = [self._build_chunk(chunk) for chunk in range(case.vpp)]
         self._optimizer = get_megatron_optimizer(optimizer_config(case), self._chunks)
         config.grad_scale_func = self._optimizer.scale_loss
-        if overlaps(case, "grad"):
+        if self._chunks[0].ddp_config.overlap_grad_reduce:  # Megatron-FSDP turns it on itself
             no_sync = [chunk.no_sync for chunk in self._chunks]
             config.no_sync_func = no_sync if case.vpp > 1 else no_sync[0]
 
