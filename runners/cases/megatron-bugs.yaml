@@ -41,6 +41,7 @@ matrix:
     offload-leftover: {te: 2.8.0, offload: activations, experts: 4, bias: off, aux_loss: 0.01}
     statistics-group: {te: 2.8.0, inspect: on, mla: on, pp: 2, mtp: 1, tied: off}
     padded-scale: {te: 2.8.0, fp8: mxfp8, inspect: on}
+    reloaded-scales: {fp8: mxfp8, dist_opt: on, fp8_param_gather: on, resume_at: 2}
 expect:
   - {when: bug == 'router-tp', fails: baseline, reason: "NVIDIA/Megatron-LM#5047: the auxiliary loss shrinks with tp * cp"}
   - {when: bug == 'router-batch', fails: baseline, reason: "NVIDIA/Megatron-LM#5798: the auxiliary loss shrinks with micro_batch"}
@@ -77,3 +78,4 @@ expect:
   - {when: bug == 'offload-leftover', fails: completed, says: in tensor_push, reason: a saved tensor that backward never asks for stays in the table}
   - {when: bug == 'statistics-group', fails: completed, says: collective mismatch, reason: a duplicated weight's statistics are gathered over all stages}
   - {when: bug == 'padded-scale', fails: quantization, reason: "NVIDIA/TransformerEngine#3041: the smallest scale is taken over the padding too"}
+  - {when: bug == 'reloaded-scales', fails: [quantization, baseline], reason: "NVIDIA/Megatron-LM#6666: a load casts the decoded weights, and not the masters"}

@@ -36,6 +36,7 @@ expect: # these have smaller cases there too
   - {when: fp8 == mxfp8 and inspect and recompute == full, fails: completed, says: missing column-scaled, reason: debug-cache}
   - {when: fp8 == nvfp4 and ep_overlap, fails: [features, quantization, baseline], reason: fp4-ignored}
   - {when: fake_quant != off, fails: [quantization, baseline], reason: stale-fake}
+  - {when: "fp8 in [block, mxfp8] and fp8_param_gather and resume_at > 0 and not fsdp", fails: [quantization, baseline], reason: reloaded-scales}
 include: # megatron-te-full pairs these with the rest
   - {fp8: current, optimizer: distributed, fsdp: on, dp: 2}
   - {fp8: delayed, optimizer: distributed, offload: optimizer, dp: 2}

@@ -61,3 +61,4 @@ expect: # these have smaller cases there too
   - {when: mtp > 0 and pp > 1 and offload has optimizer, fails: [replicas, update], reason: offload-copies}
   - {when: te == '2.8.0' and fp8_param_gather and offload has optimizer, fails: [quantization, baseline], reason: offload-transpose}
   - {when: te == '2.8.0' and fp8 == mxfp8 and inspect, fails: quantization, reason: padded-scale}
+  - {when: "fp8 in [block, mxfp8] and fp8_param_gather and resume_at > 0 and not fsdp", fails: [quantization, baseline], reason: reloaded-scales}

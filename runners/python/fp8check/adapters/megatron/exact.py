@@ -70,6 +70,8 @@ class _MegatronTypeNames:
     def _get_optimizer(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         config = inspect.signature(original).bind(*args, **kwargs).arguments["config"]
         self._parameter_type = "BFloat16Tensor" if config.bf16 or config.fp16 else "FloatTensor"
+        if config.fp16:  # only bf16 parameters have remainders, and widened ones seem to be bf16
+            config.store_param_remainders = False
         return original(*args, **kwargs)
 
     def _type(self, original: Function, tensor: torch.Tensor, /, *args: Any, **kw: Any) -> Any:

@@ -37,6 +37,9 @@ def load(case: SimpleNamespace, chunks: Sequence[Any], optimizer: Any) -> None:
     for number, chunk in enumerate(chunks):
         chunk.load_state_dict(state[f"model{number}"])
     optimizer.load_state_dict(state["optimizer"])
+    cast_masters = getattr(optimizer, "quantize_and_sync_model_params_from_main_params", None)
+    if case.fp8_param_gather and cast_masters:  # earlier releases keep a cast of the decoded values
+        cast_masters()
 
 
 def _folder(case: SimpleNamespace) -> str:

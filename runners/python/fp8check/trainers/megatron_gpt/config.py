@@ -63,11 +63,13 @@ def model_config(case: SimpleNamespace) -> Any:
 
 
 def buffer_config(case: SimpleNamespace) -> Any:
-    # Later releases of Megatron-FSDP have a field of their own for the gradients' type.
-    own_type = "megatron_fsdp_main_grads_dtype"
+    of_later_releases = {
+        "megatron_fsdp_main_grads_dtype": torch.float32,
+        "megatron_fsdp_use_decoupled_grad": _is_precision_aware(case),
+    }
+    known = DistributedDataParallelConfig.__dataclass_fields__
     return DistributedDataParallelConfig(
         grad_reduce_in_fp32=True,
-        **{own_type: torch.float32} if hasattr(DistributedDataParallelConfig, own_type) else {},
         use_distributed_optimizer=case.dist_opt,
         overlap_grad_reduce=overlaps(case, "grad"),
         overlap_param_gather=overlaps(case, "param"),
@@ -76,11 +78,11 @@ def buffer_config(case: SimpleNamespace) -> Any:
         reuse_grad_buf_for_mxfp8_param_ag=gathers_through_gradients(case),
         use_megatron_fsdp=case.fsdp,
         data_parallel_sharding_strategy="optim_grads_params" if case.fsdp else "no_shard",
+        **{name: value for name, value in of_later_releases.items() if name in known},
     )
 
 
 def optimizer_config(case: SimpleNamespace) -> Any:
-    offloaded = _has(case.offload, "optimizer")
     moments = {"fp32": torch.float32, "bf16": torch.bfloat16}[case.adam_dtype]
     return OptimizerConfig(
         lr=case.lr,
@@ -93,10 +95,10 @@ def optimizer_config(case: SimpleNamespace) -> Any:
         overlap_param_gather=overlaps(case, "param"),
         fp8_recipe=_RECIPES.get(case.fp8),
         reuse_grad_buf_for_mxfp8_param_ag=gathers_through_gradients(case),
-        use_precision_aware_optimizer=case.precision_aware or offloaded,
+        use_precision_aware_optimizer=_is_precision_aware(case),
         exp_avg_dtype=moments,
         exp_avg_sq_dtype=moments,
-        optimizer_cpu_offload=offloaded,
+        optimizer_cpu_offload=_has(case.offload, "optimizer"),
         optimizer_offload_fraction=0.5,
         **_precision(case),
     )
@@ -105,6 +107,10 @@ def optimizer_config(case: SimpleNamespace) -> Any:
 def gathers_through_gradients(case: SimpleNamespace) -> bool:
     """Megatron gathers MXFP8 parameters in high precision, in the gradients' buffer."""
     return bool(case.fp8_param_gather and case.fp8 == "mxfp8" and not case.fsdp)
+
+
+def _is_precision_aware(case: SimpleNamespace) -> bool:
+    return bool(case.precision_aware) or _has(case.offload, "optimizer")
 
 
 def _has(flags: str, flag: str) -> bool:
