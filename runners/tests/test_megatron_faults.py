@@ -8,6 +8,7 @@ import pytest
 import torch
 import yaml
 from runner_support.harness import RUNNERS
+from runner_support.packages import package_folder
 
 FAULTS = Path(__file__).with_name("megatron_faults")
 MODULES = yaml.load((FAULTS / "modules.yaml").read_text(), yaml.BaseLoader)["include"]
@@ -141,6 +142,14 @@ def test_a_fake_quantized_weight_is_right_once_and_then_stale(harness):
 def test_fp8_parameters_pass_after_a_load_that_casts_them_again_or_has_uneven_shards(harness):
     cases = harness.run(FAULTS / "reloaded.yaml", "--device", "cpu", *QUICKLY, expect=0)
     assert [case["checks"]["quantization"] for case in cases.values()] == ["pass", "pass"]
+
+
+def test_a_later_release_passes_where_the_pinned_one_fails(harness):
+    for_python_312 = ("--only-binary=:all:", "--python-version=3.12", "--ignore-requires-python")
+    later = package_folder("megatron-core==0.19.2", *for_python_312)
+    harness.env["PYTHONPATH"] += f"{os.pathsep}{later}"
+    cases = harness.run(FAULTS / "later.yaml", "--device", "cpu", *QUICKLY, expect=0)
+    assert [case["checks"]["baseline"] for case in cases.values()] == ["pass", "pass"]
 
 
 def test_both_router_bugs_of_megatron_are_laid_on_the_router(harness):

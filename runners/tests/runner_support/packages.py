@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 
-def package_folder(pin):
+def package_folder(pin, *flags):
     """A folder for PYTHONPATH with NAME==VERSION alone, installed once for each build.
 
     TransformerEngine's wheel cannot be imported without its compiled module or our emulation, so
@@ -20,6 +20,6 @@ def package_folder(pin):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
             pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--upgrade"]
-            subprocess.run([*pip, "--target", packages / "partial", pin], check=True)
+            subprocess.run([*pip, *flags, "--target", packages / "partial", pin], check=True)
             (packages / "partial").rename(folder)
     return folder
