@@ -11,4 +11,4 @@ include: [{wrapper: ddp, epoch: 2, resume_at: 3, steps: 4}] # a resume within a 
 expect:
   - {when: fp8 == delayed and wrapper == fsdp2, fails: [features, quantization, baseline], reason: FP8 is never turned on}
   - {when: fp8 == delayed and wrapper == ddp and resume_at > 0, fails: [quantization, baseline], reason: a resume loses the scales}
-  - {when: fp8 == delayed and wrapper == fsdp1, fails: completed, reason: the Trainer prepares the model without its optimizer}
+  - {when: fp8 == delayed and wrapper == fsdp1, fails: completed, says: a model and an optimizer together, reason: the Trainer prepares the model without its optimizer}

@@ -146,7 +146,8 @@ void recompute_fp8(const Microbatches& parts, const Record& record, const Stated
   const double mse = errors / count;
   values.insert({{"underflows%" + suffix, {100 * lost / count}},
                  {"overflows%" + suffix, {100 * surely_over / count, 100 * maybe_over / count}},
-                 {"scale_inv_min" + suffix, {inverse_range.smallest, std::min(used_range.smallest, inverse_range.largest)}},
+                 {"scale_inv_min" + suffix,
+                  {inverse_range.smallest, std::min(used_range.smallest, inverse_range.largest)}},
                  {"scale_inv_max" + suffix, {inverse_range.largest}},
                  {"mse" + suffix, {mse, mse, mse + kEdge * squares / count}}});
 }
