@@ -25,6 +25,14 @@ bool breaks_same_rule(const Failure& known, const CaseResult& result) {
       [&](const Failure& failure) { return break_one_rule(known, failure); });
 }
 
+// The check that leads in `result` had looked at `known` too, and found nothing.
+bool is_led_by_new_failure(const CaseResult& known, const CaseResult& result) {
+  const std::string leading = leading_failure(result).check;
+  return std::ranges::any_of(known.verdict.checks, [&](const CheckResult& each) {
+    return each.check == leading && each.status == Status::kPass;
+  });
+}
+
 // Under some options the baseline keeps a key, and the case then passes whatever that key does.
 bool escapes_comparison(const CaseResult& known, const CaseResult& result) {
   const auto compared = known.compared_keys.find(leading_failure(known).check);
@@ -92,7 +100,8 @@ Recurrence recurrence_of(const CaseResult& known, const CaseResult& result) {
 
 Recurrence strict_recurrence_of(const CaseResult& known, const CaseResult& result) {
   const Recurrence answer = recurrence_of(known, result);
-  if (answer == Recurrence::kSame && !breaks_same_rule(leading_failure(known), result))
+  if (answer == Recurrence::kSame &&
+      (!breaks_same_rule(leading_failure(known), result) || is_led_by_new_failure(known, result)))
     return Recurrence::kElsewhere;
   if (answer == Recurrence::kFree && escapes_comparison(known, result)) return Recurrence::kUnknown;
   return answer;

@@ -34,7 +34,8 @@ enum class Recurrence {
 Recurrence recurrence_of(const CaseResult& known, const CaseResult& result);
 
 // For a case with other options, which may have let in another fault or ended the comparison: the
-// same rule of the check must be broken, and a pass must have been compared.
+// same rule of the check must be broken, no check that passed before may lead, and a pass must have
+// been compared.
 Recurrence strict_recurrence_of(const CaseResult& known, const CaseResult& result);
 
 // Runs the cases, and says of each in the strict sense whether it has the known failure.

@@ -47,6 +47,16 @@ TEST(Recurrence, AnotherRuleOfOneCheckIsAnotherFailure) {
   EXPECT_EQ(strict_recurrence_of(known, breaking("fp8", "stale bytes")), Recurrence::kElsewhere);
 }
 
+TEST(Recurrence, ACheckThatHadPassedShowsAnotherFault) {
+  const Failure baseline{.check = "baseline", .step = 1};
+  const CaseResult now = failing_with({{.check = "replicas", .step = 1}, baseline});
+  CaseResult known = failing_with({baseline});
+  known.verdict.checks.push_back({.check = "replicas", .status = Status::kNotApplicable});
+  EXPECT_EQ(strict_recurrence_of(known, now), Recurrence::kSame);
+  known.verdict.checks.back().status = Status::kPass;
+  EXPECT_EQ(strict_recurrence_of(known, now), Recurrence::kElsewhere);
+}
+
 TEST(Recurrence, APassSaysNothingOfAKeyThatItsBaselineKept) {
   CaseResult known = failing_with({{.check = "baseline", .step = 1}});
   known.config = {{"accum", 2}};
