@@ -343,7 +343,8 @@ baseline:
   - set: {dp: 1, resume_dp: 0, ep: 1}
     when: >-
       max(dp, resume_dp) * ep == 1 or routing != batch and (fp8 == off and fake_quant == off
-      or numerics == native and (fp8 != delayed or fp16 or per_token_loss or dp == 1 or seq * global_batch <= 2048 * dp * backward_scale)
+      or numerics == native and (fp8 != delayed or fp16 or per_token_loss or dp == 1
+      or seq * global_batch <= if(mla or mtp > 0, 128, 2048) * dp * backward_scale)
       or fp8 != delayed and ep == 1 and (per_token_loss or 1024 % (dp * max(resume_dp, 1)) == 0))
     reason: >-
       delayed scales are updated after each microbatch (in native that matters where the first gradients underflow:
@@ -361,7 +362,7 @@ baseline:
   # the same ones underflow, the baseline's are made as large.
   - set:
       backward_scale: >-
-        {backward_scale * if(routing == batch or seq * global_batch > 2048 * dp * backward_scale, 1, dp)
+        {backward_scale * if(routing == batch or seq * global_batch > if(mla or mtp > 0, 128, 2048) * dp * backward_scale, 1, dp)
         * if(mtp > 0 or routing == rank, 1, cp)}
     when: numerics == native and fp8 == delayed and not fp16 and not per_token_loss
   - set: {micro_batch: 1}

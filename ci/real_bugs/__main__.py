@@ -47,6 +47,7 @@ def _measure(bench: Bench, plan: scoring.Plan, *, with_blame: bool) -> Json:
     for numerics in scoring.NUMERICS:
         said = "{broken} ({broken_said}); fixed: {fixed} ({fixed_said})".format(**found[numerics])
         print(f"{bug.name}, {numerics}: {said.replace(' ()', '')}", file=sys.stderr, flush=True)
+    found["caught_today"] = scoring.is_caught(found) or found.get("afterwards", False)
     for numerics in bug.mended_in:  # a bug that we tuned on would no longer be held out
         found[numerics]["caught"] = False
     return found

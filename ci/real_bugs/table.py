@@ -23,9 +23,7 @@ def _by_method(method: str) -> _Answer:
 _ROWS: dict[str, _Answer] = {
     "caught in `exact` or `native`": is_caught,
     "caught in `native` alone": lambda found: found["native"]["caught"],
-    "caught, with cases chosen after a miss": lambda found: (
-        is_caught(found) or found.get("afterwards", False)
-    ),
+    "caught, with the mends and cases that followed a miss": lambda found: found["caught_today"],
     "caught by a case of the shipped cover": lambda found: is_caught(found) and found["of_cover"],
     "the case passes without the bug, in both": _passes_when_fixed,
     **{f"caught by the {method}": _by_method(method) for method in METHODS},

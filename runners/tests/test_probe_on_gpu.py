@@ -54,6 +54,22 @@ def test_the_record_is_that_of_the_eager_run(ranks, script, numerics, tolerance)
     assert run.lines("start")[0]["environment"]["cudnn"].isdecimal()
 
 
+def test_a_replay_in_evaluation_is_no_part_of_a_step(ranks):
+    script = """
+    model, x, graph = mlp().cuda(), batch(1).cuda(), torch.cuda.CUDAGraph()
+    optimizer = torch.optim.AdamW(model.parameters())
+    with torch.cuda.graph(graph):
+        x + 1
+    for is_training in (True, False, False):
+        model.train(is_training)
+        graph.replay()
+        model.train()(x).square().mean().backward()
+        optimizer.step()
+    """
+    (end,) = ranks(script, numerics="native", device="cuda").lines("end")
+    assert end["features"]["cuda_graphs"] == 1
+
+
 def test_a_graph_of_the_whole_step_is_unsupported(ranks):
     run = ranks(training(WHOLE_STEP, "capturable=True"), numerics="native", device="cuda", status=1)
     assert "a CUDA graph holds" in run.lines("unsupported", limit=True)[0]["reason"]

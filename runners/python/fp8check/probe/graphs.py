@@ -23,14 +23,22 @@ class Graphs:
         self._recording: list[Action] | None = None
         self._rehearsals = 0
 
-    def install(self, on_replay: Action) -> None:
+    def install(self, on_replay: Action, is_evaluating: Callable[[], bool]) -> None:
+        """An evaluation may replay the graphs of training, and is no part of any step."""
+
         def beginning(original: Function, graph: object, /, *args: Any, **kwargs: Any) -> None:
             original(graph, *args, **kwargs)
             self._recording = self._actions[graph] = [on_replay]
 
+        def replaying(original: Function, graph: object, /) -> None:
+            original(graph)
+            if not (self.is_rehearsing or is_evaluating()):
+                for action in self._actions.get(graph, ()):
+                    action()
+
         wrap(torch.cuda.graphs, "CUDAGraph.capture_begin", beginning)
         wrap(torch.cuda.graphs, "CUDAGraph.capture_end", self._ending)
-        wrap(torch.cuda.graphs, "CUDAGraph.replay", self._replaying)
+        wrap(torch.cuda.graphs, "CUDAGraph.replay", replaying)
 
     @property
     def is_recording(self) -> bool:
@@ -63,8 +71,3 @@ class Graphs:
     def _ending(self, original: Function, graph: object, /) -> None:
         self._recording = None
         original(graph)
-
-    def _replaying(self, original: Function, graph: object, /) -> None:
-        original(graph)
-        for action in () if self.is_rehearsing else self._actions.get(graph, ()):
-            action()

@@ -55,6 +55,11 @@ def attach(model: object, optimizer: object, rule: LayoutRule | None) -> Probe:
     return probe
 
 
+def _is_evaluating(probe: Probe) -> bool:
+    models = probe.source.modules if probe.source else ()
+    return bool(models) and not any(model.training for model in models)
+
+
 def _install(probe: Probe, settings: Settings) -> None:
     sys.excepthook = functools.partial(_reporting, probe, sys.excepthook)
     probe.adapters += [adapter(probe) for adapter in _ADAPTERS]
@@ -63,7 +68,7 @@ def _install(probe: Probe, settings: Settings) -> None:
     if settings.gloo_on_gpu:
         gloo.replace_nccl()
         gloo.stage_through_host()
-    probe.graphs.install(on_replay=lambda: probe.count("cuda_graphs"))
+    probe.graphs.install(lambda: probe.count("cuda_graphs"), lambda: _is_evaluating(probe))
     for adapter in probe.adapters:
         adapter.prepare()
     if settings.exact:
