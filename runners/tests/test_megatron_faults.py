@@ -109,7 +109,7 @@ def test_a_classic_crash_is_blamed_on_its_options(harness, fault, condition, err
 
 def test_runs_that_only_look_wrong_pass(harness):
     cases = harness.run(FAULTS / "correct.yaml", "--device", "cpu", *QUICKLY, expect=0)
-    assert [case["outcome"] for case in cases.values()] == ["pass"] * 3
+    assert [case["outcome"] for case in cases.values()] == ["pass"] * 4
 
 
 def test_the_core_finds_what_every_layout_shares(harness):
