@@ -16,6 +16,12 @@ constexpr size_t kPlainKeysValuesTried = 2;
 // The plainest comparison on `key` that holds for the failing values and not for the others.
 std::string separating_text(const std::string& key,
                             const std::vector<std::pair<Json, Recurrence>>& answers) {
+  // Also where no larger value gave an answer: `== 2` would say that those are free of it.
+  const auto fails_above_one = [](const auto& each) {
+    const auto& [value, answer] = each;
+    return value.is_number_integer() && (answer == Recurrence::kFree ? value == 1 : value > 1);
+  };
+  if (std::ranges::all_of(answers, fails_above_one)) return key + " > 1";
   std::vector<CaseResult> rows;
   Examples examples{CaseSet(answers.size()), CaseSet(answers.size())};
   Strings failing;

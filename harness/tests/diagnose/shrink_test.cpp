@@ -167,6 +167,10 @@ TEST(Shrink, AsksTheOriginalWhereTheSmallestCaseGivesNoAnswer) {
               ElementsAre("dp > 1", "fp8 != off"));
 }
 
+TEST(Shrink, DoesNotClearALargerValueThatGaveNoAnswer) {
+  EXPECT_THAT(shrunk("tp > 1", "tp > 2 and not sp").trigger(), ElementsAre("tp > 1"));
+}
+
 TEST(Shrink, KeepsToItsBudget) {
   const Shrinker shrinker = shrunk("sp", "false", 3);
   EXPECT_EQ(shrinker.experiments(), 3U);
