@@ -199,6 +199,7 @@ TEST(Blame, KeepsApartOptionsWhoseNamesEndAlike) {
 
 TEST(Blame, ListsNoExceptionThatChanceCouldExplain) {
   std::vector<Json> presets;
+  presets.reserve(20);
   for (int i = 0; i < 20; ++i) presets.emplace_back("p" + std::to_string(i));
   Results results = passing_matrix({{"preset", presets}, {"tp", {1, 2}}});
   fail_where(results, "tp == 2 and preset != p7");
